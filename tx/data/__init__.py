@@ -1,0 +1,1 @@
+"""Files → pairs → vocabulary → packed batches."""
