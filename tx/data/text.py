@@ -1,0 +1,78 @@
+"""Bytes → lines → clean text."""
+
+import codecs
+import gzip
+import io
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from tx.errors import UserError
+
+MAX_LINE = 1_000_000  # Characters. It bounds the memory that a file without line ends can take.
+_CHUNK = 1 << 16
+_NAME_THE_ENCODING = (
+    "Save it as UTF-8, or name its encoding with --data.encoding (utf-16, cp1252, gb18030, ...)."
+)
+
+
+def clean(text: str) -> str:
+    """NFC without byte-order marks, each run of white space one space, the ends trimmed."""
+    return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "")).split())
+
+
+def read_lines(
+    path: Path, encoding: str = "utf-8", *, remedy: str = _NAME_THE_ENCODING
+) -> Iterator[str]:
+    """The lines of a file, as `stream_lines` gives them. A name that ends in .gz means gzip."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+            yield from stream_lines(cast(BinaryIO, stream), str(path), encoding, remedy=remedy)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(
+            f"{path} is cut short, damaged or not gzip ({error}). Download or copy it again."
+        ) from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def stream_lines(
+    stream: BinaryIO, name: str, encoding: str = "utf-8", *, remedy: str = _NAME_THE_ENCODING
+) -> Iterator[str]:
+    """Every line as soon as it arrives, without its LF and not cleaned. Only LF ends a line.
+
+    `remedy` is the advice for text that is not in this encoding.
+    """
+    decoder = codecs.getincrementaldecoder(encoding)()
+    done, unended, more = 0, "", True
+
+    def refuse(text_before: str, fault: str) -> UserError:
+        number = done + text_before.count("\n") + 1
+        return UserError(f"{name}, line {number}: {fault}")
+
+    while more:
+        chunk = cast(io.BufferedIOBase, stream).read1(_CHUNK)
+        more = bool(chunk)
+        try:
+            text = decoder.decode(chunk, final=not more)
+        except UnicodeError as error:
+            good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            before = good.decode(encoding, "replace")
+            raise refuse(before, f"this is not {encoding} text. {remedy}") from None
+        if "\0" in text:  # UTF-16 and binary files can pass for UTF-8, but for these.
+            before = text.partition("\0")[0]
+            raise refuse(before, f"a NUL byte, so this is not {encoding} text. {remedy}")
+        lines = (unended + text).split("\n")
+        if len(lines[0]) > MAX_LINE:  # The others lie within one chunk.
+            raise refuse(
+                "", f"over {MAX_LINE:,} characters. Give one sentence a line, ended by LF."
+            )
+        unended = lines.pop()
+        done += len(lines)
+        yield from lines
+    if not done and "\r" in unended.strip():
+        raise refuse("", "the lines end in CR alone. Save the file with LF or CRLF line ends.")
+    if unended:
+        yield unended
