@@ -1,0 +1,31 @@
+"""Flax modules that own the parameters and call `tx.nn`."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from tx.config import ModelConfig
+from tx.models.transformer import Transformer
+from tx.nn.types import Params, Tokens
+
+Model = Transformer
+
+
+def build_model(config: ModelConfig, vocab_size: int, dtype: DTypeLike = jnp.float32) -> Model:
+    """The network, with `dtype` as the type of its matmuls' inputs."""
+    return Transformer(config, dtype, vocab_size)
+
+
+def init_params(model: Model, seed: int | jax.Array) -> Params:
+    """Random starting weights."""
+    tokens = Tokens(*[jnp.ones((1, 1), jnp.int32)] * 3)
+    return model.init(jax.random.key(seed), tokens, tokens)["params"]
+
+
+def param_shapes(model: Model) -> Params:
+    """The weights' shapes and types, with nothing allocated."""
+    return jax.eval_shape(lambda: init_params(model, 0))
+
+
+def count_params(model: Model) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(model)))

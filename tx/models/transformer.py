@@ -1,0 +1,96 @@
+"""The encoder-decoder Transformer of Vaswani et al. (2017), figure 1."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from tx import nn
+from tx.models.layers import CrossAttention, FeedForward, KeysValues, Layer, SelfAttention
+from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens
+
+
+class EncoderLayer(Layer):
+    def setup(self) -> None:
+        self.self_attention = SelfAttention(self.config, self.dtype)
+        self.feed_forward = FeedForward(self.config, self.dtype)
+
+    def __call__(self, x: Hidden, source: Tokens, keys: RowKeys | None) -> Hidden:
+        x = self.self_attention(x, source, causal=False, keys=keys)
+        return self.feed_forward(x, keys)
+
+
+class DecoderLayer(Layer):
+    def setup(self) -> None:
+        self.self_attention = SelfAttention(self.config, self.dtype)
+        self.cross_attention = CrossAttention(self.config, self.dtype)
+        self.feed_forward = FeedForward(self.config, self.dtype)
+
+    def __call__(
+        self, x: Hidden, target: Tokens, encoded: Hidden, mask: Mask, keys: RowKeys | None
+    ) -> Hidden:
+        x = self.self_attention(x, target, causal=True, keys=keys)
+        x = self.cross_attention(x, self.cross_attention.keys_values(encoded), mask, keys)
+        return self.feed_forward(x, keys)
+
+    def step(
+        self, x: Hidden, state: DecodingState, position: Array, memory: KeysValues, mask: Mask
+    ) -> tuple[Hidden, DecodingState]:
+        x, state = self.self_attention.step(x, state, position)
+        return self.feed_forward(self.cross_attention(x, memory, mask)), state
+
+
+class Transformer(Layer):
+    """One embedding matrix serves the source, the target and the output."""
+
+    vocab_size: int
+
+    def setup(self) -> None:
+        config = self.config
+        normal = jax.nn.initializers.normal(config.d_model**-0.5)
+        self.embedding = self.param("embedding", normal, (self.vocab_size, config.d_model))
+        self.encoder = [EncoderLayer(config, self.dtype) for _ in range(config.encoder_layers)]
+        self.decoder = [DecoderLayer(config, self.dtype) for _ in range(config.decoder_layers)]
+        # Under pre-norm, nothing else normalises a stack's output.
+        self.encoder_norm, self.decoder_norm = (
+            self.norm_params(name) if config.norm_position == "pre" else None
+            for name in ("encoder_norm", "decoder_norm")
+        )
+
+    def encode(self, source: Tokens, keys: RowKeys | None = None) -> Hidden:
+        x = self.dropout(nn.embed(source.ids, source.positions, self.embedding), keys, "source")
+        for layer in self.encoder:
+            x = layer(x, source, keys)
+        return nn.layer_norm(x, self.encoder_norm) if self.encoder_norm else x
+
+    def __call__(
+        self, source: Tokens, target: Tokens, keys: RowKeys | None = None
+    ) -> tuple[Hidden, Embedding]:
+        """The teacher-forced pass, up to the two factors of the logits: see `nn.output_loss`."""
+        encoded, mask = self.encode(source, keys), nn.segment_mask(target, source)
+        x = self.dropout(nn.embed(target.ids, target.positions, self.embedding), keys, "target")
+        for layer in self.decoder:
+            x = layer(x, target, encoded, mask, keys)
+        return nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x, self.embedding
+
+    def init_state(self, source: Tokens, beam: int, length: int) -> DecodingState:
+        """The state before the first of up to `length` steps, for one sentence a row."""
+        encoded = self.encode(source)
+        memories = [layer.cross_attention.keys_values(encoded) for layer in self.decoder]
+        mask = source.segments[:, None, None, :] > 0
+        states = [layer.self_attention.init_state(len(mask), beam, length) for layer in self.decoder]
+        caches, hypotheses = zip(*states, strict=True)
+        return DecodingState((memories, mask, caches), hypotheses)
+
+    def step(
+        self, state: DecodingState, ids: Int[Array, "batch beam"], position: Int[Array, ""]
+    ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
+        """The logits of the token that follows `ids`. The beam takes the place of the length."""
+        (memories, mask, caches), hypotheses = state
+        x = nn.embed(ids, jnp.full((1, 1), position), self.embedding)
+        states = list(map(DecodingState, caches, hypotheses))
+        for i, layer in enumerate(self.decoder):
+            x, states[i] = layer.step(x, states[i], position, memories[i], mask)
+        x = nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x
+        caches, hypotheses = zip(*states, strict=True)
+        logits = nn.output_logits(x, self.embedding, self.dtype)
+        return logits, DecodingState((memories, mask, caches), hypotheses)

@@ -1,0 +1,24 @@
+"""Dropout (section 5.4), from bits that are cheap and do not depend on the device."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, UInt32
+
+from tx.nn.types import Hidden, RowKeys
+
+
+def dropout(x: Hidden, rate: float, keys: RowKeys, site: int = 0) -> Hidden:
+    """Dropout(x) = x · m / (1 − rate), with m ~ Bernoulli(1 − rate) for each value.
+
+    A row's mask follows from its key and from `site`, which tells one use from the next.
+    """
+    index = jnp.arange(x[0].size, dtype=jnp.uint32).reshape(x.shape[1:])
+    start = _scramble(keys ^ jnp.uint32(site))[:, None, None]
+    bits = _scramble(start + index * jnp.uint32(0x9E3779B9))
+    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), x / (1 - rate), 0)
+
+
+def _scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """MurmurHash3's finaliser. Unlike `jax.random`, it fuses into the loop that uses it."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

@@ -1,0 +1,75 @@
+"""The output layer and its cross-entropy, with label smoothing (sections 3.4 and 5.4)."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, Scalar
+
+from tx.nn.linear import matmul
+from tx.nn.types import Embedding, Hidden
+
+
+def output_logits(
+    x: Float[Array, "... d_model"], embedding: Embedding, dtype: DTypeLike = jnp.float32
+) -> Float[Array, "... vocabulary"]:
+    """logits = x Eᵀ: the embedding matrix transposed, with no bias."""
+    return matmul(x, embedding.T, dtype)
+
+
+def cross_entropy(
+    logits: Float[Array, "... vocabulary"], labels: Int[Array, "..."], smoothing: float = 0.0
+) -> Float[Array, "..."]:
+    """−Σᵢ qᵢ log softmax(logits)ᵢ, with q = (1 − ε) · onehot(label) + ε / vocabulary."""
+    size = logits.shape[-1]
+    q = (1 - smoothing) * jax.nn.one_hot(labels, size) + smoothing / size
+    return jax.nn.logsumexp(logits, axis=-1) - jnp.sum(q * logits, axis=-1)
+
+
+def output_loss(
+    x: Hidden,
+    embedding: Embedding,
+    labels: Int[Array, "batch length"],
+    weights: Float[Array, "batch length"],
+    smoothing: float = 0.0,
+    dtype: DTypeLike = jnp.float32,
+    chunk: int = 1024,
+) -> Scalar:
+    """Σ weights · cross_entropy(x Eᵀ, labels), holding only `chunk` tokens' logits at a time."""
+    chunks = -(-labels.size // chunk)
+
+    def split(a: Array) -> Array:
+        a = a.reshape(labels.size, *a.shape[2:])
+        a = jnp.pad(a, [(0, -labels.size % chunks)] + [(0, 0)] * (a.ndim - 1))
+        return a.reshape(chunks, -1, *a.shape[1:])
+
+    def loss(x: Array, embedding: Embedding, labels: Array, weights: Array) -> Scalar:
+        logits = output_logits(x, embedding, dtype)
+        return jnp.sum(weights * cross_entropy(logits, labels, smoothing))
+
+    return _sum_over_chunks(loss, split(x), embedding, (split(labels), split(weights)))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _sum_over_chunks(
+    loss: Callable[..., Scalar], x: Array, embedding: Embedding, targets: tuple[Array, Array]
+) -> Scalar:
+    return jax.lax.map(lambda chunk: loss(chunk[0], embedding, *chunk[1]), (x, targets)).sum()
+
+
+def _sum_and_gradients(
+    loss: Callable[..., Scalar], x: Array, embedding: Embedding, targets: tuple[Array, Array]
+) -> tuple[Scalar, tuple[Array, Embedding]]:
+    """Takes each chunk's gradient at once, so that logits are neither kept nor computed twice."""
+
+    def add(total: Embedding, chunk: tuple[Array, tuple]) -> tuple[Embedding, tuple[Scalar, Array]]:
+        value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
+        return total + d_embedding, (value, dx)
+
+    d_embedding, (values, dx) = jax.lax.scan(add, jnp.zeros_like(embedding), (x, targets))
+    return values.sum(), (dx, d_embedding)
+
+
+_sum_over_chunks.defvjp(_sum_and_gradients, lambda _, saved, g: (g * saved[0], g * saved[1], None))

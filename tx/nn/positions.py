@@ -1,0 +1,22 @@
+"""Embeddings and positional encoding (sections 3.4 and 3.5)."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from tx.nn.types import Embedding, Hidden
+
+
+def embed(
+    ids: Int[Array, "batch length"], positions: Int[Array, "#batch #length"], embedding: Embedding
+) -> Hidden:
+    """x = E[id] · √d_model + PE(position)."""
+    d_model = embedding.shape[-1]
+    return embedding[ids] * d_model**0.5 + sinusoids(positions, d_model)
+
+
+def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:
+    """PE(p, 2i) = sin(p / 10000^(2i / d_model)) and PE(p, 2i + 1) = cos of the same angle."""
+    two_i = jnp.arange(0, d_model, 2, dtype=jnp.float32)
+    angles = positions[..., None] / 10000 ** (two_i / d_model)
+    interleaved = jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=-1)
+    return interleaved.reshape(*positions.shape, -1)[..., :d_model]

@@ -1,0 +1,35 @@
+"""Names for the arrays that pass between data, models and search."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+Hidden: TypeAlias = Float[Array, "batch length d_model"]
+Heads: TypeAlias = Float[Array, "batch length heads d_k"]
+Mask: TypeAlias = Bool[Array, "#batch #heads #queries keys"]
+Embedding: TypeAlias = Float[Array, "vocabulary d_model"]
+RowKeys: TypeAlias = UInt32[Array, " batch"]  # All of a row's random bits follow from its key.
+Params: TypeAlias = Any  # Nested dictionaries of arrays.
+
+
+class Tokens(NamedTuple):
+    """Rows that each hold any number of sentences, one after the other."""
+
+    ids: Int[Array, "batch length"]
+    segments: Int[Array, "batch length"]  # Which of the row's sentences, from 1; 0 is padding.
+    positions: Int[Array, "batch length"]  # The place in that sentence, from 0.
+
+
+class Batch(NamedTuple):
+    """Pairs for teacher forcing: `target` is `labels` shifted right, behind the start token."""
+
+    source: Tokens
+    target: Tokens
+    labels: Int[Array, "batch length"]
+
+
+class DecodingState(NamedTuple):
+    """What a model remembers between steps. Search only moves `hypotheses` along the beam axis."""
+
+    sentences: Any  # Arrays of shape [batch, ...], shared by a sentence's hypotheses.
+    hypotheses: Any  # Arrays of shape [batch, beam, ...].
