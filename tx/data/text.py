@@ -11,6 +11,8 @@ from typing import BinaryIO, cast
 
 from tx.errors import UserError
 
+Pair = tuple[str, str]  # A source and its target.
+
 MAX_LINE = 1_000_000  # Characters. It bounds the memory that a file without line ends can take.
 _CHUNK = 1 << 16
 _NAME_THE_ENCODING = (
