@@ -1,16 +1,35 @@
 """SPECs → clean pairs."""
 
+import difflib
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tx.config import DataConfig
+from tx.data.aligned import aligned_pairs
+from tx.data.delimited import csv_pairs, tsv_pairs
 from tx.data.demo import demo_pairs
-from tx.data.text import clean, read_lines
+from tx.data.labels import in_language
+from tx.data.multi30k import multi30k_pairs
+from tx.data.records import jsonl_pairs, parquet_pairs
+from tx.data.spreadsheet import xlsx_pairs
+from tx.data.text import Pair, clean
+from tx.data.tfds import tfds_pairs
 from tx.errors import UserError
 
-Pair = tuple[str, str]
+__all__ = ["Pair", "is_tokenised", "languages", "read_pairs"]
+
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
+_SPLITS = ("train", "valid", "test")
+_TABLES = {
+    ".tsv": tsv_pairs,
+    ".txt": tsv_pairs,
+    ".csv": csv_pairs,
+    ".jsonl": jsonl_pairs,
+    ".parquet": parquet_pairs,
+    ".xlsx": xlsx_pairs,
+}
 
 
 def languages(spec: str) -> tuple[str, str] | None:
@@ -26,28 +45,92 @@ def is_tokenised(spec: str) -> bool:
 def read_pairs(
     specs: Sequence[str], data: DataConfig, counts: Counter[str] | None = None
 ) -> Iterator[Pair]:
-    """The clean pairs of the joined SPECs. `counts` gains what is dropped, by reason."""
+    """The clean pairs of the joined SPECs, in a stream. `counts` gains what is dropped, by reason.
+
+    Faults that show without reading are raised by this call, and the others where they are met.
+    """
     counts = Counter() if counts is None else counts
-    for spec in specs:
-        for source, target in _open(spec, data):
-            pair = clean(source), clean(target)
-            if all(pair):
-                yield pair
-            else:
-                counts["blank side"] += 1
+    corpora = [_cleaned(_open(spec, data, counts), spec, counts) for spec in specs]
+    return (pair for corpus in corpora for pair in corpus)
 
 
-def _open(spec: str, data: DataConfig) -> Iterator[Pair]:
+def _cleaned(pairs: Iterator[Pair], spec: str, counts: Counter[str]) -> Iterator[Pair]:
+    has_pairs = False
+    for source, target in pairs:
+        source, target = clean(source), clean(target)
+        if source and target:
+            has_pairs = True
+            yield source, target
+        else:
+            counts["blank side"] += 1
+    if not has_pairs:
+        raise UserError(f"{spec} has no pair with text on both sides. Check how it was exported.")
+
+
+def _open(spec: str, data: DataConfig, counts: Counter[str]) -> Iterator[Pair]:
+    """Checks the SPEC now, and returns a reader that has not started."""
+    if spec.startswith("tfds:"):
+        return tfds_pairs(spec, data)
+    if languages(spec):
+        return _built_in(spec, data)
+    names = [spec] if os.path.exists(os.path.expanduser(spec)) else spec.split(",")  # noqa: PTH110, PTH111
+    if len(names) > 2 or not all(name.strip() for name in names):
+        raise UserError(
+            f"{spec!r} is neither one table nor two aligned files (train.en,train.de). "
+            "To join corpora, repeat --data.train."
+        )
+    first, *others = paths = [_existing(name.strip()) for name in names]
+    if others:
+        if any(_extension(path) in _TABLES.keys() - {".txt"} for path in paths):
+            raise UserError(
+                f"{spec}: a comma joins two aligned files of plain text, not tables. "
+                "To join tables, repeat --data.train."
+            )
+        return aligned_pairs(first, others[0], data)
+    if _extension(first) not in _TABLES:
+        raise UserError(
+            f"{spec} is not named as a table is ({', '.join(_TABLES)}). "
+            f"If it holds one language, give both aligned files: {spec},OTHER."
+        )
+    return _TABLES[_extension(first)](first, data, counts)
+
+
+def _extension(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _existing(name: str) -> Path:
+    # A shell leaves the ~ after "=" or "," alone. Unlike Path's methods, these never raise.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if os.path.isdir(path):  # noqa: PTH112
+        raise UserError(f"{name} is a folder. Give a table in it, or two aligned files: a.en,a.de.")
+    if os.path.exists(path):  # noqa: PTH110
+        return path
+    if languages(name):
+        raise UserError(f"A comma does not join {name} to other corpora: repeat --data.train.")
+    corpus, colon, split = name.lower().partition(":")
+    nearest = difflib.get_close_matches(corpus, _BUILT_IN, n=1, cutoff=0.7)
+    hint = f" Did you mean the built-in corpus {nearest[0]}{colon}{split}?" if nearest else ""
+    raise UserError(f"There is no file {name}.{hint}")
+
+
+def _built_in(spec: str, data: DataConfig) -> Iterator[Pair]:
     name, _, split = spec.partition(":")
+    split, codes = split or "train", _BUILT_IN[name]
+    if split not in _SPLITS:
+        raise UserError(f"{name} has no split {split}. Give {name}:train, :valid or :test.")
+
+    def fits(source: int) -> bool:
+        sides = (data.source, source), (data.target, 1 - source)
+        return all(code is None or in_language(codes, code) == [place] for code, place in sides)
+
+    if not fits(0) and not fits(1):
+        raise UserError(
+            f"{name} translates between {codes[0]} and {codes[1]}, not from --data.source="
+            f"{data.source or ''} to --data.target={data.target or ''}."
+        )
     if name == "demo":
-        pairs = demo_pairs(split or "train")
-        yield from ((b, a) for a, b in pairs) if data.source == "zh" else pairs
-    elif "," in spec:
-        first, second = (read_lines(Path(name), data.encoding) for name in spec.split(","))
-        yield from zip(first, second, strict=True)
+        pairs = iter(demo_pairs(split))
     else:
-        for number, line in enumerate(read_lines(Path(spec), data.encoding), 1):
-            cells = line.split("\t")
-            if len(cells) < 2:
-                raise UserError(f"{spec}, line {number}: no tab between source and target.")
-            yield cells[0], cells[1]
+        pairs = multi30k_pairs(split, tokenised=is_tokenised(spec))
+    return pairs if fits(0) else ((target, source) for source, target in pairs)

@@ -1,0 +1,83 @@
+import shutil
+
+import pytest
+
+from tx.config import DataConfig
+from tx.data import multi30k
+from tx.data.corpus import read_pairs
+from tx.errors import UserError
+
+PAIRS = [(f"{n} dogs", f"{n} Hündinnen") for n in range(10)]
+
+
+def read(spec, source="en", target="de"):
+    return list(read_pairs([spec], DataConfig(source=source, target=target)))
+
+
+@pytest.fixture(autouse=True)
+def builder(tmp_path, monkeypatch):
+    """The shipped builder's module, with nothing outside this test's folder in reach."""
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("TX_CACHE", str(tmp_path))
+    monkeypatch.setattr(multi30k, "ADDRESS", (tmp_path / "nowhere").as_uri())
+    from tx.data import multi30k_builder
+
+    return multi30k_builder
+
+
+@pytest.fixture
+def small(builder, monkeypatch):
+    monkeypatch.setattr(builder, "multi30k_pairs", lambda split, tokenised: PAIRS)
+
+
+def test_splits_slices_versions_and_directions(small, tmp_path, capsys):
+    assert read("tfds:multi30k") == PAIRS
+    assert read("tfds:multi30k/raw:1.0.0:train[20%:50%]+test[:1]") == PAIRS[2:5] + PAIRS[:1]
+    assert read("tfds:multi30k/raw:validation", "de", "en") == [pair[::-1] for pair in PAIRS]
+    assert (tmp_path / "tfds/multi30k/raw/1.0.0").is_dir()
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("spec", "target", "message"),
+    [
+        ("tfds:multi3k", "de", "Did you mean multi30k"),
+        ("tfds:multi30k/fr", "de", "raw.*tok"),
+        ("tfds:multi30k:dev", "de", "dev.*validation"),
+        ("tfds:multi30k:train[x]", "de", r"train\[x\]"),
+        ("tfds:multi30k:train[:0]", "de", r"train\[:0\]"),
+        ("tfds:multi30k", "fr", "columns are 'de', 'en'|columns are 'en', 'de'"),
+    ],
+)
+def test_mistakes_are_named_briefly(small, spec, target, message):
+    with pytest.raises(UserError, match=message) as refusal:
+        read(spec, target=target)
+    assert str(refusal.value).count("\n") <= 1
+
+
+def test_wmt_is_known_and_its_manual_download_announced_with_the_command(builder, monkeypatch):
+    monkeypatch.delattr(builder.tfds.core.DatasetBuilder, "download_and_prepare")
+    with pytest.raises(UserError, match=r"downloads/manual: .*\n.*'wmt14_translate/de-en'"):
+        read("tfds:wmt14_translate/de-en:train")
+
+
+def test_a_need_for_tensorflow_is_announced_with_the_command(builder, monkeypatch):
+    def needs_tensorflow(split, tokenised):
+        raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
+
+    monkeypatch.setattr(builder, "multi30k_pairs", needs_tensorflow)
+    with pytest.raises(UserError, match=r"needs .*tensorflow.*\n.*download_and_prepare"):
+        read("tfds:multi30k")
+
+
+def test_a_failed_download_keeps_its_advice():
+    with pytest.raises(UserError, match=r"^Cannot download .*\n.*multi30k/raw yourself\.$"):
+        read("tfds:multi30k")
+
+
+def test_the_real_corpus_reads_as_the_built_in_one(shared_data, tmp_path, builder, monkeypatch):
+    shutil.copytree(shared_data / "multi30k/raw", tmp_path / "multi30k/raw")
+    # The test split stands in for the others, which would take long to prepare.
+    monkeypatch.setattr(multi30k, "_STEMS", dict.fromkeys(multi30k._STEMS, "test_2016_flickr"))
+    assert read("tfds:multi30k/raw:test") == read("multi30k:test")
