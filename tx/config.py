@@ -1,6 +1,5 @@
 """The settings of a run and their checks. The defaults are those of Vaswani et al. (2017)."""
 
-import codecs
 import dataclasses
 import math
 import numbers
@@ -187,7 +186,8 @@ class Config:
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
-    # The names that came from `override`, not from a preset: only these can conflict on resuming.
+    # Where the values came from: a preset's own values give way to a workdir's on resuming.
+    _preset: str | None = dataclasses.field(default=None, compare=False, repr=False)
     _given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -199,8 +199,10 @@ class Config:
         """A copy with other values: `config.override({"model.heads": 2, "train.steps": 500})`."""
         changes = parse_settings(settings)
         values = flatten(self) | _cleared_by(changes, self) | changes
-        sections = {section: SECTIONS[section](**fields) for section, fields in _nest(values).items()}
-        return Config(**sections, _given=self._given | changes.keys())
+        sections = {
+            section: SECTIONS[section](**fields) for section, fields in _nest(values).items()
+        }
+        return dataclasses.replace(self, **sections, _given=self._given.union(changes))
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """The settings by section, as `config.json` holds them."""
@@ -234,7 +236,9 @@ class Setting:
             raise UserError(f"--{self.name} must be text, not {value!r}.")
         text = os.fspath(value)
         if self.choices and text.lower() not in self.choices:
-            raise UserError(f"--{self.name} must be one of {', '.join(self.choices)}, not {text!r}.")
+            raise UserError(
+                f"--{self.name} must be one of {', '.join(self.choices)}, not {text!r}."
+            )
         return text.lower() if self.choices else text
 
     def _number(self, value: Any) -> int | float:
@@ -261,7 +265,9 @@ def _describe(section: str, field: dataclasses.Field[Any]) -> Setting:
         annotation = typing.get_args(annotation)[0]
     choices = typing.get_args(annotation) if typing.get_origin(annotation) is Literal else ()
     kind = str if choices else typing.get_origin(annotation) or annotation
-    return Setting(f"{section}.{field.name}", kind, choices, optional, field.default, **field.metadata)
+    return Setting(
+        f"{section}.{field.name}", kind, choices, optional, field.default, **field.metadata
+    )
 
 
 SECTIONS: dict[str, Any] = {
@@ -285,7 +291,7 @@ def flatten(config: Config) -> dict[str, Any]:
 
 def parse_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Checked values under dotted names, from a mapping that is dotted or nested by section."""
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for key, value in settings.items():
         name = prefix + key
         if isinstance(value, Mapping):
@@ -327,7 +333,7 @@ def _check_together(config: Config) -> None:
     if (train.steps is None) == (train.epochs is None):
         raise UserError("Give exactly one of --train.steps and --train.epochs.")
     try:
-        codecs.lookup(config.data.encoding)
+        "a".encode(config.data.encoding)
     except LookupError:
         raise UserError(
             f"--data.encoding={config.data.encoding} is not an encoding. "

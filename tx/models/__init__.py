@@ -1,5 +1,7 @@
 """Flax modules that own the parameters and call `tx.nn`."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -18,10 +20,12 @@ def build_model(config: ModelConfig, vocab_size: int, dtype: DTypeLike = jnp.flo
 
 def init_params(model: Model, seed: int | jax.Array) -> Params:
     """Random starting weights."""
-    tokens = Tokens(*[jnp.ones((1, 1), jnp.int32)] * 3)
-    return model.init(jax.random.key(seed), tokens, tokens)["params"]
+    # With `lazy_init`, only the initialisers run, and not the forward pass.
+    tokens = Tokens(*[jax.ShapeDtypeStruct((1, 1), jnp.int32)] * 3)
+    return model.lazy_init(jax.random.key(seed), tokens, tokens)["params"]
 
 
+@functools.lru_cache(maxsize=8)
 def param_shapes(model: Model) -> Params:
     """The weights' shapes and types, with nothing allocated."""
     return jax.eval_shape(lambda: init_params(model, 0))

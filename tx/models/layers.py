@@ -117,7 +117,9 @@ class SelfAttention(MultiHead):
         beam moves masks, and never copies the cache.
         """
         empty = jnp.zeros((batch, self.config.heads, length * beam, self.config.head_width))
-        return DecodingState(KeysValues(empty, empty), jnp.zeros((batch, beam, length * beam), bool))
+        return DecodingState(
+            KeysValues(empty, empty), jnp.zeros((batch, beam, length * beam), bool)
+        )
 
     def step(
         self, x: Float[Array, "batch beam d_model"], state: DecodingState, position: Int[Array, ""]
@@ -126,7 +128,9 @@ class SelfAttention(MultiHead):
         beam = x.shape[1]
 
         def write(cache: Array, new: Heads) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(cache, new.swapaxes(1, 2), position * beam, 2)
+            return jax.lax.dynamic_update_slice_in_dim(
+                cache, new.swapaxes(1, 2), position * beam, 2
+            )
 
         cache = jax.tree.map(write, state.sentences, self.keys_values(y))
         own_slot = position * beam + jnp.arange(beam)

@@ -77,7 +77,9 @@ class Transformer(Layer):
         encoded = self.encode(source)
         memories = [layer.cross_attention.keys_values(encoded) for layer in self.decoder]
         mask = source.segments[:, None, None, :] > 0
-        states = [layer.self_attention.init_state(len(mask), beam, length) for layer in self.decoder]
+        states = [
+            layer.self_attention.init_state(len(mask), beam, length) for layer in self.decoder
+        ]
         caches, hypotheses = zip(*states, strict=True)
         return DecodingState((memories, mask, caches), hypotheses)
 

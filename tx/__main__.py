@@ -1,0 +1,3 @@
+from tx.cli.main import main
+
+main()

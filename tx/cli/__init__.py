@@ -1,0 +1,1 @@
+"""Flags in, one function called, the result printed."""

@@ -1,0 +1,196 @@
+"""The commands. Each imports what it needs when it runs, so that help comes at once."""
+
+import contextlib
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import tx
+from tx.cli.flags import Command, Flag, Values, setting_flags
+from tx.errors import UserError
+from tx.presets import DEFAULT_PRESET, PRESETS
+
+_WORKDIR = Flag("workdir", "DIR", "The run's folder.", required=True)
+_DEVICES = Flag("devices", "N", "Use N of the machine's devices; on a CPU, make N.", "integer")
+_CHECKPOINT = Flag(
+    "checkpoint",
+    "best|last|average|STEP",
+    "The weights to use. The default is the run's own choice, made on validation.",
+)
+_JSON = Flag("json", "", "Print one JSON object.", "switch")
+_SOURCES = [
+    Flag("preset", "|".join(PRESETS), f"The recipe to start from; {DEFAULT_PRESET} by default."),
+    Flag("config", "FILE", "Settings in TOML, or a workdir's config.json. Flags override them."),
+]
+_HOSTS = [
+    Flag("distributed", "", "Span the hosts of a TPU pod or a Slurm job.", "switch"),
+    Flag("coordinator", "HOST:PORT", "Span several hosts, with process 0 at this address."),
+    Flag("process_count", "N", "With --coordinator: how many processes take part.", "integer"),
+    Flag("process_index", "N", "With --coordinator: which one this is, from 0.", "integer"),
+]
+
+
+def _train(values: Values) -> None:
+    from tx.cli.settings import resolve
+    from tx.workdir import Workdir
+
+    workdir = Workdir(values["workdir"])
+    config = resolve(values, workdir.read_config() if workdir.holds_run() else None)
+    address = [values.get(name) for name in ("coordinator", "process_count", "process_index")]
+    if not values.get("distributed") and 0 < address.count(None) < 3:
+        raise UserError("--coordinator, --process_count and --process_index go together.")
+    hosts = tx.Hosts(*address) if values.get("distributed") or None not in address else None
+    tx.train(config, values["workdir"], devices=values.get("devices"), hosts=hosts)
+
+
+def _translate(values: Values) -> None:
+    from tqdm import tqdm
+
+    from tx.cli.settings import keywords
+    from tx.data.text import read_lines, stream_lines
+
+    decode, remedy = keywords(values), "Save it as UTF-8."
+    source, target = (
+        values.get(name) and Path(values[name]).expanduser() for name in ("input", "output")
+    )
+    total = None
+    if source and (source.is_file() or not source.exists()):  # A pipe can be read only once.
+        total = sum(1 for _ in read_lines(source, remedy=remedy))
+        if target and target.exists() and target.samefile(source):
+            raise UserError(f"--output={target} would overwrite --input. Give another file.")
+    lines = (
+        read_lines(source, remedy=remedy)
+        if source
+        else stream_lines(sys.stdin.buffer, "standard input", remedy=remedy)
+    )
+    translator = tx.load(
+        values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
+    )
+    is_typed = not source and sys.stdin.isatty()
+    translations = translator.stream(lines, **decode, **({"chunk": 1} if is_typed else {}))
+    has_bar = sys.stderr.isatty() and not is_typed and (target or not sys.stdout.isatty())
+    opened = (
+        target.open("w", encoding="utf-8", newline="\n")
+        if target
+        else contextlib.nullcontext(sys.stdout)
+    )
+    with opened as output:
+        for translation in tqdm(translations, total=total, unit="line", disable=not has_bar):
+            print(translation, file=output, flush=True)
+
+
+def _evaluate(values: Values) -> None:
+    from tx.cli.settings import keywords
+
+    launch = {
+        name: values[name] for name in ("references", "checkpoint", "devices") if name in values
+    }
+    result = tx.evaluate(values["workdir"], **launch, **keywords(values))
+    if values.get("json"):
+        print(json.dumps(result))
+        return
+    for name, value in result.items():
+        print(f"{name:<10} {value:{ {'bleu': '.2f', 'chrf': '.2f', 'loss': '.4f'}.get(name, '') }}")
+
+
+def _config(values: Values) -> None:
+    from tx.cli.settings import resolve
+
+    config = resolve(values)
+
+    from tx.models import build_model, count_params
+
+    parameters = count_params(build_model(config.model, config.data.vocab_size))
+    if values.get("json"):
+        print(json.dumps({"config": config.to_dict(), "parameters": parameters}))
+        return
+    print(f"# parameters: {parameters:,} ({parameters / 1e6:.1f} M)")
+    for section, fields in config.to_dict().items():  # As TOML, which --config reads back.
+        print(f"\n[{section}]")
+        for name, value in fields.items():
+            print(f"{name} = {json.dumps('' if value is None else value, ensure_ascii=False)}")
+
+
+def _corpus(values: Values) -> None:
+    from tx.cli.settings import resolve
+    from tx.data.corpus import read_pairs
+
+    data = resolve(values).data
+    if not data.train:
+        raise UserError("tx corpus needs --data.train=SPEC. See tx corpus --help.")
+    dropped: Counter[str] = Counter()
+    count = 0
+    for pair in read_pairs(data.train, data, dropped):
+        print(json.dumps(pair, ensure_ascii=False))
+        count += 1
+    reasons = ", ".join(f"{n:,} ({reason})" for reason, n in dropped.items())
+    print(f"Read {count:,} pairs. Dropped {reasons or 'none'}.", file=sys.stderr)
+
+
+_ALL_SETTINGS = setting_flags("")
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "train",
+            "Train a model. The same command again resumes it.",
+            [
+                "tx train --workdir=runs/demo --preset=demo",
+                "tx train --workdir=runs/de --data.train=train.en,train.de "
+                "--data.source=en --data.target=de",
+            ],
+            [_WORKDIR, *_SOURCES, _DEVICES, *_HOSTS, *_ALL_SETTINGS],
+            _train,
+        ),
+        Command(
+            "translate",
+            "Translate text: one line out for each line in.",
+            ['echo "I am a student." | tx translate --workdir=runs/demo'],
+            [
+                _WORKDIR,
+                Flag(
+                    "input", "FILE", "UTF-8 text, one sentence a line; standard input by default."
+                ),
+                Flag("output", "FILE", "Where to write; standard output by default."),
+                _CHECKPOINT,
+                _DEVICES,
+                *setting_flags("decode."),
+            ],
+            _translate,
+        ),
+        Command(
+            "evaluate",
+            "Print BLEU, chrF and loss on the run's test pairs, else on its validation pairs.",
+            [
+                "tx evaluate --workdir=runs/demo",
+                "tx evaluate --workdir=runs/de --data.test=test.en,test.de --json",
+            ],
+            [
+                _WORKDIR,
+                Flag("data.test", "SPEC", "Pairs to score in place of the run's own."),
+                Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
+                _JSON,
+                _CHECKPOINT,
+                _DEVICES,
+                *setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer", "decode."),
+            ],
+            _evaluate,
+        ),
+        Command(
+            "config",
+            "Print the resolved settings and the number of parameters.",
+            ["tx config --preset=base --model.heads=16"],
+            [*_SOURCES, _JSON, *_ALL_SETTINGS],
+            _config,
+        ),
+        Command(
+            "corpus",
+            "Print each pair as training reads it, one JSON array a line.",
+            ["tx corpus --data.train=train.en,train.de"],
+            [*_SOURCES, *_ALL_SETTINGS],
+            _corpus,
+        ),
+    )
+}

@@ -1,0 +1,82 @@
+"""A command's flags: its own, and one generated for each setting that it takes."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from absl import flags
+
+from tx.config import SETTINGS, Setting
+from tx.errors import UserError, suggestion
+
+Values = dict[str, Any]  # Only the flags that were given, by name.
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    value: str  # What stands after "=" in the help.
+    help: str
+    kind: Literal["text", "texts", "integer", "switch"] = "text"
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    summary: str
+    examples: Sequence[str]
+    flags: Sequence[Flag]
+    run: Callable[[Values], None]
+
+
+def setting_flags(*prefixes: str) -> list[Flag]:
+    """The flags of the settings whose names start with one of these."""
+    return [
+        _setting_flag(setting) for name, setting in SETTINGS.items() if name.startswith(prefixes)
+    ]
+
+
+def _setting_flag(setting: Setting) -> Flag:
+    value = "|".join(setting.choices) or {int: "N", float: "X"}.get(setting.kind, "TEXT")
+    return Flag(setting.name, value, setting.help, "texts" if setting.kind is tuple else "text")
+
+
+def parse(command: Command, arguments: Sequence[str]) -> Values:
+    """Parses with a registry of its own: absl's global one belongs to the user's program."""
+    registry = flags.FlagValues()
+    define: dict[str, Callable[..., Any]] = {
+        "text": flags.DEFINE_string,
+        "texts": flags.DEFINE_multi_string,
+        "integer": flags.DEFINE_integer,
+        "switch": flags.DEFINE_boolean,
+    }
+    for flag in command.flags:
+        define[flag.kind](flag.name, None, flag.help, flag_values=registry, module_name=__name__)
+    see_help = f"See tx {command.name} --help."
+    try:
+        _, *extra = registry(["tx", *arguments])
+    except flags.UnrecognizedFlagError as error:
+        offer = suggestion(f"--{error.flagname}", (f"--{name}" for name in registry))
+        raise UserError(f"tx {command.name} has no flag --{error.flagname}. {offer}") from None
+    except flags.Error as error:
+        raise UserError(f"{error}. {see_help}") from None
+    if extra:
+        raise UserError(f"{extra[0]!r} belongs to no flag: write --name=value. {see_help}")
+    values = {name: registry[name].value for name in registry if registry[name].present}
+    for flag in command.flags:
+        if flag.required and not values.get(flag.name):
+            raise UserError(f"tx {command.name} needs --{flag.name}={flag.value}. {see_help}")
+    return values
+
+
+def help_text(command: Command) -> str:
+    required = "".join(f" --{flag.name}={flag.value}" for flag in command.flags if flag.required)
+    lines = [f"usage: tx {command.name}{required} [flags]", "", command.summary, "", "examples:"]
+    lines += [f"  {example}" for example in command.examples]
+    lines += ["", "flags:"]
+    for flag in command.flags:
+        lines.append(f"  --{flag.name}{'=' if flag.value else ''}{flag.value}")
+        lines.append(textwrap.indent(textwrap.fill(flag.help, 90), " " * 6))
+    return "\n".join(lines)

@@ -1,0 +1,46 @@
+"""Flags override `--config`, which overrides `--preset`."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from tx.cli.flags import Values
+from tx.config import SETTINGS, Config, parse_settings
+from tx.errors import UserError
+from tx.presets import DEFAULT_PRESET, preset
+from tx.workdir import stored_settings
+
+
+def resolve(values: Values, stored: Config | None = None) -> Config:
+    """The settings that these flags ask for. With no preset named, a stored run is the base."""
+    config = (
+        stored
+        if stored and "preset" not in values
+        else preset(values.get("preset", DEFAULT_PRESET))
+    )
+    if "config" in values:
+        config = config.override(_read_file(Path(values["config"]).expanduser()))
+    return config.override({name: value for name, value in values.items() if name in SETTINGS})
+
+
+def keywords(values: Values) -> dict[str, Any]:
+    """The given settings as the Python API takes them: checked, and without their section."""
+    given = parse_settings({name: value for name, value in values.items() if name in SETTINGS})
+    return {name.partition(".")[2]: value for name, value in given.items()}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    is_json = path.suffix.lower() == ".json"
+    try:
+        stored = (json if is_json else tomllib).loads(path.read_text("utf-8-sig"))
+        if not isinstance(stored, dict):
+            raise UserError("It must hold settings by section.")
+        return parse_settings(stored_settings(stored, path))
+    except OSError as error:
+        raise UserError(f"Cannot read --config={path}: {error.strerror}.") from None
+    except UserError as error:
+        raise UserError(f"In --config={path}: {error}") from None
+    except ValueError as error:
+        kind = "JSON" if is_json else "TOML"
+        raise UserError(f"--config={path} is not {kind} in UTF-8: {error}.") from None

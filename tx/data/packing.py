@@ -1,0 +1,92 @@
+"""Plans which pairs share a row, from their lengths alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Int
+
+_SHORTEST_ROW = 32  # Shorter rows fill badly, and attention is already cheap at this length.
+_USUAL = 0.98  # Ordinary rows are long enough for this share of each side's sentences.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Packed rows of one shape. Row i holds the pairs `members[starts[i] : starts[i + 1]]`."""
+
+    lengths: tuple[int, int]  # Room for sources, and for targets.
+    members: Int[np.ndarray, " pairs"]
+    starts: Int[np.ndarray, " rows+1"]
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+
+def plan_rows(
+    lengths: Int[np.ndarray, "pairs 2"], kept: Int[np.ndarray, " kept"], batch_tokens: int
+) -> list[Rows]:
+    """Rows of one shape, or of two where a few long pairs would make every row long and slow."""
+    kept = np.random.RandomState(0).permutation(kept)  # Neighbours in a file are often related.
+    sizes = lengths[kept]
+    means = sizes.mean(axis=0)
+    shortest = min(_SHORTEST_ROW, batch_tokens) * means / means.max()
+    usual = _row_lengths(np.maximum(np.quantile(sizes, _USUAL, axis=0), shortest), means)
+    longest = _row_lengths(np.maximum(sizes.max(axis=0), usual), means)
+    is_long = (sizes > usual).any(axis=1)
+    # Ordinary pairs join the long ones, so that these fill at least a step.
+    missing = batch_tokens - sizes[is_long, 1].sum()
+    is_long |= np.cumsum(sizes[:, 1] * ~is_long) <= missing
+    if sum(longest) <= 1.25 * sum(usual) or sizes[~is_long, 1].sum() < batch_tokens:
+        return [pack(lengths, kept, longest)]
+    return [pack(lengths, kept[~is_long], usual), pack(lengths, kept[is_long], longest)]
+
+
+def _row_lengths(least: np.ndarray, means: np.ndarray) -> tuple[int, int]:
+    """Multiples of 8 in the proportion of the two sides' tokens, so that both sides fill."""
+    source, target = np.maximum(least, np.floor((least / means).max() * means - 3))
+    return -int(-source // 8) * 8, -int(-target // 8) * 8
+
+
+def pack(
+    lengths: Int[np.ndarray, "pairs 2"], pairs: Int[np.ndarray, " chosen"], room: tuple[int, int]
+) -> Rows:
+    """Greedy bin packing on both sides at once.
+
+    Pairs of equal lengths form a class. A row's pattern of classes is found once and repeated
+    while those classes last, so the search grows with the classes and not with the corpus.
+    """
+    codes = lengths[pairs].astype(np.int64) @ (room[1] + 1, 1)
+    by_class = pairs[np.argsort(codes, kind="stable")]
+    classes, left = np.unique(codes, return_counts=True)
+    sources, targets = np.divmod(classes, room[1] + 1)
+    ends = np.cumsum(left)
+    blocks = []
+    while len(left):
+        pattern = _fill_row(sources, targets, left, room)
+        repeats = min(left[member] // pattern.count(member) for member in pattern)
+        columns = []
+        for member in pattern:
+            columns.append(by_class[ends[member] - left[member] :][:repeats])
+            left[member] -= repeats
+        blocks.append(np.stack(columns, axis=1))
+        sources, targets, ends, left = (x[left > 0] for x in (sources, targets, ends, left))
+    row_sizes = np.concatenate([np.full(*block.shape) for block in blocks])
+    members = np.concatenate([block.ravel() for block in blocks])
+    return Rows(room, members, np.concatenate([[0], np.cumsum(row_sizes)]))
+
+
+def _fill_row(
+    sources: np.ndarray, targets: np.ndarray, left: np.ndarray, room: tuple[int, int]
+) -> list[int]:
+    """Classes for one row: each time, the one that fits and best matches the room that is left."""
+    pattern: list[int] = []
+    (source_room, target_room), left = room, left.copy()
+    fitting = np.arange(len(left))
+    while len(fitting):
+        match = sources[fitting] * source_room + targets[fitting] * target_room
+        member = int(fitting[match.argmax()])
+        pattern.append(member)
+        left[member] -= 1
+        source_room, target_room = source_room - sources[member], target_room - targets[member]
+        fits = (sources[fitting] <= source_room) & (targets[fitting] <= target_room)
+        fitting = fitting[fits & (left[fitting] > 0)]
+    return pattern

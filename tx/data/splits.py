@@ -1,0 +1,55 @@
+"""Which pairs are held out and which are trained on, from a hash of each pair's source."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, UInt64
+
+from tx.config import DataConfig
+from tx.errors import UserError
+
+
+class Splits(NamedTuple):
+    train: Bool[np.ndarray, " pairs"]
+    valid: Bool[np.ndarray, " pairs"]
+    test: Bool[np.ndarray, " pairs"]
+
+
+def source_hash(source: str, seed: int) -> int:
+    """Equal for sources that differ at most in letter case, and otherwise random."""
+    text = f"{seed} {source.casefold()}"
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def split(hashes: UInt64[np.ndarray, " pairs"], data: DataConfig) -> Splits:
+    """Holds out whole groups of pairs with one source, so that no source is on both sides."""
+    valid_size = 0 if data.valid else data.valid_size or min(max(len(hashes) // 20, 1), 1000)
+    test_size = 0 if data.test else data.test_size
+    groups, sizes = np.unique(hashes, return_counts=True)
+    # From opposite ends, so that the size of one set does not change the other.
+    valid = np.isin(hashes, groups[_take(sizes, valid_size)])
+    test = np.isin(hashes, groups[::-1][_take(sizes[::-1], test_size)]) & ~valid
+    train = ~valid & ~test
+    if not train.any() or valid_size + test_size >= len(hashes):
+        raise UserError(
+            f"Of {len(hashes):,} pairs with {len(groups):,} distinct sources, none is left to train "
+            f"on after holding out {valid_size + test_size:,}. "
+            "Lower --data.valid_size and --data.test_size, or give --data.valid."
+        )
+    if data.max_pairs is not None:
+        order = np.random.RandomState(data.seed).permutation(len(hashes))  # A frozen stream.
+        train[order[train[order]][data.max_pairs :]] = False
+    return Splits(train, valid, test)
+
+
+def _take(sizes: np.ndarray, wanted: int) -> list[int]:
+    """The first groups that fit into `wanted` pairs, or the smallest if none does."""
+    taken, room = [], wanted
+    for group, size in enumerate(sizes):
+        if room == 0:
+            break
+        if size <= room:
+            taken.append(group)
+            room -= size
+    return taken if taken or not wanted else [int(sizes.argmin())]

@@ -1,0 +1,1 @@
+"""Search over a step function. It knows no model."""

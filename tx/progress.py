@@ -1,0 +1,66 @@
+"""Where a run stands. With the arrays, it is all that a checkpoint needs to resume."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+class Validation(NamedTuple):
+    step: int
+    bleu: float
+    loss: float
+
+    def beats(self, other: "Validation | None") -> bool:
+        """By BLEU, and by loss where that is level, as it is at 0 early in a run."""
+        return other is None or (self.bleu, -self.loss) > (other.bleu, -other.loss)
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    target_tokens: int = 0
+    seconds: float = 0.0
+    unlogged_loss: float = 0.0  # Summed over the tokens since the last logged loss.
+    unlogged_tokens: int = 0
+    logged_lines: int = 0
+    validated_step: int = 0
+    best: Validation | None = None
+    validations_since_best: int = 0
+    averaged_steps: tuple[int, ...] = ()  # The latest regular checkpoints.
+    choice: str | None = None  # "best" or "average", once the run has ended.
+
+    def after_step(self, loss_sum: float, tokens: int) -> "Progress":
+        return replace(
+            self,
+            step=self.step + 1,
+            target_tokens=self.target_tokens + tokens,
+            unlogged_loss=self.unlogged_loss + loss_sum,
+            unlogged_tokens=self.unlogged_tokens + tokens,
+            choice=None,
+        )
+
+    def after_logging(self) -> "Progress":
+        return replace(
+            self, unlogged_loss=0.0, unlogged_tokens=0, logged_lines=self.logged_lines + 1
+        )
+
+    def after_validation(self, validation: Validation) -> "Progress":
+        is_best = validation.beats(self.best)
+        return replace(
+            self,
+            logged_lines=self.logged_lines + 1,
+            validated_step=self.step,
+            best=validation if is_best else self.best,
+            validations_since_best=0 if is_best else self.validations_since_best + 1,
+        )
+
+    def averaging_this_step(self, average_last: int) -> "Progress":
+        steps = sorted({*self.averaged_steps, self.step})
+        return replace(self, averaged_steps=tuple(steps[-average_last:]))
+
+    def is_out_of_patience(self, patience: int) -> bool:
+        return 0 < patience <= self.validations_since_best
+
+    @property
+    def needed_steps(self) -> set[int]:
+        """The checkpoints that a run which stands here still refers to."""
+        return {self.step, *self.averaged_steps, *([self.best.step] if self.best else [])}

@@ -1,0 +1,1 @@
+"""The pure step, the optimizers, and the one loop around them."""

@@ -1,0 +1,175 @@
+"""The one training loop."""
+
+import collections
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from tx import checkpoints, parallel
+from tx.config import Config
+from tx.data.batches import Batches
+from tx.errors import UserError
+from tx.messages import say
+from tx.progress import Progress
+from tx.training.interrupts import Interrupts
+from tx.training.recorder import Recorder
+from tx.training.schedules import learning_rate
+from tx.training.step import Metrics, State, step_inputs
+from tx.training.validation import Validator
+from tx.workdir import Workdir
+
+_PREPARED_AHEAD = 2  # Batches.
+
+
+@dataclass
+class Loop:
+    """Steps up to the next stop, saves, validates, and repeats.
+
+    Saving comes before validating and is amended after it. So a run can die at any moment, and the
+    next process takes up whatever the newest checkpoint's progress shows as not yet done.
+    """
+
+    config: Config
+    workdir: Workdir
+    devices: parallel.Devices
+    batches: Batches
+    total_steps: int
+    step: Callable[..., tuple[State, Metrics]]
+    validator: Validator
+    recorder: Recorder
+    state: State  # On the devices.
+    progress: Progress
+    started: float  # When a run without breaks would have begun, by `time.monotonic`.
+    interrupts: Interrupts = field(default_factory=Interrupts)
+
+    def run(self) -> None:
+        with self.interrupts.deferred():
+            try:
+                self._validate_if_due()
+                while not self._has_ended():
+                    is_interrupted = self._train_to_next_stop()
+                    self._save()
+                    if is_interrupted:
+                        self.interrupts.act()
+                    self._validate_if_due()
+                self._finish()
+            except (KeyboardInterrupt, SystemExit):
+                self.recorder.wait()
+                saved = max(self.workdir.checkpoint_steps(), default=0)
+                say(f"Stopped, and saved at step {saved}. Run the same command to resume.")
+                raise
+
+    def _has_ended(self) -> bool:
+        is_stale = self.progress.is_out_of_patience(self.config.train.patience)
+        return is_stale or self.progress.step >= self.total_steps
+
+    def _is_due(self, every: int) -> bool:
+        return self.progress.step % every == 0 or self.progress.step >= self.total_steps
+
+    def _train_to_next_stop(self) -> bool:
+        """Steps until a checkpoint or validation is due, or a signal comes: then it returns True."""
+        first, train = self.progress.step + 1, self.config.train
+        stops = (-(-first // every) * every for every in (train.checkpoint_every, train.eval_every))
+        running: collections.deque[Metrics] = collections.deque()
+        is_interrupted = False
+        for step, inputs in self._prepared(range(first, min(*stops, self.total_steps) + 1)):
+            self.state, metrics = self.step(self.state, *inputs)
+            running.append(metrics)
+            if len(running) > 1:  # Metrics are read a step late, so that the devices never idle.
+                self._account(running.popleft())
+            if is_interrupted := self.interrupts.is_pending(step):
+                break
+        self._account(running.pop())
+        return is_interrupted
+
+    def _prepared(self, steps: range) -> Iterator[tuple[int, Any]]:
+        def prepare(step: int) -> tuple[int, Any]:
+            batch = self.batches.at(step)
+            return step, step_inputs(batch, step, self.total_steps, self.config, self.devices)
+
+        with ThreadPoolExecutor(1) as thread:
+            ahead = collections.deque(thread.submit(prepare, s) for s in steps[:_PREPARED_AHEAD])
+            for step in steps:
+                if step + _PREPARED_AHEAD in steps:
+                    ahead.append(thread.submit(prepare, step + _PREPARED_AHEAD))
+                yield ahead.popleft().result()
+
+    def _account(self, metrics: Metrics) -> None:
+        loss_sum, tokens, gradient_norm = parallel.fetch(metrics)
+        self.progress = self._timed(self.progress.after_step(float(loss_sum), int(tokens)))
+        self._check_finite("loss", math.isfinite(loss_sum))
+        self._check_finite("gradient", math.isfinite(gradient_norm))
+        self.recorder.step(self.progress)
+        if self._is_due(self.config.train.log_every):
+            self._log_loss()
+
+    def _log_loss(self) -> None:
+        rate = learning_rate(
+            self.config, self.progress.step, max(self.total_steps, self.progress.step)
+        )
+        self.recorder.loss(self.progress, rate)
+        self.progress = self.progress.after_logging()
+
+    def _save(self) -> None:
+        state = parallel.fetch(self.state)
+        self._check_finite("update", all(np.isfinite(x).all() for x in jax.tree.leaves(state)))
+        if self._is_due(self.config.train.checkpoint_every):
+            self.progress = self.progress.averaging_this_step(self.config.train.average_last)
+        self.recorder.save(self.progress, state)
+
+    def _validate_if_due(self) -> None:
+        step = self.progress.step
+        if step == self.progress.validated_step or not self._is_due(self.config.train.eval_every):
+            return
+        with self.interrupts.allowed():
+            validation, samples = self.validator(step, parallel.fetch(self.state.weights))
+        self._check_finite("validation loss", math.isfinite(validation.loss))
+        self.recorder.validation(validation, samples)
+        self.progress = self._timed(self.progress.after_validation(validation))
+        self.recorder.amend(self.progress)
+
+    def _finish(self) -> None:
+        """Chooses between the best checkpoint and the average of the last ones, on validation."""
+        if self.progress.unlogged_tokens:
+            self._log_loss()
+        progress = self.progress.averaging_this_step(self.config.train.average_last)
+        assert progress.best, "The last step is always validated."
+        choice, chosen, name = "best", progress.best, f"checkpoint {progress.best.step}"
+        if len(steps := progress.averaged_steps) > 1:
+            self.recorder.wait()
+            with self.interrupts.allowed():
+                weights = parallel.fetch(self.state.weights)
+                if parallel.is_leader():
+                    weights = checkpoints.load_weights(self.workdir, steps, weights)
+                average, _ = self.validator(progress.step, weights)
+            if average.beats(progress.best):
+                choice, chosen, name = (
+                    "average",
+                    average,
+                    f"the last {len(steps)} checkpoints' average",
+                )
+        self.progress = self._timed(replace(progress, choice=choice))
+        self.recorder.amend(self.progress)
+        self.recorder.wait()
+        ending = "Stopped early" if progress.step < self.total_steps else "Finished"
+        say(
+            f"{ending} at step {progress.step}, after {self.progress.seconds:,.0f} s. "
+            f"Chose {name}, with validation BLEU {chosen.bleu:.2f}."
+        )
+
+    def _timed(self, progress: Progress) -> Progress:
+        return replace(progress, seconds=time.monotonic() - self.started)
+
+    def _check_finite(self, what: str, is_finite: bool) -> None:
+        if not is_finite:
+            raise UserError(
+                f"The {what} is not finite at step {self.progress.step}, so training stopped. "
+                "Earlier checkpoints are unharmed.\nTry a lower --optimizer.learning_rate, more "
+                "--optimizer.warmup_steps or --optimizer.clip_norm=1, in a new workdir."
+            )

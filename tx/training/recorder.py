@@ -1,0 +1,135 @@
+"""Everything that a run writes as it goes: the progress bar, the logs and the checkpoints."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import RecordWriter
+from tensorboardX.summary import scalar
+from tqdm.auto import tqdm
+
+from tx import checkpoints
+from tx.messages import say
+from tx.progress import Progress, Validation
+from tx.training.step import State
+from tx.workdir import Workdir
+
+
+class Recorder:
+    """Records nothing, as every host but the leader does."""
+
+    def step(self, progress: Progress) -> None: ...
+    def loss(self, progress: Progress, learning_rate: float) -> None: ...
+    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None: ...
+    def save(self, progress: Progress, state: State) -> None: ...
+    def amend(self, progress: Progress) -> None: ...
+    def wait(self) -> None: ...
+
+
+@contextlib.contextmanager
+def recording(workdir: Workdir, start: Progress, total_steps: int) -> Iterator[Recorder]:
+    """The leader's recorder. What was written after `start` goes, so that no step comes twice."""
+    for step in workdir.checkpoint_steps():
+        if step > start.step:
+            checkpoints.remove(workdir, step)
+    with contextlib.ExitStack() as stack:
+        recorder = _Leader(workdir, start, total_steps, stack)
+        yield recorder
+        recorder.wait()
+
+
+class _Leader(Recorder):
+    def __init__(
+        self, workdir: Workdir, start: Progress, total_steps: int, stack: contextlib.ExitStack
+    ) -> None:
+        self._workdir, self._total_steps = workdir, total_steps
+        self._metrics = stack.enter_context(workdir.metrics.open("a+b"))
+        self._metrics.seek(0)
+        kept = [line for line in self._metrics.readlines() if line.endswith(b"\n")]
+        self._metrics.truncate(sum(map(len, kept[: start.logged_lines])))
+
+        workdir.tensorboard.mkdir(exist_ok=True)
+        events = RecordWriter(str(workdir.tensorboard / f"events.out.tfevents.{time.time_ns()}.tx"))
+        self._events = stack.enter_context(contextlib.closing(events))
+        self._event(0, file_version="brain.Event:2")
+        # TensorBoard drops the points that an earlier process logged from this step on.
+        self._event(start.step + 1, session_log=SessionLog(status=SessionLog.START))
+
+        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        bar = tqdm(total=total_steps, initial=start.step, unit="step", disable=not is_watched)
+        self._bar = stack.enter_context(bar)
+        self._since = start, time.monotonic()
+        self._writer = stack.enter_context(ThreadPoolExecutor(1))
+        self._writing: list[Future[None]] = []
+
+    def step(self, progress: Progress) -> None:
+        self._bar.update()
+        while self._writing and self._writing[0].done():
+            self._writing.pop(0).result()
+
+    def loss(self, progress: Progress, learning_rate: float) -> None:
+        loss = progress.unlogged_loss / progress.unlogged_tokens
+        self._log(
+            progress.step,
+            loss=loss,
+            learning_rate=learning_rate,
+            target_tokens=progress.target_tokens,
+            seconds=round(progress.seconds, 3),
+        )
+        (before, then), self._since = self._since, (progress, time.monotonic())
+        seconds = max(self._since[1] - then, 1e-9)
+        speed = (progress.target_tokens - before.target_tokens) / seconds
+        status = f"loss {loss:.3f}, {speed:,.0f} tokens/s"
+        if self._bar.disable:
+            left = (
+                (self._total_steps - progress.step) * seconds / max(progress.step - before.step, 1)
+            )
+            say(
+                f"step {progress.step}/{self._total_steps}: {status}, {tqdm.format_interval(left)} left"
+            )
+        else:
+            self._bar.set_postfix_str(status)
+
+    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
+        step, bleu, loss = validation
+        self._log(step, valid_loss=loss, valid_bleu=bleu)
+        say(f"step {step}: validation loss {loss:.3f}, BLEU {bleu:.2f}")
+        for source, translation, reference in samples:
+            say(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
+
+    def save(self, progress: Progress, state: State) -> None:
+        self.wait()  # At most one copy of the state waits in memory.
+        training = state._replace(weights=None)
+        self._in_background(checkpoints.save, progress, state.weights, training)
+
+    def amend(self, progress: Progress) -> None:
+        self.wait()
+        self._in_background(checkpoints.amend, progress)
+
+    def wait(self) -> None:
+        while self._writing:
+            self._writing.pop(0).result()
+
+    def _in_background(self, write: Callable[..., None], progress: Progress, *arrays: Any) -> None:
+        def work() -> None:
+            os.fsync(self._metrics.fileno())  # The checkpoint counts on these lines.
+            write(self._workdir, progress, *arrays)
+            checkpoints.prune(self._workdir, progress)
+
+        self._writing.append(self._writer.submit(work))
+
+    def _log(self, step: int, **values: float) -> None:
+        self._metrics.write(json.dumps({"step": step, **values}).encode() + b"\n")
+        self._metrics.flush()
+        for name, value in values.items():
+            self._event(step, summary=scalar(name, value))
+
+    def _event(self, step: int, **fields: Any) -> None:
+        self._events.write(Event(wall_time=time.time(), step=step, **fields).SerializeToString())
+        self._events.flush()

@@ -1,0 +1,134 @@
+"""One training step: a pure function of the state, the batch and a few numbers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Int, Scalar
+
+from tx import nn, parallel
+from tx.config import Config, OptimizerConfig
+from tx.models import Model, init_params
+from tx.nn.types import Batch, Params
+from tx.training.optimizers import build_optimizer
+from tx.training.schedules import ema_rate, learning_rate
+
+
+class State(NamedTuple):
+    weights: Params  # What inference uses: the trained weights, or their moving average.
+    trained: Params | None  # The trained weights, where `weights` is their average.
+    optimizer: Any
+
+
+class Numbers(NamedTuple):
+    """Arguments of the compiled step, so that runs which differ only in these share it."""
+
+    seed: Any
+    step: Any
+    learning_rate: Any
+    weight_decay: Any
+    ema_rate: Any
+
+
+class Metrics(NamedTuple):
+    loss_sum: Scalar
+    tokens: Scalar
+    gradient_norm: Scalar
+
+
+def init_state(model: Model, config: Config) -> State:
+    params = init_params(model, config.train.seed)
+    optimizer = build_optimizer(config.optimizer, 0.0, 0.0).init(params)
+    return State(params, params if config.train.ema_decay else None, optimizer)
+
+
+def train_step(
+    model: Model,
+    optimizer: OptimizerConfig,
+    smoothing: float,
+    state: State,
+    micro_batches: Batch,
+    rows: Int[Array, "micro_batches batch"],
+    numbers: Numbers,
+) -> tuple[State, Metrics]:
+    """One device's part of an update. `rows` has each row's index in the global batch."""
+    params = state.weights if state.trained is None else state.trained
+    step_key = jax.random.fold_in(jax.random.key(numbers.seed), numbers.step)
+
+    def loss_sum(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> Scalar:
+        keys = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(step_key, row)))(rows)
+        x, embedding = model.apply({"params": params}, batch.source, batch.target, keys)
+        is_token = (batch.target.segments > 0).astype(jnp.float32)
+        return nn.output_loss(x, embedding, batch.labels, is_token, smoothing, model.dtype)
+
+    def accumulate(sums: Any, micro_batch: tuple[Batch, Array]) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, sums, jax.value_and_grad(loss_sum)(params, *micro_batch)), None
+
+    zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)
+    sums, _ = jax.lax.scan(accumulate, zeros, (micro_batches, rows))
+    # Sums come first and the one division last: every token weighs the same, wherever it lies.
+    (loss, gradients), tokens = parallel.total((sums, jnp.sum(micro_batches.target.segments > 0)))
+    gradients = jax.tree.map(lambda g: g / tokens, gradients)
+
+    transform = build_optimizer(optimizer, numbers.learning_rate, numbers.weight_decay, model.dtype)
+    updates, optimizer_state = transform.update(gradients, state.optimizer, params)
+    params = optax.apply_updates(params, updates)
+    metrics = Metrics(loss, tokens, optax.tree.norm(gradients))
+    if state.trained is None:
+        return State(params, None, optimizer_state), metrics
+    average = optax.incremental_update(params, state.weights, numbers.ema_rate)
+    return State(average, params, optimizer_state), metrics
+
+
+def compile_step(
+    model: Model, config: Config, devices: parallel.Devices
+) -> Callable[..., tuple[State, Metrics]]:
+    """`train_step` over all devices, to be called with the state and `step_inputs`."""
+    # The fields that reach the step as `Numbers` must not tell two compilations apart.
+    optimizer = dataclasses.replace(
+        config.optimizer, learning_rate=None, warmup_steps=0, schedule="linear", weight_decay=0.0
+    )
+    return _compiled(model, optimizer, config.train.label_smoothing, devices)
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(
+    model: Model, optimizer: OptimizerConfig, smoothing: float, devices: parallel.Devices
+) -> Callable[..., tuple[State, Metrics]]:
+    step = functools.partial(train_step, model, optimizer, smoothing)
+    return parallel.spread(step, devices, donate=(0,))
+
+
+def step_inputs(
+    batch: Batch, step: int, total_steps: int, config: Config, devices: parallel.Devices
+) -> tuple[Batch, np.ndarray, Numbers]:
+    """This host's share of a global batch, and the step's numbers for each of its devices."""
+    numbers = Numbers(
+        np.int32(config.train.seed),
+        np.int32(step),
+        np.float32(learning_rate(config, step, total_steps)),
+        np.float32(config.optimizer.weight_decay),
+        np.float32(ema_rate(config.train.ema_decay, step)),
+    )
+    rows = np.arange(len(batch.labels), dtype=np.int32)
+    shards, rows = parallel.shard_rows(
+        (batch, rows), devices, _accumulation(batch, config, devices)
+    )
+    return shards, rows, Numbers(*(np.full(len(rows), number) for number in numbers))
+
+
+def _accumulation(batch: Batch, config: Config, devices: parallel.Devices) -> int:
+    """The number of micro-batches: near what suits the device, with the fewest empty rows."""
+    rows = -(-len(batch.labels) // len(devices))
+    if config.train.accumulation:
+        return min(config.train.accumulation, rows)
+    length = max(batch.source.ids.shape[1], batch.target.ids.shape[1])
+    suited = max(parallel.micro_batch_tokens(config.model.d_model, devices) // length, 1)
+    sizes = range(max(suited * 2 // 3, 1), suited * 3 // 2 + 1)
+    counts = {-(-rows // size) for size in sizes}
+    return min(counts, key=lambda count: (-rows % count, abs(rows / count - suited), count))

@@ -1,0 +1,44 @@
+"""Validation during a run, and the choice of weights at its end."""
+
+from collections.abc import Sequence
+
+from tx import parallel
+from tx.config import Config
+from tx.data.text import Pair
+from tx.data.vocabulary import Vocabulary
+from tx.evaluation.metrics import bleu
+from tx.evaluator import HeldOut, bleu_tokenizer
+from tx.inference import Inference
+from tx.models import build_model
+from tx.nn.types import Params
+from tx.progress import Validation
+
+_SAMPLES = 2
+
+
+class Validator:
+    """Decodes greedily: that is quick, and stays comparable when `decode.beam` changes."""
+
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        vocabulary: Vocabulary,
+        config: Config,
+        devices: parallel.Devices,
+    ) -> None:
+        self._pairs = HeldOut(pairs, vocabulary, config)
+        self._tokenizer = bleu_tokenizer(config.data, config.data.valid, self._pairs.targets)
+        self._model = build_model(config.model, vocabulary.size)
+        self._vocabulary, self._devices = vocabulary, parallel.on_this_host(devices)
+
+    def __call__(self, step: int, weights: Params) -> tuple[Validation, list[tuple[str, ...]]]:
+        """The leader's scores, on every host, and a few (source, translation, reference)."""
+        scores, samples = None, []
+        if parallel.is_leader():
+            inference = Inference(self._model, self._vocabulary, weights, self._devices)
+            translations, loss = self._pairs.run(inference, beam=1)
+            scores = bleu(translations, [self._pairs.targets], self._tokenizer)[0], loss
+            triples = list(zip(self._pairs.sources, translations, self._pairs.targets, strict=True))
+            shown = triples[len(triples) // 3 :: len(triples) // 3 + 1][:_SAMPLES]
+            samples = [tuple(text[:200] for text in triple) for triple in shown]
+        return Validation(step, *parallel.from_leader(scores)), samples

@@ -1,0 +1,97 @@
+"""A loaded model: strings in, strings out."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, overload
+
+from tx import checkpoints, parallel
+from tx.config import Config, DecodeConfig
+from tx.data.text import clean
+from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
+from tx.inference import Ids, Inference
+from tx.messages import warn
+from tx.models import build_model, param_shapes
+from tx.nn.types import Params
+from tx.workdir import Workdir
+
+
+class Translator:
+    """What `tx.train` and `tx.load` return. `config` has the settings, `params` the weights."""
+
+    def __init__(
+        self, config: Config, vocabulary: Vocabulary, params: Params, devices: parallel.Devices
+    ) -> None:
+        self._config, self._vocabulary, self._params = config, vocabulary, params
+        model = build_model(config.model, vocabulary.size)
+        self._inference = Inference(model, vocabulary, params, devices)
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def params(self) -> Params:
+        return self._params
+
+    @overload
+    def translate(self, sentences: str, **decode: Any) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def translate(self, sentences: Iterable[str], **decode: Any) -> list[str]: ...
+    def translate(self, sentences: Iterable[str], **decode: Any) -> list[str] | str:
+        """One translation for each sentence, in order. Keywords override `decode.*`."""
+        if isinstance(sentences, str):
+            return self.translate([sentences], **decode)[0]
+        return list(self.stream(sentences, **decode))
+
+    def stream(self, sentences: Iterable[str], chunk: int = 4096, **decode: Any) -> Iterator[str]:
+        """As `translate`, but in constant memory: it reads `chunk` sentences at a time."""
+        settings = self.config.override({"decode": decode}).decode
+        numbered = enumerate(sentences, 1)
+        chunks = iter(lambda: dict(itertools.islice(numbered, chunk)), {})
+        return (line for lines in chunks for line in self._translate(lines, settings))
+
+    def _translate(self, lines: dict[int, str], decode: DecodeConfig) -> Iterable[str]:
+        for number, line in lines.items():
+            if not isinstance(line, str):
+                raise UserError(f"Sentence {number} is {line!r}, not text.")
+        texts = {number: text for number, line in lines.items() if (text := clean(line))}
+        numbers = list(texts)
+        sources = self._vocabulary.encode_source(list(texts.values()))
+        sources = cut(sources, decode.max_length, (f"line {number}" for number in numbers))
+        translations = dict.fromkeys(lines, "")
+        for index, ids in self._inference.search(sources, decode):
+            translations[numbers[index]] = self._vocabulary.decode_target(ids)
+        return translations.values()
+
+
+def cut(sentences: Iterable[Ids], max_length: int, names: Iterable[str]) -> list[Ids]:
+    """Sentences of at most `max_length` ids that keep their end token. Each cut gets a warning."""
+    result = []
+    for ids, name in zip(sentences, names, strict=False):
+        if len(ids) > max_length:
+            warn(
+                f"{name} has {len(ids):,} subwords and is cut to --decode.max_length={max_length}."
+            )
+            ids = [*ids[: max_length - 1], ids[-1]]
+        result.append(ids)
+    return result
+
+
+def load(
+    workdir: str | os.PathLike[str],
+    *,
+    checkpoint: str | int | None = None,
+    devices: int | None = None,
+) -> Translator:
+    """The model in a workdir, which is only read.
+
+    `checkpoint` is "best", "last", "average" or a step; by default, the run's own choice.
+    """
+    folder = Workdir(workdir)
+    config, vocabulary = folder.read_config(), folder.read_vocabulary()
+    steps = checkpoints.select(folder, checkpoint)
+    local = parallel.local_devices(devices)
+    shapes = param_shapes(build_model(config.model, vocabulary.size))
+    return Translator(config, vocabulary, checkpoints.load_weights(folder, steps, shapes), local)

@@ -1,0 +1,153 @@
+"""What lies where in a run's folder. Nothing in it is a pickle, a link or an absolute path."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from filelock import FileLock, Timeout
+
+from tx.config import Config
+from tx.data.text import Pair
+from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
+
+FORMAT = 1
+
+
+class Origin(TypedDict):
+    """What `config.json` does not tell about how a run came to be."""
+
+    preset: str | None
+    asked: dict[str, Any]  # The settings as first asked for, where the run resolved them otherwise.
+    corpus: dict[str, str]  # The size and checksum of each split.
+    launches: list[dict[str, Any]]  # The command, versions and devices of each start.
+
+
+class Workdir:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        if not self.name:
+            raise UserError("--workdir is empty. Give a folder for the run.")
+        self.path = Path(path).expanduser().absolute()
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self._config = self.path / "config.json"
+        self._origin = self.path / "tx-run.json"
+        self._lock = self.path / "tx-run.lock"
+        self._vocabulary = self.path / "sentencepiece.model"
+        self._checkpoints = self.path / "checkpoints"
+
+    def holds_run(self) -> bool:
+        """Whether a run is here. Its `config.json` is the last file that a new run writes."""
+        return self._origin.exists() and self._config.exists()
+
+    def check_free_or_ours(self) -> None:
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        if not nearest.is_dir():
+            raise UserError(f"--workdir={self.name} cannot be a folder: {nearest} is a file.")
+        if self.path.exists() and not self._origin.exists():
+            names = sorted(path.name for path in self.path.iterdir())
+            if others := [name for name in names if not name.startswith(self._origin.stem)]:
+                raise UserError(
+                    f"--workdir={self.name} holds files that tx did not write, such as "
+                    f"{others[0]}. Give a new or empty folder."
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder and keeps other trainers out. The system frees a dead process's lock."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._lock).acquire(blocking=False)
+        except Timeout:
+            raise UserError(
+                f"Another process is training in --workdir={self.name}. "
+                "Wait for it, stop it, or give another folder."
+            ) from None
+        with lock:
+            yield
+
+    def write_run(
+        self,
+        config: Config,
+        origin: Origin,
+        vocabulary: Vocabulary,
+        valid: Sequence[Pair],
+        test: Sequence[Pair],
+    ) -> None:
+        write_json(self._origin, origin)
+        _write(self._vocabulary, vocabulary.model)
+        for split, pairs in ("valid", valid), ("test", test):
+            lines = (json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs)
+            _write(self.path / f"{split}.jsonl", "".join(lines).encode())
+        write_json(self._config, {"format": FORMAT, **config.to_dict()})
+
+    def read_config(self) -> Config:
+        if not self._config.exists():
+            raise UserError(f"--workdir={self.name} holds no run. Make one with tx train.")
+        stored = _read_json(self._config)
+        if not isinstance(stored, dict) or "format" not in stored:
+            raise UserError(f"--workdir={self.name} has a config.json that tx did not write.")
+        return Config().override(stored_settings(stored, self._config))
+
+    def read_origin(self) -> Origin:
+        return _read_json(self._origin)
+
+    def read_vocabulary(self) -> Vocabulary:
+        with _reading(self._vocabulary):
+            return Vocabulary(self._vocabulary.read_bytes())
+
+    def read_pairs(self, split: str) -> list[Pair]:
+        path = self.path / f"{split}.jsonl"
+        with _reading(path):
+            return [tuple(json.loads(line)) for line in path.read_bytes().splitlines()]
+
+    def checkpoint(self, step: int) -> Path:
+        return self._checkpoints / str(step)
+
+    def checkpoint_steps(self) -> list[int]:
+        """The steps that have a folder, whole or not, newest first."""
+        names = (path.name for path in self._checkpoints.glob("*"))
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+
+def stored_settings(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The settings in a file, without the format's number, which must be one that we know."""
+    version = stored.get("format", FORMAT)
+    if version != FORMAT:
+        raise UserError(
+            f"{path} has format {version}, and this tx reads only format {FORMAT}. "
+            "Upgrade tx to open it."
+        )
+    return {name: value for name, value in stored.items() if name != "format"}
+
+
+def write_json(path: Path, value: object) -> None:
+    _write(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def _read_json(path: Path) -> Any:
+    with _reading(path):
+        return json.loads(path.read_bytes())
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Replaces the file in one move, so that a kill or a full disk leaves the old one whole."""
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", "it is damaged")
+        raise UserError(f"Cannot read {path}: {cause}. Restore it from a copy.") from None
