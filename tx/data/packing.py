@@ -31,19 +31,22 @@ def plan_rows(
     shortest = min(_SHORTEST_ROW, batch_tokens) * means / means.max()
     usual = _row_lengths(np.maximum(np.quantile(sizes, _USUAL, axis=0), shortest), means)
     longest = _row_lengths(np.maximum(sizes.max(axis=0), usual), means)
+    if sum(longest) <= 1.25 * sum(usual):
+        return [pack(lengths, kept, longest)]
     is_long = (sizes > usual).any(axis=1)
-    # Ordinary pairs join the long ones, so that these fill at least a step.
-    missing = batch_tokens - sizes[is_long, 1].sum()
+    # Ordinary pairs join the long ones, to fill the gaps in their rows and at least one step.
+    long_tokens = sizes[is_long, 1].sum()
+    missing = max(long_tokens // 2, batch_tokens - long_tokens)
     is_long |= np.cumsum(sizes[:, 1] * ~is_long) <= missing
-    if sum(longest) <= 1.25 * sum(usual) or sizes[~is_long, 1].sum() < batch_tokens:
+    if sizes[~is_long, 1].sum() < batch_tokens:
         return [pack(lengths, kept, longest)]
     return [pack(lengths, kept[~is_long], usual), pack(lengths, kept[is_long], longest)]
 
 
 def _row_lengths(least: np.ndarray, means: np.ndarray) -> tuple[int, int]:
-    """Multiples of 8 in the proportion of the two sides' tokens, so that both sides fill."""
-    source, target = np.maximum(least, np.floor((least / means).max() * means - 3))
-    return -int(-source // 8) * 8, -int(-target // 8) * 8
+    """Multiples of 4 in the proportion of the two sides' tokens, so that both sides fill."""
+    source, target = np.maximum(least, np.floor((least / means).max() * means - 2))
+    return -int(-source // 4) * 4, -int(-target // 4) * 4
 
 
 def pack(

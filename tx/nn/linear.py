@@ -38,8 +38,9 @@ def _forward(x: Inputs, w: Kernel, dtype: DTypeLike) -> tuple[Outputs, tuple[Inp
 
 def _backward(dtype: DTypeLike, saved: tuple[Inputs, Kernel], dy: Outputs) -> tuple[Inputs, Kernel]:
     x, w = saved
-    # XLA's fast CPU kernels want xᵀ laid out in memory; the barrier stops it from being folded.
-    return _dot(dy, w.T, dtype), _dot(jax.lax.optimization_barrier(x.T), dy, dtype)
+    # XLA would fold the transposes around xᵀ dy into it, and then miss its fast CPU kernels.
+    barrier = jax.lax.optimization_barrier
+    return _dot(dy, w.T, dtype), barrier(_dot(barrier(x.T), dy, dtype))
 
 
 _matmul = jax.custom_vjp(_dot, nondiff_argnums=(2,))
