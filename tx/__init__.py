@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tx.config import Config
     from tx.errors import UserError
     from tx.evaluator import evaluate
+    from tx.interop.export import export
     from tx.parallel import Hosts
     from tx.presets import preset
     from tx.training.launch import train
@@ -22,6 +23,7 @@ __all__ = [
     "Translator",
     "UserError",
     "evaluate",
+    "export",
     "load",
     "nn",
     "preset",
@@ -34,6 +36,7 @@ _HOMES = {
     "Translator": "tx.translator",
     "UserError": "tx.errors",
     "evaluate": "tx.evaluator",
+    "export": "tx.interop.export",
     "load": "tx.translator",
     "preset": "tx.presets",
     "train": "tx.training.launch",

@@ -81,6 +81,11 @@ class ModelConfig:
     norm_position: Literal["post", "pre"] = _setting(
         "post", "Normalise after each residual sum, as the paper does, or before each sublayer."
     )
+    word_vectors: str | None = _setting(
+        None,
+        "Start the embeddings from word2vec, trained on the corpus's subwords, or from this "
+        "word2vec, GloVe or fastText .vec file. Unset: at random.",
+    )
 
     @property
     def head_width(self) -> int:
@@ -136,6 +141,9 @@ class TrainConfig:
     )
     label_smoothing: float = _setting(
         0.1, "Share of the target's probability that is spread evenly.", low=0, below=1
+    )
+    freeze: tuple[Literal["embedding", "encoder", "decoder"], ...] = _setting(
+        (), "A part whose weights keep their first values. Repeat the flag for several."
     )
     seed: int = _setting(0, "Fixes the first weights, the order of batches and dropout.", low=0)
     log_every: int = _setting(100, "Steps between logged losses.", low=1)
@@ -228,7 +236,7 @@ class Setting:
             return None
         if self.kind is tuple:
             values = value if isinstance(value, list | tuple) else [value]
-            return tuple(map(self._text, values))
+            return tuple(self._text(item) for item in values if item != "")
         return self._text(value) if self.kind is str else self._number(value)
 
     def _text(self, value: Any) -> str:
@@ -263,8 +271,10 @@ def _describe(section: str, field: dataclasses.Field[Any]) -> Setting:
     optional = types.NoneType in typing.get_args(annotation)
     if optional:
         annotation = typing.get_args(annotation)[0]
-    choices = typing.get_args(annotation) if typing.get_origin(annotation) is Literal else ()
-    kind = str if choices else typing.get_origin(annotation) or annotation
+    is_list = typing.get_origin(annotation) is tuple
+    item = typing.get_args(annotation)[0] if is_list else annotation
+    choices = typing.get_args(item) if typing.get_origin(item) is Literal else ()
+    kind = tuple if is_list else str if choices else annotation
     return Setting(
         f"{section}.{field.name}", kind, choices, optional, field.default, **field.metadata
     )

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +14,6 @@ import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from tx.cache import cache_folder
@@ -52,7 +51,11 @@ def connect(hosts: Hosts) -> None:
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
-            hosts.coordinator, hosts.count, hosts.index, heartbeat_timeout_seconds=30
+            hosts.coordinator,
+            hosts.count,
+            hosts.index,
+            heartbeat_timeout_seconds=30,
+            shutdown_timeout_seconds=30,
         )
     except (ValueError, RuntimeError) as error:
         raise UserError(
@@ -85,7 +88,8 @@ def _configure(least_cpu_devices: int) -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_cpu_collective_call" not in flags:
         # By default XLA aborts when a CPU device waits 40 s for another, as after a laptop's sleep.
-        timeouts = (f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in _WAITS)
+        kinds = "warn_stuck", "terminate"
+        timeouts = (f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in kinds)
         os.environ["XLA_FLAGS"] = " ".join([flags, *timeouts]).strip()
     chosen = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
     if "xla_force_host_platform_device_count" not in flags:
@@ -95,7 +99,20 @@ def _configure(least_cpu_devices: int) -> None:
             jax.config.update("jax_num_cpu_devices", max(default, least_cpu_devices))
 
 
-_WAITS = ("warn_stuck", "terminate")
+@contextlib.contextmanager
+def failures_explained() -> Iterator[None]:
+    """Turns the failures of a device that a user can mend into advice."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0][:300]
+        if "RESOURCE_EXHAUSTED" in cause:
+            advice = "Raise --train.accumulation, or use a smaller model."
+            raise UserError(f"The device is out of memory ({cause}).\n{advice}") from None
+        if is_alone() or not ("Gloo" in cause or isinstance(error, jax.errors.JaxRuntimeError)):
+            raise
+        advice = "Start every host again to resume."
+        raise UserError(f"This or another host has failed ({cause}).\n{advice}") from None
 
 
 def on_every_host(local: Devices) -> Devices:
@@ -114,11 +131,11 @@ def describe(devices: Devices) -> str:
     return f"{len(devices)} × {devices[0].device_kind}{hosts}"
 
 
-def matmul_dtype(precision: str, devices: Devices) -> DTypeLike:
-    """The type that `train.precision` means on these devices."""
-    if precision == "auto":
-        precision = "bfloat16" if _has_fast_bfloat16(devices[0]) else "float32"
-    return jnp.dtype(precision)
+def matmul_precision(precision: str, devices: Devices) -> str:
+    """The type that `train.precision` means on these devices. All hosts must call it."""
+    if precision != "auto":
+        return precision
+    return from_leader("bfloat16" if _has_fast_bfloat16(on_this_host(devices)[0]) else "float32")
 
 
 def _has_fast_bfloat16(device: Any) -> bool:
@@ -201,6 +218,11 @@ def from_leader(value: Any) -> Any:
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
     received = multihost_utils.broadcast_one_to_all(np.resize(message, size).astype(np.int32))
     return json.loads(np.asarray(received, np.uint8).tobytes())
+
+
+def arrays_from_leader(tree: Tree) -> Tree:
+    """The leader's arrays on every host. All hosts must call it."""
+    return tree if is_alone() else multihost_utils.broadcast_one_to_all(tree)
 
 
 def largest(value: int) -> int:

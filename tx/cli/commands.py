@@ -18,6 +18,7 @@ _CHECKPOINT = Flag(
     "best|last|average|STEP",
     "The weights to use. The default is the run's own choice, made on validation.",
 )
+_PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
 _JSON = Flag("json", "", "Print one JSON object.", "switch")
 _SOURCES = [
     Flag("preset", "|".join(PRESETS), f"The recipe to start from; {DEFAULT_PRESET} by default."),
@@ -41,7 +42,13 @@ def _train(values: Values) -> None:
     if not values.get("distributed") and 0 < address.count(None) < 3:
         raise UserError("--coordinator, --process_count and --process_index go together.")
     hosts = tx.Hosts(*address) if values.get("distributed") or None not in address else None
-    tx.train(config, values["workdir"], devices=values.get("devices"), hosts=hosts)
+    tx.train(
+        config,
+        values["workdir"],
+        devices=values.get("devices"),
+        hosts=hosts,
+        profile=values.get("profile"),
+    )
 
 
 def _translate(values: Values) -> None:
@@ -94,6 +101,11 @@ def _evaluate(values: Values) -> None:
         print(f"{name:<10} {value:{ {'bleu': '.2f', 'chrf': '.2f', 'loss': '.4f'}.get(name, '') }}")
 
 
+def _export(values: Values) -> None:
+    checkpoint = values.get("checkpoint")
+    tx.export(values["workdir"], values["format"], values["output"], checkpoint=checkpoint)
+
+
 def _config(values: Values) -> None:
     from tx.cli.settings import resolve
 
@@ -114,7 +126,7 @@ def _config(values: Values) -> None:
 
 def _corpus(values: Values) -> None:
     from tx.cli.settings import resolve
-    from tx.data.corpus import read_pairs
+    from tx.data.corpus import describe_dropped, read_pairs
 
     data = resolve(values).data
     if not data.train:
@@ -124,8 +136,7 @@ def _corpus(values: Values) -> None:
     for pair in read_pairs(data.train, data, dropped):
         print(json.dumps(pair, ensure_ascii=False))
         count += 1
-    reasons = ", ".join(f"{n:,} ({reason})" for reason, n in dropped.items())
-    print(f"Read {count:,} pairs. Dropped {reasons or 'none'}.", file=sys.stderr)
+    print(f"Read {count:,} pairs. {describe_dropped(dropped)}", file=sys.stderr)
 
 
 _ALL_SETTINGS = setting_flags("")
@@ -141,7 +152,7 @@ COMMANDS = {
                 "tx train --workdir=runs/de --data.train=train.en,train.de "
                 "--data.source=en --data.target=de",
             ],
-            [_WORKDIR, *_SOURCES, _DEVICES, *_HOSTS, *_ALL_SETTINGS],
+            [_WORKDIR, *_SOURCES, _DEVICES, _PROFILE, *_HOSTS, *_ALL_SETTINGS],
             _train,
         ),
         Command(
@@ -177,6 +188,18 @@ COMMANDS = {
                 *setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer", "decode."),
             ],
             _evaluate,
+        ),
+        Command(
+            "export",
+            "Write the model for another runtime, with its SentencePiece file.",
+            ["tx export --workdir=runs/demo --format=ctranslate2 --output=demo-ct2"],
+            [
+                _WORKDIR,
+                Flag("format", "ctranslate2", "The runtime.", required=True),
+                Flag("output", "DIR", "A new or empty folder.", required=True),
+                _CHECKPOINT,
+            ],
+            _export,
         ),
         Command(
             "config",

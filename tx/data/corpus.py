@@ -3,22 +3,22 @@
 import difflib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tx.config import DataConfig
-from tx.data.aligned import aligned_pairs
-from tx.data.delimited import csv_pairs, tsv_pairs
-from tx.data.demo import demo_pairs
-from tx.data.labels import in_language
-from tx.data.multi30k import multi30k_pairs
-from tx.data.records import jsonl_pairs, parquet_pairs
-from tx.data.spreadsheet import xlsx_pairs
+from tx.data.readers.aligned import aligned_pairs
+from tx.data.readers.delimited import csv_pairs, tsv_pairs
+from tx.data.readers.demo import demo_pairs
+from tx.data.readers.labels import in_language
+from tx.data.readers.multi30k import multi30k_pairs
+from tx.data.readers.records import jsonl_pairs, parquet_pairs
+from tx.data.readers.spreadsheet import xlsx_pairs
+from tx.data.readers.tfds import tfds_pairs
 from tx.data.text import Pair, clean
-from tx.data.tfds import tfds_pairs
 from tx.errors import UserError
 
-__all__ = ["Pair", "is_tokenised", "languages", "read_pairs"]
+__all__ = ["Pair", "describe_dropped", "is_tokenised", "languages", "read_pairs"]
 
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
@@ -52,6 +52,11 @@ def read_pairs(
     counts = Counter() if counts is None else counts
     corpora = [_cleaned(_open(spec, data, counts), spec, counts) for spec in specs]
     return (pair for corpus in corpora for pair in corpus)
+
+
+def describe_dropped(counts: Mapping[str, int]) -> str:
+    reasons = ", ".join(f"{count:,} ({reason})" for reason, count in counts.items() if count)
+    return f"Dropped {reasons or 'none'}."
 
 
 def _cleaned(pairs: Iterator[Pair], spec: str, counts: Counter[str]) -> Iterator[Pair]:

@@ -115,7 +115,7 @@ def tokenise(corpus: Corpus, vocabulary: Vocabulary) -> TokenisedPairs:
                 ids.write(_as_int32(itertools.chain.from_iterable(rows)))
                 lengths.write(_as_int32(map(len, rows)))
 
-    folder = cached("corpora", (corpus.key, hashlib.sha256(vocabulary.model).hexdigest()), build)
+    folder = cached("corpora", (corpus.key, vocabulary.checksum), build)
     lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
     return TokenisedPairs(np.memmap(folder / "ids", np.int32, "r"), lengths)
 

@@ -33,8 +33,8 @@ def split(hashes: UInt64[np.ndarray, " pairs"], data: DataConfig) -> Splits:
     train = ~valid & ~test
     if not train.any() or valid_size + test_size >= len(hashes):
         raise UserError(
-            f"Of {len(hashes):,} pairs with {len(groups):,} distinct sources, none is left to train "
-            f"on after holding out {valid_size + test_size:,}. "
+            f"Of {len(hashes):,} pairs with {len(groups):,} distinct sources, none is left to "
+            f"train on after holding out {valid_size + test_size:,}. "
             "Lower --data.valid_size and --data.test_size, or give --data.valid."
         )
     if data.max_pairs is not None:

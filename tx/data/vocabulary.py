@@ -1,5 +1,6 @@
 """The joint SentencePiece vocabulary: text becomes ids here, and ids become text."""
 
+import hashlib
 import io
 from collections import Counter
 from collections.abc import Sequence
@@ -10,19 +11,23 @@ from tx.data.text import clean
 
 _RESERVED = 4 + 256  # The special ids, and one piece for each byte.
 _ALPHABET = 128  # So many characters always get a piece, however small the size asked for.
-_SPACE_MARK = "\u2581"  # SentencePiece writes a space so, and would turn a real one into a space.
+SPACE_MARK = "\u2581"  # SentencePiece writes a space so, and would turn a real one into a space.
 
 
 class Vocabulary:
     """Owns the special ids, the number of embedding rows and the tokeniser of each side."""
 
     def __init__(self, model: bytes) -> None:
-        self.model = model
+        self.model, self.checksum = model, hashlib.sha256(model).hexdigest()
         self._pieces = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.size: int = pieces.vocab_size()
         self.start_id: int = pieces.bos_id()
         self.end_id: int = pieces.eos_id()
         self.unwritable_ids: tuple[int, ...] = (pieces.pad_id(), pieces.unk_id(), pieces.bos_id())
+
+    def pieces(self) -> list[str]:
+        """What each id stands for."""
+        return self._pieces.id_to_piece(list(range(self.size)))
 
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each clean sentence, with the end token."""
@@ -38,12 +43,10 @@ class Vocabulary:
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Clean text holds no tab, so a tab's byte can stand in for the space mark's three.
-        rows = self._pieces.encode(
-            [text.replace(_SPACE_MARK, "\t") for text in texts], add_eos=True
-        )
-        tab, *mark = (self._pieces[f"<0x{byte:02X}>"] for byte in f"\t{_SPACE_MARK}".encode())
+        rows = self._pieces.encode([text.replace(SPACE_MARK, "\t") for text in texts], add_eos=True)
+        tab, *mark = (self._pieces[f"<0x{byte:02X}>"] for byte in f"\t{SPACE_MARK}".encode())
         return [
-            [i for id in row for i in (mark if id == tab else [id])] if _SPACE_MARK in text else row
+            [i for id in row for i in (mark if id == tab else [id])] if SPACE_MARK in text else row
             for text, row in zip(texts, rows, strict=True)
         ]
 

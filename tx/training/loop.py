@@ -5,29 +5,28 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from tx import checkpoints, parallel
-from tx.config import Config
-from tx.data.batches import Batches
 from tx.errors import UserError
 from tx.messages import say
 from tx.progress import Progress
 from tx.training.interrupts import Interrupts
+from tx.training.preparation import Run
 from tx.training.recorder import Recorder
 from tx.training.schedules import learning_rate
-from tx.training.step import Metrics, State, step_inputs
+from tx.training.state import State
+from tx.training.step import Metrics, step_inputs
 from tx.training.validation import Validator
 from tx.workdir import Workdir
 
 _PREPARED_AHEAD = 2  # Batches.
 
 
-@dataclass
 class Loop:
     """Steps up to the next stop, saves, validates, and repeats.
 
@@ -35,20 +34,25 @@ class Loop:
     next process takes up whatever the newest checkpoint's progress shows as not yet done.
     """
 
-    config: Config
-    workdir: Workdir
-    devices: parallel.Devices
-    batches: Batches
-    total_steps: int
-    step: Callable[..., tuple[State, Metrics]]
-    validator: Validator
-    recorder: Recorder
-    state: State  # On the devices.
-    progress: Progress
-    started: float  # When a run without breaks would have begun, by `time.monotonic`.
-    interrupts: Interrupts = field(default_factory=Interrupts)
+    def __init__(
+        self,
+        run: Run,
+        workdir: Workdir,
+        step: Callable[..., tuple[State, Metrics]],
+        devices: parallel.Devices,
+        recorder: Recorder,
+        state: State,  # On the devices.
+        progress: Progress,
+        began: float,  # When a run without breaks would have begun, by `time.monotonic`.
+    ) -> None:
+        self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
+        self.workdir, self.devices, self.recorder = workdir, devices, recorder
+        self.state, self.progress, self.began = state, progress, began
+        self.step = step
+        self.validator = Validator(run.corpus.valid, run.vocabulary, run.config, devices)
+        self.interrupts = Interrupts()
 
-    def run(self) -> None:
+    def train(self) -> None:
         with self.interrupts.deferred():
             try:
                 self._validate_if_due()
@@ -73,7 +77,7 @@ class Loop:
         return self.progress.step % every == 0 or self.progress.step >= self.total_steps
 
     def _train_to_next_stop(self) -> bool:
-        """Steps until a checkpoint or validation is due, or a signal comes: then it returns True."""
+        """Steps until a checkpoint or validation is due, and tells if a signal came first."""
         first, train = self.progress.step + 1, self.config.train
         stops = (-(-first // every) * every for every in (train.checkpoint_every, train.eval_every))
         running: collections.deque[Metrics] = collections.deque()
@@ -164,7 +168,7 @@ class Loop:
         )
 
     def _timed(self, progress: Progress) -> Progress:
-        return replace(progress, seconds=time.monotonic() - self.started)
+        return replace(progress, seconds=time.monotonic() - self.began)
 
     def _check_finite(self, what: str, is_finite: bool) -> None:
         if not is_finite:

@@ -60,7 +60,7 @@ def orthogonalise(
 
 
 def _orthogonalise_all(updates: Params, dtype: DTypeLike) -> Params:
-    """Muon's step, batched by shape and shared among the devices, which `optax.contrib`'s is not."""
+    """Muon's step. Unlike `optax.contrib`'s, it is batched and shared among the devices."""
     matrices, structure = jax.tree.flatten(updates)
     wide = [x.T if x.shape[0] > x.shape[1] else x for x in matrices]  # This keeps X Xᵀ small.
     by_shape = defaultdict(list)

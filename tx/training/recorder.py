@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,12 +11,11 @@ from typing import Any
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import scalar
-from tqdm.auto import tqdm
 
 from tx import checkpoints
-from tx.messages import say
 from tx.progress import Progress, Validation
-from tx.training.step import State
+from tx.training.display import Display
+from tx.training.state import State
 from tx.workdir import Workdir
 
 
@@ -48,7 +46,7 @@ class _Leader(Recorder):
     def __init__(
         self, workdir: Workdir, start: Progress, total_steps: int, stack: contextlib.ExitStack
     ) -> None:
-        self._workdir, self._total_steps = workdir, total_steps
+        self._workdir = workdir
         self._metrics = stack.enter_context(workdir.metrics.open("a+b"))
         self._metrics.seek(0)
         kept = [line for line in self._metrics.readlines() if line.endswith(b"\n")]
@@ -61,15 +59,12 @@ class _Leader(Recorder):
         # TensorBoard drops the points that an earlier process logged from this step on.
         self._event(start.step + 1, session_log=SessionLog(status=SessionLog.START))
 
-        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        bar = tqdm(total=total_steps, initial=start.step, unit="step", disable=not is_watched)
-        self._bar = stack.enter_context(bar)
-        self._since = start, time.monotonic()
+        self._display = stack.enter_context(contextlib.closing(Display(start, total_steps)))
         self._writer = stack.enter_context(ThreadPoolExecutor(1))
         self._writing: list[Future[None]] = []
 
     def step(self, progress: Progress) -> None:
-        self._bar.update()
+        self._display.step(progress)
         while self._writing and self._writing[0].done():
             self._writing.pop(0).result()
 
@@ -82,26 +77,11 @@ class _Leader(Recorder):
             target_tokens=progress.target_tokens,
             seconds=round(progress.seconds, 3),
         )
-        (before, then), self._since = self._since, (progress, time.monotonic())
-        seconds = max(self._since[1] - then, 1e-9)
-        speed = (progress.target_tokens - before.target_tokens) / seconds
-        status = f"loss {loss:.3f}, {speed:,.0f} tokens/s"
-        if self._bar.disable:
-            left = (
-                (self._total_steps - progress.step) * seconds / max(progress.step - before.step, 1)
-            )
-            say(
-                f"step {progress.step}/{self._total_steps}: {status}, {tqdm.format_interval(left)} left"
-            )
-        else:
-            self._bar.set_postfix_str(status)
+        self._display.loss(loss)
 
     def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
-        step, bleu, loss = validation
-        self._log(step, valid_loss=loss, valid_bleu=bleu)
-        say(f"step {step}: validation loss {loss:.3f}, BLEU {bleu:.2f}")
-        for source, translation, reference in samples:
-            say(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
+        self._log(validation.step, valid_loss=validation.loss, valid_bleu=validation.bleu)
+        self._display.validation(validation, samples)
 
     def save(self, progress: Progress, state: State) -> None:
         self.wait()  # At most one copy of the state waits in memory.

@@ -13,16 +13,11 @@ from jaxtyping import Array, Int, Scalar
 
 from tx import nn, parallel
 from tx.config import Config, OptimizerConfig
-from tx.models import Model, init_params
+from tx.models import Model
 from tx.nn.types import Batch, Params
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
-
-
-class State(NamedTuple):
-    weights: Params  # What inference uses: the trained weights, or their moving average.
-    trained: Params | None  # The trained weights, where `weights` is their average.
-    optimizer: Any
+from tx.training.state import State
 
 
 class Numbers(NamedTuple):
@@ -41,16 +36,11 @@ class Metrics(NamedTuple):
     gradient_norm: Scalar
 
 
-def init_state(model: Model, config: Config) -> State:
-    params = init_params(model, config.train.seed)
-    optimizer = build_optimizer(config.optimizer, 0.0, 0.0).init(params)
-    return State(params, params if config.train.ema_decay else None, optimizer)
-
-
 def train_step(
     model: Model,
     optimizer: OptimizerConfig,
     smoothing: float,
+    frozen: tuple[str, ...],
     state: State,
     micro_batches: Batch,
     rows: Int[Array, "micro_batches batch"],
@@ -62,6 +52,7 @@ def train_step(
 
     def loss_sum(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> Scalar:
         keys = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(step_key, row)))(rows)
+        params = _where_frozen(frozen, jax.lax.stop_gradient(params), params)
         x, embedding = model.apply({"params": params}, batch.source, batch.target, keys)
         is_token = (batch.target.segments > 0).astype(jnp.float32)
         return nn.output_loss(x, embedding, batch.labels, is_token, smoothing, model.dtype)
@@ -77,12 +68,16 @@ def train_step(
 
     transform = build_optimizer(optimizer, numbers.learning_rate, numbers.weight_decay, model.dtype)
     updates, optimizer_state = transform.update(gradients, state.optimizer, params)
-    params = optax.apply_updates(params, updates)
+    params = _where_frozen(frozen, params, optax.apply_updates(params, updates))
     metrics = Metrics(loss, tokens, optax.tree.norm(gradients))
     if state.trained is None:
         return State(params, None, optimizer_state), metrics
     average = optax.incremental_update(params, state.weights, numbers.ema_rate)
-    return State(average, params, optimizer_state), metrics
+    return State(_where_frozen(frozen, params, average), params, optimizer_state), metrics
+
+
+def _where_frozen(parts: tuple[str, ...], frozen: Params, others: Params) -> Params:
+    return {name: (frozen if name.startswith(parts) else others)[name] for name in others}
 
 
 def compile_step(
@@ -93,14 +88,18 @@ def compile_step(
     optimizer = dataclasses.replace(
         config.optimizer, learning_rate=None, warmup_steps=0, schedule="linear", weight_decay=0.0
     )
-    return _compiled(model, optimizer, config.train.label_smoothing, devices)
+    return _compiled(model, optimizer, config.train.label_smoothing, config.train.freeze, devices)
 
 
 @functools.lru_cache(maxsize=8)
 def _compiled(
-    model: Model, optimizer: OptimizerConfig, smoothing: float, devices: parallel.Devices
+    model: Model,
+    optimizer: OptimizerConfig,
+    smoothing: float,
+    frozen: tuple[str, ...],
+    devices: parallel.Devices,
 ) -> Callable[..., tuple[State, Metrics]]:
-    step = functools.partial(train_step, model, optimizer, smoothing)
+    step = functools.partial(train_step, model, optimizer, smoothing, frozen)
     return parallel.spread(step, devices, donate=(0,))
 
 

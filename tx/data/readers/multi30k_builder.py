@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from tx.data.multi30k import multi30k_pairs
+from tx.data.readers.multi30k import multi30k_pairs
 
 
 class Multi30k(tfds.core.GeneratorBasedBuilder):

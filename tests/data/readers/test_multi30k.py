@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from tx.config import DataConfig
-from tx.data import multi30k
 from tx.data.corpus import read_pairs
+from tx.data.readers import multi30k
 from tx.errors import UserError
 
 FILES = {"val.lc.norm.tok.en": b"a dog .\n", "val.lc.norm.tok.de": b"ein hund .\n"}

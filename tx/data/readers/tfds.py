@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from tx.cache import cache_folder
 from tx.config import DataConfig
-from tx.data.records import record_pairs
+from tx.data.readers.records import record_pairs
 from tx.data.text import Pair, clean
 from tx.errors import UserError, suggestion
 
@@ -34,7 +34,7 @@ def _builder(name: str) -> Any:
     import tensorflow_datasets as tfds
 
     # Builders register on import, and the library leaves WMT's unimported.
-    for module in ("tensorflow_datasets.translate", "tx.data.multi30k_builder"):
+    for module in ("tensorflow_datasets.translate", "tx.data.readers.multi30k_builder"):
         importlib.import_module(module)
 
     dataset = re.split("[/:]", name)[0]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tx.config import DataConfig
-from tx.data.columns import candidates
-from tx.data.table import HEAD, Row, filled, table_pairs
+from tx.data.readers.columns import candidates
+from tx.data.readers.table import HEAD, Row, filled, table_pairs
 from tx.data.text import Pair
 from tx.errors import UserError
 

@@ -6,7 +6,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from tx.config import DataConfig
-from tx.data.labels import in_language
+from tx.data.readers.labels import in_language
 from tx.data.text import Pair, clean, read_lines
 from tx.errors import UserError
 

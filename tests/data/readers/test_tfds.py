@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from tx.config import DataConfig
-from tx.data import multi30k
 from tx.data.corpus import read_pairs
+from tx.data.readers import multi30k
 from tx.errors import UserError
 
 PAIRS = [(f"{n} dogs", f"{n} Hündinnen") for n in range(10)]
@@ -21,7 +21,7 @@ def builder(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.setenv("TX_CACHE", str(tmp_path))
     monkeypatch.setattr(multi30k, "ADDRESS", (tmp_path / "nowhere").as_uri())
-    from tx.data import multi30k_builder
+    from tx.data.readers import multi30k_builder
 
     return multi30k_builder
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tx.data.demo import PATTERNS, demo_pairs
+from tx.data.readers.demo import PATTERNS, demo_pairs
 
 TRAIN, VALID, TEST = map(demo_pairs, ("train", "valid", "test"))
 

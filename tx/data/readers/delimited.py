@@ -8,8 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tx.config import DataConfig
-from tx.data.columns import numbered_places
-from tx.data.table import HEAD, Row, filled, find_header, table_pairs
+from tx.data.readers.columns import numbered_places
+from tx.data.readers.table import HEAD, Row, filled, find_header, table_pairs
 from tx.data.text import Pair, read_lines
 from tx.errors import UserError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tx.config import DataConfig
-from tx.data import columns
+from tx.data.readers import columns
 from tx.data.text import Pair, clean, read_lines
 from tx.errors import UserError
 

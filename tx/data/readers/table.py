@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from tx.config import DataConfig
-from tx.data import columns
-from tx.data.columns import Places
-from tx.data.labels import fold, in_language, reads_as_header
+from tx.data.readers import columns
+from tx.data.readers.columns import Places
+from tx.data.readers.labels import fold, in_language, reads_as_header
 from tx.data.text import Pair
 from tx.errors import UserError
 

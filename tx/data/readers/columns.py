@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tx.config import DataConfig
-from tx.data.labels import in_language, in_role, named
+from tx.data.readers.labels import in_language, in_role, named
 from tx.data.text import clean
 from tx.errors import UserError
 

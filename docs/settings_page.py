@@ -1,0 +1,52 @@
+"""Prints docs/settings.md from the dataclasses and the presets. `make docs` runs it."""
+
+from typing import Any
+
+from tx.config import SECTIONS, SETTINGS, flatten
+from tx.presets import PRESETS, preset
+
+INTRODUCTION = """\
+# Settings
+
+<!-- Written by `make docs` from tx/config.py and tx/presets.py. -->
+
+Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--config`, and a key of
+`Config.override` in Python. Flags override `--config`, which overrides `--preset`. An empty value
+(`--model.d_k=`) unsets a setting. `tx config` prints the result, as TOML that `--config` reads.
+
+The defaults below are the paper's, and make up the `base` preset. With no `--preset`, tx starts
+from `tiny`: see [the presets](#presets)."""
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(cell, value)) or "none"
+    return "unset" if value is None else f"`{value}`"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def page() -> str:
+    parts = [INTRODUCTION]
+    for section, kind in SECTIONS.items():
+        rows = [
+            [
+                f"`{name}`",
+                cell(s.default),
+                s.help + (f" Values: {cell(s.choices)}." if s.choices else ""),
+            ]
+            for name, s in SETTINGS.items()
+            if name.startswith(f"{section}.")
+        ]
+        parts += [f"## {section}", kind.__doc__, table(["setting", "default", "meaning"], rows)]
+    values = [flatten(preset(name)) for name in PRESETS]
+    varied = [name for name in SETTINGS if len({each[name] for each in values}) > 1]
+    rows = [[f"`{name}`", *(cell(each[name]) for each in values)] for name in varied]
+    parts += ["## Presets", "The settings in which they differ.", table(["", *PRESETS], rows)]
+    return "\n\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(page())

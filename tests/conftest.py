@@ -1,0 +1,52 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "float32"  # An accelerator would otherwise round.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+def pytest_configure(config):
+    """One fresh cache for the whole session: workers and subprocesses inherit it."""
+    if not hasattr(config, "workerinput"):
+        os.environ["TX_CACHE"] = cache = tempfile.mkdtemp(prefix="tx-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    from tx import parallel
+
+    parallel.local_devices()  # Before any test starts JAX without tx's settings.
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the corpora in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The workdir of a finished small run. Tests that write must copy it."""
+    import tx
+    from tests.runs import small
+
+    workdir = tmp_path_factory.mktemp("trained") / "run"
+    tx.train(small(), workdir, devices=1)
+    return workdir
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its status, output and messages."""
+    from tx.cli.main import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call

@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tx.config import DataConfig
+from tx.data.prepared import corpus_vocabulary, read_corpus, tokenise
+from tx.errors import UserError
+
+PAIRS = [(f"{'Ss'[i % 2]}ource {i % 150}", f"target {i}") for i in range(400)]
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "pairs.tsv"
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in PAIRS))
+    return path
+
+
+def corpus_of(table, **settings):
+    return read_corpus(DataConfig(train=(str(table),), **settings))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_source_is_in_two_splits_and_no_pair_is_lost(table, seed):
+    corpus = corpus_of(table, valid_size=30, test_size=20, seed=seed)
+    splits = list(corpus.training_pairs()), corpus.valid, corpus.test
+    assert sorted(sum(splits, [])) == sorted(PAIRS)
+    assert sum(len({source.lower() for source, _ in split}) for split in splits) == 150
+    assert len(corpus.valid) in (29, 30) and len(corpus.test) in (19, 20)
+    assert corpus.overlaps == {"valid": 0, "test": 0}
+
+
+def test_subsets_are_nested_and_share_their_held_out_pairs(table):
+    few, more = (corpus_of(table, max_pairs=n, test_size=n // 10) for n in (50, 120))
+    assert len(set(few.training_pairs())) == 50 and few.valid == more.valid
+    few, more = (corpus_of(table, max_pairs=n) for n in (50, 120))
+    assert set(few.training_pairs()) < set(more.training_pairs())
+
+
+def test_given_held_out_sources_that_are_trained_on_are_counted(table, tmp_path):
+    (valid := tmp_path / "valid.tsv").write_text("source 7\tother words\nnew words\tother words\n")
+    assert corpus_of(table, valid=str(valid)).overlaps["valid"] == 1
+
+
+def test_holding_out_everything_is_refused(table):
+    with pytest.raises(UserError, match="--data.valid_size"):
+        corpus_of(table, valid_size=400)
+
+
+def test_a_corpus_is_tokenised_once_wherever_it_lies(table, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
+    corpus = corpus_of(table)
+    vocabulary = corpus_vocabulary(corpus)
+    pairs = tokenise(corpus, vocabulary)
+    rows = np.split(pairs.ids, np.cumsum(pairs.lengths)[:-1])
+    texts = [vocabulary.decode_target(row.tolist()) for row in rows]
+    assert list(zip(texts[::2], texts[1::2], strict=True)) == list(corpus.training_pairs())
+    assert "Tokenising" in capsys.readouterr().err
+
+    moved = corpus_of(table.rename(tmp_path / "moved.txt"))
+    assert isinstance(tokenise(moved, corpus_vocabulary(moved)).ids, np.memmap)
+    assert capsys.readouterr().err == ""
+
+
+def test_processes_that_start_together_share_one_preparation(table, tmp_path):
+    program = f"""
+import sys
+from tx.config import DataConfig
+from tx.data.prepared import *
+corpus = read_corpus(DataConfig(train=({str(table)!r},)))
+print(flush=True), sys.stdin.read()
+print(tokenise(corpus, corpus_vocabulary(corpus)).ids.sum())
+"""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    env = os.environ | {"TX_CACHE": str(tmp_path / "cache")}
+    racers = [subprocess.Popen([sys.executable, "-c", program], env=env, **pipes) for _ in range(3)]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        racer.stdin.close()
+    assert len({int(racer.stdout.read()) for racer in racers}) == 1
+    messages = b"".join(racer.stderr.read() for racer in racers)
+    assert messages.count(b"Tokenising") == messages.count(b"Learning") == 1

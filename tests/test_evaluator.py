@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import tx
+from tests.runs import logged
+from tx.data.batches import one_per_row, teacher_forcing
+from tx.models import build_model
+from tx.workdir import Workdir
+
+
+def write(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def test_scores_are_those_of_sacrebleus_own_command(trained, tmp_path):
+    sources, targets = zip(*Workdir(trained).read_pairs("test"), strict=True)
+    translations = tx.load(trained, devices=1).translate(sources)
+    second = write(tmp_path / "second", [line[:4] + "的" for line in translations])
+    result = tx.evaluate(trained, references=[second], devices=1)
+    files = write(tmp_path / "first", targets), second, "-i", write(tmp_path / "ours", translations)
+    command = sys.executable, "-m", "sacrebleu", *files, "-len-zh", "-w6", "-m", "bleu", "chrf"
+    bleu, chrf = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert result["bleu"] == pytest.approx(bleu["score"], abs=1e-5) and result["bleu"] > 5
+    assert result["chrf"] == pytest.approx(chrf["score"], abs=1e-5)
+    assert (result["signature"], result["sentences"], result["split"]) == (
+        bleu["signature"],
+        10,
+        "test",
+    )
+
+
+def test_the_loss_is_plain_cross_entropy_a_token_over_every_sentence(trained):
+    translator, vocabulary = tx.load(trained), Workdir(trained).read_vocabulary()
+    sources, targets = zip(*Workdir(trained).read_pairs("test"), strict=True)
+    sides = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
+    batch = teacher_forcing(*(one_per_row(side, (10, 60)) for side in sides), vocabulary.start_id)
+    model = build_model(translator.config.model, vocabulary.size)
+    x, embedding = jax.jit(model.apply)({"params": translator.params}, batch.source, batch.target)
+    losses = optax.softmax_cross_entropy_with_integer_labels(x @ embedding.T, batch.labels)
+    expected = np.mean(losses[batch.target.segments > 0])
+    assert tx.evaluate(trained, batch_size=3, devices=1)["loss"] == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_validation_in_training_is_greedy_evaluation(trained):
+    last = logged(trained)[-1]
+    result = tx.evaluate(trained, trained / "valid.jsonl", checkpoint="last", beam=1, devices=1)
+    assert (result["bleu"], result["loss"]) == (last["valid_bleu"], last["valid_loss"])
+
+
+def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path, capsys):
+    sources = ["I am a student.", "", "He has two cats and three books.", "Is my friend a nurse?"]
+    spec = f"{write(tmp_path / 'a.en', sources)},{write(tmp_path / 'a.zh', 'wxyz')}"
+    ours = write(tmp_path / "ours", tx.load(trained, devices=1).translate(sources))
+    result = tx.evaluate(trained, spec, references=[ours], devices=1)
+    assert (result["chrf"], result["sentences"]) == (100, 3)
+    assert "1 dropped (blank side)" in capsys.readouterr().err
+    with pytest.raises(tx.UserError, match="ours has 4 lines for 10 pairs"):
+        tx.evaluate(trained, references=[ours])

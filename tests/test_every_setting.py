@@ -1,0 +1,136 @@
+"""Every setting has an effect, and a new setting fails here until it is listed."""
+
+import functools
+import json
+import tempfile
+
+import jax
+import pytest
+
+import tx
+from tests.runs import checksum, logged, small
+from tx import parallel
+from tx.config import SETTINGS
+from tx.data.corpus import read_pairs
+from tx.models import build_model, param_shapes
+from tx.training.preparation import prepare
+from tx.training.step import step_inputs
+from tx.workdir import Workdir
+
+CORPUS = {
+    "data.train": "demo:valid",
+    "data.valid": "demo:valid",
+    "data.test": "demo:test",
+    "data.vocab_size": 390,
+    "data.max_length": 9,
+    "data.max_pairs": 300,
+    "data.valid_size": 11,
+    "data.test_size": 9,
+    "data.seed": 1,
+    "train.batch_tokens": 128,
+    "train.accumulation": 2,
+    "train.epochs": 1,
+}
+READING = {"data.source": "c", "data.target": "c", "data.columns": "b,a", "data.encoding": "cp1252"}
+SHAPES = {
+    "model.encoder_layers": 2,
+    "model.decoder_layers": 2,
+    "model.d_model": 8,
+    "model.d_k": 4,
+    "model.d_ff": 8,
+    "model.norm_position": "post",
+}
+TRAINING = {
+    "data.bleu_tokenizer": "none",
+    "model.heads": 1,
+    "model.dropout": 0.0,
+    "model.word_vectors": "word2vec",
+    "optimizer.name": "adam",
+    "optimizer.learning_rate": 0.01,
+    "optimizer.warmup_steps": 3,
+    "optimizer.schedule": "linear",
+    "optimizer.beta1": 0.5,
+    "optimizer.beta2": 0.5,
+    "optimizer.epsilon": 1e-3,
+    "optimizer.weight_decay": 0.0,
+    "optimizer.clip_norm": 0.0,
+    "train.steps": 39,
+    "train.precision": "bfloat16",
+    "train.label_smoothing": 0.0,
+    "train.freeze": "encoder",
+    "train.seed": 1,
+    "train.log_every": 5,
+    "train.eval_every": 20,
+    "train.checkpoint_every": 7,
+    "train.average_last": 3,
+    "train.ema_decay": 0.9,
+}
+DECODING = {"beam": 1, "length_penalty": 9.0, "max_length": 2, "extra_length": 0}
+# Not meant to change a healthy run's result: see test_loop.py and test_translator.py.
+ELSEWHERE = {"train.patience", "decode.batch_size"}
+
+
+def test_every_setting_is_listed():
+    decoding = {f"decode.{name}" for name in DECODING}
+    assert {*CORPUS, *READING, *SHAPES, *TRAINING, *decoding, *ELSEWHERE} == set(SETTINGS)
+
+
+@functools.cache
+def what_the_step_gets(config):
+    with tempfile.TemporaryDirectory() as empty:
+        run = prepare(config, Workdir(empty))
+    batch = step_inputs(run.batches.at(1), 1, 9, config, parallel.local_devices(1))[0]
+    return run.corpus.valid, run.corpus.test, run.total_steps, batch.labels.tolist()
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_corpus_and_batches(name):
+    assert what_the_step_gets(small({name: CORPUS[name]})) != what_the_step_gets(small())
+
+
+@pytest.mark.parametrize("name", READING)
+def test_reading(name, tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("a,b,c\né,two,three\n", encoding="utf-8")
+    config = small({"data.source": "a", "data.target": "b"})
+    before, after = (
+        list(read_pairs([str(path)], c.data))
+        for c in (config, config.override({name: READING[name]}))
+    )
+    assert before != after
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shapes(name):
+    configs = small(), small({name: SHAPES[name]})
+    before, after = (
+        jax.tree.map(lambda x: x.shape, param_shapes(build_model(c.model, 9))) for c in configs
+    )
+    assert before != after
+
+
+def result(workdir):
+    return json.dumps(logged(workdir)), checksum(tx.load(workdir, checkpoint="average").params)
+
+
+@pytest.mark.parametrize("name", TRAINING)
+def test_training(name, trained, tmp_path):
+    if name == "model.word_vectors":
+        pytest.importorskip("gensim")
+    tx.train(small({name: TRAINING[name]}), tmp_path, devices=1)
+    assert result(tmp_path) != result(trained)
+
+
+def test_the_same_settings_have_no_effect(trained, tmp_path):
+    tx.train(small(), tmp_path, devices=1)
+    assert result(tmp_path) == result(trained)
+
+
+@pytest.mark.parametrize("name", DECODING)
+def test_decoding(name, trained):
+    translator, sources = (
+        tx.load(trained, devices=1),
+        ["I", "Is the teacher taller than my friend?"],
+    )
+    sources += [source for source, _ in Workdir(trained).read_pairs("valid")]
+    assert translator.translate(sources, **{name: DECODING[name]}) != translator.translate(sources)

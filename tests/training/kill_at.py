@@ -1,0 +1,60 @@
+"""`python kill_at.py N LOG ARGUMENTS…` runs tx, and kills it with SIGKILL at its Nth event.
+
+The events are the calls below, and every change to a file. LOG gets the phase of each.
+"""
+
+import os
+import signal
+import sys
+import threading
+
+from jax._src import compiler
+
+from tx import checkpoints
+from tx.cli.main import run
+from tx.data import prepared
+from tx.inference import Inference
+from tx.training import loop
+
+moment, log, *arguments = sys.argv[1:]
+descriptor, lock = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), threading.Lock()
+seen = 0
+
+
+def event(phase):
+    global seen
+    with lock:
+        seen += 1
+        os.write(descriptor, f"{phase}\n".encode())
+        if seen == int(moment):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def watch(owner, name, phase):
+    function = getattr(owner, name)
+
+    def watched(*args, **keywords):
+        result = function(*args, **keywords)
+        event(phase)
+        return result
+
+    setattr(owner, name, watched)
+
+
+def audit(name, details):
+    writes = name == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
+    if writes or name in ("os.rename", "os.remove", "os.mkdir", "os.rmdir"):
+        path = str(details[0])
+        if "corpora" in path or "vocabularies" in path:
+            event("preparing")
+        elif "run" in path or not os.path.isabs(path):  # noqa: PTH117
+            event("saving")
+
+
+watch(prepared, "_as_int32", "preparing")
+watch(compiler, "compile_or_get_cached", "compiling")
+watch(loop.Loop, "_account", "stepping")
+watch(Inference, "_run", "validating")
+watch(checkpoints, "load", "averaging")
+sys.addaudithook(audit)
+sys.exit(run(arguments))

@@ -1,0 +1,53 @@
+"""One run over several processes, which meet on the loopback address."""
+
+import contextlib
+import os
+import socket
+
+import jax
+import pytest
+
+import tx
+from tests.runs import logged, small, start, train_flags
+from tx.workdir import Workdir
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="makes CPU devices")
+
+
+@contextlib.contextmanager
+def two_hosts(workdir, changes=None):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
+    env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    flags = *train_flags(workdir, changes, devices=2), address, "--process_count=2"
+    processes = [start(*flags, f"--process_index={index}", env=env) for index in (0, 1)]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def losses(workdir):
+    return [line.get("loss") or line["valid_loss"] for line in logged(workdir)]
+
+
+def test_two_hosts_of_two_devices_give_the_losses_of_four_devices(tmp_path):
+    with two_hosts(tmp_path / "two") as processes:
+        leader, follower = (process.communicate(timeout=300)[1] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0], leader + follower
+    assert "4 × cpu on 2 hosts" in leader and "loss" not in follower
+    tx.train(small(), tmp_path / "one", devices=4)
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-4)
+
+
+def test_a_killed_host_ends_the_other_and_the_run_resumes_on_one(tmp_path):
+    with two_hosts(tmp_path / "two", {"train.steps": 10**6}) as (leader, follower):
+        next(line for line in leader.stderr if line.startswith("step 32/"))
+        follower.kill()
+        _, messages = leader.communicate(timeout=120)
+    assert leader.returncode != 0 and "another host has failed" in messages
+    config = small({"train.steps": Workdir(tmp_path / "two").checkpoint_steps()[0] + 10})
+    for name in ("two", "one"):
+        tx.train(config, tmp_path / name, devices=1)
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-3)

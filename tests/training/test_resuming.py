@@ -1,0 +1,138 @@
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+import tx
+from tests.runs import files, logged, outcome, small, train_flags
+from tx import checkpoints, presets
+from tx.data.readers.demo import demo_pairs
+from tx.workdir import Workdir
+
+
+@pytest.fixture
+def copy(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "a 副本")
+
+
+@pytest.fixture
+def unfinished(copy):
+    shutil.rmtree(copy / "checkpoints" / "40")
+    return copy
+
+
+def test_a_finished_run_says_so_and_changes_nothing(copy, cli):
+    before = files(copy)
+    for flags in train_flags(copy), ["train", f"--workdir={copy}", "--train.steps=20"]:
+        status, _, messages = cli(*flags)
+        assert status == 0 and "already finished, at step 40" in messages
+    assert files(copy) == before
+
+
+def test_the_workdir_alone_is_enough_to_resume(trained, unfinished, cli):
+    assert cli("train", f"--workdir={unfinished}", "--devices=1")[0] == 0
+    assert outcome(unfinished) == outcome(trained)
+    first, second = json.loads((unfinished / "tx-run.json").read_text())["launches"]
+    assert (first["step"], second["step"], second["versions"]["jax"]) == (0, 30, jax.__version__)
+
+
+def test_a_preset_that_has_changed_since_is_no_conflict(trained, unfinished, monkeypatch):
+    monkeypatch.setitem(presets.PRESETS["demo"], "optimizer.weight_decay", 0.7)
+    tx.train(small(), unfinished, devices=1)
+    assert outcome(unfinished) == outcome(trained)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--model.d_ff=64", "--model.d_ff=32, and cannot go on with 64"),
+        ("--train.seed=3", "--train.seed=0, and cannot go on with 3"),
+        ("--preset=base", "(--preset=base)"),
+        ("--data.train=demo:valid", "--data.train had 5000 pairs with checksum"),
+    ],
+)
+def test_a_conflict_is_named_with_both_values(copy, cli, flag, words):
+    before = files(copy)
+    status, _, messages = cli("train", f"--workdir={copy}", flag)
+    assert status == 1 and words in messages and files(copy) == before
+
+
+def test_a_vocabulary_that_was_fitted_is_no_conflict(tmp_path):
+    config = small({"data.vocab_size": 37_000, "data.max_pairs": 20, "train.steps": 1})
+    fitted = tx.train(config, tmp_path, devices=1)
+    assert fitted.config.data.vocab_size == len(fitted.params["embedding"]) < 1000
+    assert tx.train(config, tmp_path).config == tx.train(fitted.config, tmp_path).config
+
+
+def test_the_corpus_is_known_by_its_content(trained, unfinished, tmp_path):
+    table = tmp_path / "moved.csv"
+    table.write_text("zh;en\n" + "".join(f"{t};{s}\n" for s, t in demo_pairs("train")), "utf-8")
+    tx.train(small({"data.train": table}), unfinished, devices=1)
+    assert outcome(unfinished) == outcome(trained)
+    table.write_text(table.read_text("utf-8").replace("student", "pupil", 1), "utf-8")
+    with pytest.raises(tx.UserError, match="corpus has changed"):
+        tx.train(small({"data.train": table}), unfinished)
+
+
+def test_a_run_goes_on_with_other_devices_intervals_and_accumulation(trained, unfinished):
+    changes = {"train.accumulation": 2, "train.eval_every": 5, "decode.beam": 3}
+    assert tx.train(small(changes), unfinished).config.decode.beam == 3
+    assert logged(unfinished)[-2] == pytest.approx(logged(trained)[-2], rel=1e-4)
+
+
+@pytest.mark.parametrize(("schedule", "warns"), [("inverse_sqrt", False), ("linear", True)])
+def test_a_run_can_be_made_longer(schedule, warns, tmp_path, capsys):
+    for steps in (8, 16):
+        tx.train(small({"optimizer.schedule": schedule, "train.steps": steps}), tmp_path, devices=1)
+    assert [line["step"] for line in logged(tmp_path) if "loss" in line] == [4, 8, 12, 16]
+    assert ("differ from a fresh run" in capsys.readouterr().err) == warns
+
+
+def test_any_file_cut_short_or_missing_sends_the_run_back_one_checkpoint(trained, copy, capsys):
+    paths = [path for path in (copy / "checkpoints" / "40").rglob("*") if path.is_file()]
+    assert len(paths) > 5
+    for path in paths:
+        content = path.read_bytes()
+        path.write_bytes(content[: len(content) // 2])
+        assert checkpoints.resumable(Workdir(copy)).step == 30 or not content
+        path.unlink()
+        assert checkpoints.resumable(Workdir(copy)).step == 30
+        path.write_bytes(content)
+    max(paths, key=lambda path: path.stat().st_size).write_bytes(b"")
+    capsys.readouterr()
+    tx.train(small(), copy, devices=1)
+    assert "Warning: Checkpoint 40 is incomplete or damaged" in capsys.readouterr().err
+    assert outcome(copy) == outcome(trained)
+
+
+@pytest.mark.parametrize("name", ["progress.json", "config.json"])
+def test_a_full_disk_is_named_and_harms_nothing(name, trained, unfinished, cli, monkeypatch):
+    def full(path, target):
+        if target.name == name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return path.rename(target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", full)
+        status, _, messages = cli(*train_flags(unfinished))
+    assert status == 1 and "No space left" in messages
+    tx.train(small(), unfinished, devices=1)
+    assert outcome(unfinished) == outcome(trained)
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "config.json"])
+def test_someone_elses_folder_is_never_written_into(name, tmp_path):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(tx.UserError, match=f"did not write, such as {name}"):
+        tx.train(small(), tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_newer_format_is_refused(copy, cli):
+    (copy / "config.json").write_text('{"format": 2, "other": {}}')
+    for command in ("train", "translate", "evaluate"):
+        status, _, messages = cli(command, f"--workdir={copy}")
+        assert status == 1 and "format 2" in messages and "Upgrade tx" in messages

@@ -1,0 +1,82 @@
+"""From the settings asked for to a run's vocabulary and batches. It writes only to the cache."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tx.config import Config, flatten
+from tx.data import word_vectors
+from tx.data.batches import Batches
+from tx.data.corpus import describe_dropped, languages
+from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
+from tx.data.vocabulary import Vocabulary
+from tx.messages import say, warn
+from tx.training.resuming import check_same_corpus, resumed_config
+from tx.workdir import Origin, Workdir
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config
+    stored: Config | None  # The workdir's settings, if it holds the run already.
+    origin: Origin
+    corpus: Corpus
+    vocabulary: Vocabulary
+    pairs: TokenisedPairs
+    batches: Batches
+
+    @property
+    def total_steps(self) -> int:
+        return self.steps_under(self.config)
+
+    def steps_under(self, config: Config) -> int:
+        epochs = config.train.epochs or 0
+        return config.train.steps or math.ceil(epochs * self.batches.steps_per_epoch)
+
+
+def prepare(asked: Config, workdir: Workdir) -> Run:
+    if workdir.holds_run():
+        stored, origin = workdir.read_config(), workdir.read_origin()
+        config = resumed_config(stored, origin, asked)
+        corpus, vocabulary = read_corpus(config.data), workdir.read_vocabulary()
+        check_same_corpus(origin, corpus.contents)
+    else:
+        if asked.model.word_vectors:
+            word_vectors.check_source(asked.model.word_vectors)
+        stored, corpus = None, read_corpus(asked.data)
+        vocabulary = corpus_vocabulary(corpus)
+        config, origin = _resolve(asked, corpus, vocabulary)
+    pairs, train = tokenise(corpus, vocabulary), config.train
+    batches = Batches(
+        pairs, vocabulary.start_id, config.data.max_length, train.batch_tokens, train.seed
+    )
+    return Run(config, stored, origin, corpus, vocabulary, pairs, batches)
+
+
+def _resolve(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> tuple[Config, Origin]:
+    """The settings with what the corpus settles filled in, and the record of what was asked."""
+    data = asked.data
+    resolved: dict[str, Any] = {"data.vocab_size": vocabulary.size}
+    if vocabulary.size != data.vocab_size:
+        say(
+            f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
+            f"not {data.vocab_size:,}."
+        )
+    if not (data.source or data.target) and (direction := languages(data.train[0])):
+        resolved["data.source"], resolved["data.target"] = direction
+    first = {name: flatten(asked)[name] for name in resolved}
+    origin = Origin(preset=asked._preset, asked=first, corpus=corpus.contents, launches=[])
+    return asked.override(resolved), origin
+
+
+def report_corpus(run: Run) -> None:
+    corpus, limit = run.corpus, f"longer than --data.max_length={run.config.data.max_length}"
+    say(
+        f"Read {len(corpus.trained_on):,} pairs from --data.train. "
+        f"{describe_dropped({**corpus.dropped, limit: run.batches.too_long})}\n"
+        f"Using {run.batches.pair_count:,} pairs for training, {len(corpus.valid):,} for "
+        f"validation and {len(corpus.test):,} for testing."
+    )
+    for split, count in corpus.overlaps.items():
+        if count:
+            warn(f"{count:,} of the sources in --data.{split} also occur in training.")
