@@ -7,6 +7,8 @@ import pytest
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "float32"  # An accelerator would otherwise round.
+# Compiling takes most of the tests' time. The demo's test runs without these flags.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 

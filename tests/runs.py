@@ -11,7 +11,7 @@ import numpy as np
 import tx
 
 SMALL = {
-    "data.vocab_size": 400,
+    "data.vocab_size": 600,
     "data.max_pairs": 400,
     "data.valid": None,
     "data.valid_size": 12,

@@ -171,7 +171,7 @@ def test_devices_and_accumulation_give_the_loss_and_update_of_one(subject, count
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=2e-5, atol=2e-5), split, whole)
 
 
-@pytest.mark.parametrize(("variant", "count"), zip(itertools.cycle(VARIANTS), [1, 2, 4]))
+@pytest.mark.parametrize(("variant", "count"), list(zip(itertools.cycle(VARIANTS), [1, 2, 4])))
 def test_a_resumed_run_ends_with_the_very_bits(variant, count, tmp_path, monkeypatch):
     config = small(VARIANTS[variant] | {"optimizer.schedule": "cosine"})
     tx.train(config, tmp_path / "whole", devices=len(devices(count)))

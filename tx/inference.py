@@ -100,18 +100,18 @@ def _search(
     start_id, end_id, unwritable_ids = special_ids
 
     def step(state: DecodingState, ids: Array, position: Array) -> tuple[Array, DecodingState]:
-        logits, state = model.apply({"params": params}, state, ids, position, method="step")
+        logits, state = model.bind({"params": params}).step(state, ids, position)
         token = jnp.arange(logits.shape[-1])
         ends_at_once = (token == end_id) & (position == 0) & (limits > 1)[:, None, None]
         banned = jnp.isin(token, jnp.array(unwritable_ids)) | ends_at_once
         return jnp.where(banned, -jnp.inf, jax.nn.log_softmax(logits)), state
 
-    state: Any = model.apply({"params": params}, source, beam, length, method="init_state")
+    state = model.bind({"params": params}).init_state(source, beam, length)
     options = {"beam": beam, "length": length, "start_id": start_id, "end_id": end_id}
     return beam_search(step, state, limits, alpha=alphas[0], **options).ids
 
 
 def _log_probs(model: Model, params: Params, batch: Batch) -> Float[Array, " batch"]:
-    x, embedding = model.apply({"params": params}, batch.source, batch.target)
+    x, embedding = model.bind({"params": params})(batch.source, batch.target)
     losses = nn.cross_entropy(nn.output_logits(x, embedding), batch.labels)
     return -jnp.sum(losses, axis=1, where=batch.target.segments > 0)

@@ -43,7 +43,7 @@ def _built_in(corpus: str, source: str, target: str) -> dict[str, Any]:
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": _built_in("demo", "en", "zh")
     | {
-        "data.vocab_size": 512,
+        "data.vocab_size": 640,
         "model.encoder_layers": 2,
         "model.decoder_layers": 2,
         "model.d_model": 64,
@@ -57,7 +57,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimizer.schedule": "linear",
         "optimizer.weight_decay": 0.1,
         "optimizer.clip_norm": 1.0,
-        "train.steps": 600,
+        "train.steps": 400,
         "train.batch_tokens": 512,
         "train.log_every": 50,
         "train.eval_every": 200,

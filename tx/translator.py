@@ -36,7 +36,7 @@ class Translator:
         return self._params
 
     @overload
-    def translate(self, sentences: str, **decode: Any) -> str: ...  # type: ignore[overload-overlap]
+    def translate(self, sentences: str, **decode: Any) -> str: ...
     @overload
     def translate(self, sentences: Iterable[str], **decode: Any) -> list[str]: ...
     def translate(self, sentences: Iterable[str], **decode: Any) -> list[str] | str:
@@ -58,8 +58,8 @@ class Translator:
                 raise UserError(f"Sentence {number} is {line!r}, not text.")
         texts = {number: text for number, line in lines.items() if (text := clean(line))}
         numbers = list(texts)
-        sources = self._vocabulary.encode_source(list(texts.values()))
-        sources = cut(sources, decode.max_length, (f"line {number}" for number in numbers))
+        whole = self._vocabulary.encode_source(list(texts.values()))
+        sources = cut(whole, decode.max_length, (f"line {number}" for number in numbers))
         translations = dict.fromkeys(lines, "")
         for index, ids in self._inference.search(sources, decode):
             translations[numbers[index]] = self._vocabulary.decode_target(ids)

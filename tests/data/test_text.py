@@ -86,7 +86,7 @@ def test_a_gigabyte_without_a_line_end_is_refused_in_little_memory(tmp_path):
         tracemalloc.stop()
 
 
-WHOLE = gzip.compress(b"one\ntwo\n")
+WHOLE = gzip.compress(b"one\ntwo\n", mtime=0)
 
 
 @pytest.mark.parametrize("content", [WHOLE[:-4], WHOLE[:10] + b"\xff" * 20, b"plain\n", None])

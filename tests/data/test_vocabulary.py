@@ -35,7 +35,7 @@ def test_ids_that_spell_a_line_end_give_one_line():
     assert VOCABULARY.decode_target(ids) == "A B"
 
 
-@pytest.mark.parametrize("sentences", [["a", "b"], ["x" * 9000], ["▁", "▁"], ["🙂"], SENTENCES])
+@pytest.mark.parametrize("sentences", [["a", "b"], ["x" * 9000], ["a▁", "▁"], ["🙂"], SENTENCES])
 @pytest.mark.parametrize("size", [1, 37_000])
 def test_it_fits_a_corpus_too_small_and_a_size_too_small(sentences, size):
     vocabulary = learn_vocabulary(sentences, size)

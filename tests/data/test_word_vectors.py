@@ -121,7 +121,7 @@ def test_frozen_vectors_survive_training_and_the_file_is_needed_only_at_the_star
     (path := tmp_path / "w.txt").write_text(f"the {' '.join(map(str, vector))}\n")
     config = small({"model.word_vectors": path, "train.freeze": "embedding", "train.steps": 5})
     before = tx.train(config, tmp_path / "run", devices=1).params
-    assert "Word vectors cover 2 of 400 pieces" in capsys.readouterr().err
+    assert "Word vectors cover 2 of 600 pieces" in capsys.readouterr().err
     path.unlink()
     tx.train(config.override({"train.steps": 10}), tmp_path / "run", devices=1)
     after = tx.load(tmp_path / "run", checkpoint="last").params

@@ -21,9 +21,11 @@ def test_ctranslate2_gives_our_greedy_translations_and_loss(norm_position, tmp_p
     pieces = sentencepiece.SentencePieceProcessor(str(output / "sentencepiece.model"))
     engine = ctranslate2.Translator(str(output), compute_type="float32")
     sources, targets = map(list, zip(*demo_pairs("test"), strict=True))
-    results = engine.translate_batch(pieces.encode(sources, out_type=str), beam_size=1)
-    theirs = [pieces.decode(result.hypotheses[0]).strip() for result in results]
-    assert theirs == translator.translate(sources, beam=1) and len(set(theirs)) > 2
+    results = engine.translate_batch(
+        pieces.encode(sources, out_type=str), beam_size=1, max_decoding_length=19
+    )
+    theirs = [" ".join(pieces.decode(result.hypotheses[0]).split()) for result in results]
+    assert theirs == translator.translate(sources, beam=1, max_length=20) and len(set(theirs)) > 2
 
     scores = engine.score_batch(*(pieces.encode(side, out_type=str) for side in (sources, targets)))
     log_probs = [value for score in scores for value in score.log_probs]

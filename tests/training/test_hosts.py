@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 
 import jax
@@ -46,7 +47,8 @@ def test_a_killed_host_ends_the_other_and_the_run_resumes_on_one(tmp_path):
         next(line for line in leader.stderr if line.startswith("step 32/"))
         follower.kill()
         _, messages = leader.communicate(timeout=120)
-    assert leader.returncode != 0 and "another host has failed" in messages
+    # The broken connection or, if a collective misses that, JAX's heartbeat ends it.
+    assert leader.returncode != 0 and re.search("another (host has failed|task died)", messages)
     config = small({"train.steps": Workdir(tmp_path / "two").checkpoint_steps()[0] + 10})
     for name in ("two", "one"):
         tx.train(config, tmp_path / name, devices=1)

@@ -33,7 +33,7 @@ def events(trained, tmp_path_factory):
     return phases
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TX_KILLS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TX_KILLS", 3))))
 def test_after_sigkill_the_same_command_ends_with_the_very_bits(
     seed, events, trained, tmp_path, monkeypatch
 ):

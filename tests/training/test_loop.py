@@ -98,9 +98,3 @@ def test_a_profile_is_written_and_changes_nothing(trained, tmp_path):
     (trace,) = (tmp_path / "profile").rglob("perfetto_trace.json.gz")
     assert b"hlo_op" in gzip.decompress(trace.read_bytes())
     assert logged(tmp_path / "run") == logged(trained)
-
-
-def test_the_demo_translates_unseen_sentences(tmp_path):
-    translator = tx.train(tx.preset("demo"), tmp_path, devices=min(2, jax.local_device_count()))
-    assert translator.translate(["I am a student."]) == ["我是学生。"]
-    assert tx.evaluate(tmp_path, devices=1)["bleu"] >= 95

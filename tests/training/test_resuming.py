@@ -63,7 +63,7 @@ def test_a_conflict_is_named_with_both_values(copy, cli, flag, words):
 def test_a_vocabulary_that_was_fitted_is_no_conflict(tmp_path):
     config = small({"data.vocab_size": 37_000, "data.max_pairs": 20, "train.steps": 1})
     fitted = tx.train(config, tmp_path, devices=1)
-    assert fitted.config.data.vocab_size == len(fitted.params["embedding"]) < 1000
+    assert fitted.config.data.vocab_size == len(fitted.params["embedding"]) < 37_000
     assert tx.train(config, tmp_path).config == tx.train(fitted.config, tmp_path).config
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -64,8 +65,8 @@ def one_per_row(sentences: Sequence[Sequence[int]], shape: tuple[int, int]) -> T
 
 def teacher_forcing(source: Tokens, target: Tokens, start_id: int) -> Batch:
     """The decoder reads each target behind the start token, and must predict it."""
-    shifted = np.where(target.positions == 0, start_id, np.roll(target.ids, 1, axis=-1))
-    return Batch(source, target._replace(ids=shifted), target.ids)
+    shifted: Any = np.where(target.positions == 0, start_id, np.roll(target.ids, 1, axis=-1))
+    return Batch(source, Tokens(shifted, target.segments, target.positions), target.ids)
 
 
 def _rows_a_step(rows: Rows, target_tokens: int, batch_tokens: int) -> int:

@@ -1,6 +1,7 @@
 """Flax modules that own the parameters and call `tx.nn`."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,8 @@ def build_model(config: ModelConfig, vocab_size: int, dtype: DTypeLike = jnp.flo
 def init_params(model: Model, seed: int | jax.Array) -> Params:
     """Random starting weights."""
     # With `lazy_init`, only the initialisers run, and not the forward pass.
-    tokens = Tokens(*[jax.ShapeDtypeStruct((1, 1), jnp.int32)] * 3)
+    shape: Any = jax.ShapeDtypeStruct((1, 1), jnp.int32)
+    tokens = Tokens(shape, shape, shape)
     return model.lazy_init(jax.random.key(seed), tokens, tokens)["params"]
 
 

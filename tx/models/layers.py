@@ -36,7 +36,7 @@ class Layer(linen.Module):
 
     def norm_params(self, name: str) -> NormParams:
         width = self.config.d_model
-        return self.param(name, lambda _: {"scale": jnp.ones(width), "bias": jnp.zeros(width)})
+        return self.param(name, lambda _: NormParams(scale=jnp.ones(width), bias=jnp.zeros(width)))
 
     def dropout(self, x: Hidden, keys: RowKeys | None, site: str) -> Hidden:
         """Dropout when there are keys, that is, in training."""

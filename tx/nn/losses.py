@@ -64,7 +64,9 @@ def _sum_and_gradients(
 ) -> tuple[Scalar, tuple[Array, Embedding]]:
     """Takes each chunk's gradient at once, so that logits are neither kept nor computed twice."""
 
-    def add(total: Embedding, chunk: tuple[Array, tuple]) -> tuple[Embedding, tuple[Scalar, Array]]:
+    def add(
+        total: Embedding, chunk: tuple[Array, tuple[Array, Array]]
+    ) -> tuple[Embedding, tuple[Scalar, Array]]:
         value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
         return total + d_embedding, (value, dx)
 

@@ -11,7 +11,7 @@ def embed(
 ) -> Hidden:
     """x = E[id] · √d_model + PE(position)."""
     d_model = embedding.shape[-1]
-    return embedding[ids] * d_model**0.5 + sinusoids(positions, d_model)
+    return jnp.asarray(embedding)[ids] * d_model**0.5 + sinusoids(positions, d_model)
 
 
 def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:

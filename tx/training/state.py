@@ -22,7 +22,7 @@ class State(NamedTuple):
 
 
 def new_state(params: Params, config: Config) -> State:
-    optimizer = jax.jit(build_optimizer(config.optimizer, 0.0, 0.0).init)(params)
+    optimizer = build_optimizer(config.optimizer, 0.0, 0.0).init(params)
     return State(params, params if config.train.ema_decay else None, optimizer)
 
 

@@ -53,7 +53,7 @@ def train_step(
     def loss_sum(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> Scalar:
         keys = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(step_key, row)))(rows)
         params = _where_frozen(frozen, jax.lax.stop_gradient(params), params)
-        x, embedding = model.apply({"params": params}, batch.source, batch.target, keys)
+        x, embedding = model.bind({"params": params})(batch.source, batch.target, keys)
         is_token = (batch.target.segments > 0).astype(jnp.float32)
         return nn.output_loss(x, embedding, batch.labels, is_token, smoothing, model.dtype)
 

@@ -33,7 +33,9 @@ def find_header(head: Sequence[Row], data: DataConfig) -> int | None:
         if columns.candidates(cells, data):
             return place
     place = _first_full(head)
-    return place if head and reads_as_header(head[place][1]) else None
+    # "source 1, target 1" above "source 2, target 2" is a pair like the next.
+    first, second = (reads_as_header(cells) for _, cells in [*head[place:], (0, []), (0, [])][:2])
+    return place if first and not second else None
 
 
 def table_pairs(

@@ -43,7 +43,9 @@ def read_vectors(path: Path, wanted: Container[str]) -> dict[str, Vector]:
 
 def _text(stream: IO[bytes], path: Path, wanted: Container[str]) -> Iterator[tuple[str, Vector]]:
     numbered = enumerate(iter(lambda: stream.readline(MAX_LINE), b""), 1)
-    lines = ((number, line) for number, line in numbered if not line.isspace())
+    lines: Iterator[tuple[int, bytes]] = (
+        (number, line) for number, line in numbered if not line.isspace()
+    )
     number, line = next(lines, (1, b""))
     if header := _HEADER.fullmatch(line):
         promised, width = map(int, header.groups())
