@@ -28,7 +28,7 @@ CORPUS = {
     "data.test_size": 9,
     "data.seed": 1,
     "train.batch_tokens": 128,
-    "train.accumulation": 2,
+    "train.accumulation": 5,
     "train.epochs": 1,
 }
 READING = {"data.source": "c", "data.target": "c", "data.columns": "b,a", "data.encoding": "cp1252"}
