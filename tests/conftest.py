@@ -26,7 +26,8 @@ def pytest_configure(config):
 def shared_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("needs the corpora in ../shared/data")
+        end = pytest.fail if os.environ.get("TX_NEEDS_DATA") == "true" else pytest.skip
+        end("needs the corpora in ../shared/data")
     return folder
 
 

@@ -44,7 +44,7 @@ def test_the_loss_is_plain_cross_entropy_a_token_over_every_sentence(trained):
     model = build_model(translator.config.model, vocabulary.size)
     x, embedding = jax.jit(model.apply)({"params": translator.params}, batch.source, batch.target)
     losses = optax.softmax_cross_entropy_with_integer_labels(x @ embedding.T, batch.labels)
-    expected = np.asarray(losses)[batch.target.segments > 0].mean()
+    expected = float(np.asarray(losses)[batch.target.segments > 0].mean())
     assert tx.evaluate(trained, batch_size=3, devices=1)["loss"] == pytest.approx(
         expected, abs=1e-5
     )

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tx import nn
     from tx.config import Config
+    from tx.data.corpus import corpus
     from tx.errors import UserError
     from tx.evaluator import evaluate
     from tx.interop.export import export
+    from tx.models import count_parameters
     from tx.parallel import Hosts
     from tx.presets import preset
     from tx.training.launch import train
@@ -22,6 +24,8 @@ __all__ = [
     "Hosts",
     "Translator",
     "UserError",
+    "corpus",
+    "count_parameters",
     "evaluate",
     "export",
     "load",
@@ -35,6 +39,8 @@ _HOMES = {
     "Hosts": "tx.parallel",
     "Translator": "tx.translator",
     "UserError": "tx.errors",
+    "corpus": "tx.data.corpus",
+    "count_parameters": "tx.models",
     "evaluate": "tx.evaluator",
     "export": "tx.interop.export",
     "load": "tx.translator",

@@ -7,7 +7,7 @@ That file is written last and lists the others with their sizes: with it, a chec
 import dataclasses
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,9 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
     try:
         for item, tree in (WEIGHTS, weights), (TRAINING, training):
             _checkpointer().save(folder / item, _by_name(tree))
-        amend(workdir, progress)
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
+        write_json(folder / _PROGRESS, {"progress": dataclasses.asdict(progress), "files": sizes})
     except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
         free = shutil.disk_usage(workdir.path).free
         shutil.rmtree(folder, ignore_errors=True)
@@ -44,18 +46,16 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
 
 
 def amend(workdir: Workdir, progress: Progress) -> None:
-    """Records the progress beside the arrays of its step."""
-    folder = workdir.checkpoint(progress.step)
-    paths = sorted(path for path in folder.glob("*/**/*") if path.is_file())
-    sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
-    write_json(folder / _PROGRESS, {"progress": dataclasses.asdict(progress), "files": sizes})
+    """Replaces the progress of a checkpoint that has been saved."""
+    path = workdir.checkpoint(progress.step) / _PROGRESS
+    write_json(path, json.loads(path.read_bytes()) | {"progress": dataclasses.asdict(progress)})
 
 
-def prune(workdir: Workdir, newest: Progress) -> None:
+def prune(workdir: Workdir, latest: Progress) -> None:
     """Keeps what the newest checkpoint needs, and what the one before needs to stand in for it."""
-    earlier = (_read_progress(workdir, s) for s in workdir.checkpoint_steps() if s < newest.step)
-    fallback = next(filter(None, earlier), newest)
-    for step in set(workdir.checkpoint_steps()) - newest.needed_steps - fallback.needed_steps:
+    earlier = (_read_progress(workdir, s) for s in workdir.checkpoint_steps() if s < latest.step)
+    fallback = next(filter(None, earlier), latest)
+    for step in set(workdir.checkpoint_steps()) - latest.needed_steps - fallback.needed_steps:
         remove(workdir, step)
 
 
@@ -64,18 +64,33 @@ def remove(workdir: Workdir, step: int) -> None:
     shutil.rmtree(workdir.checkpoint(step))
 
 
+def newest(workdir: Workdir) -> Progress | None:
+    """The progress of the newest checkpoint whose weights are whole."""
+    return next(filter(None, _by_step(workdir, WEIGHTS).values()), None)
+
+
 def resumable(workdir: Workdir) -> Progress:
     """The progress of the newest checkpoint that a run can go on from, or that of a new run."""
-    for step, progress in _newest_first(workdir, TRAINING):
-        if progress and all(_read_progress(workdir, s, WEIGHTS) for s in progress.needed_steps):
-            return progress
-        warn(f"Checkpoint {step} is incomplete or damaged. Going back to before it.")
-    return Progress()
+    whole = {step: progress for step, progress in _by_step(workdir, WEIGHTS).items() if progress}
+    found = _by_step(workdir)
+    progress = next(filter(None, found.values()), Progress())
+    if not progress.step and (len(whole) > 1 or any(p.choice for p in whole.values())):
+        raise UserError(
+            f"No checkpoint in {workdir.name} has all that training needs, though it can translate."
+            f"\nRestore {workdir.checkpoint(max(whole))} from a copy, or give a new --workdir."
+        )
+    for step in found:
+        if step > progress.step:
+            warn(f"Checkpoint {step} is incomplete or damaged. Going back to step {progress.step}.")
+    lost = progress.needed_steps - whole.keys() - {0}
+    for step in sorted(lost):
+        warn(f"Checkpoint {step} is missing or damaged, and is left out of the final choice.")
+    return progress.without(lost)
 
 
 def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
     """The steps whose mean weights `--checkpoint` asks for."""
-    found = dict(_newest_first(workdir, WEIGHTS))
+    found = _by_step(workdir, WEIGHTS)
     whole = [step for step, progress in found.items() if progress]
     if not whole or (progress := found[whole[0]]) is None:
         raise UserError(f"--workdir={workdir.name} has no checkpoint yet. Train it further.")
@@ -88,6 +103,9 @@ def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
         "average": progress.averaged_steps or [progress.step],
     }
     steps = (named | {str(step): [step] for step in whole}).get(name)
+    if checkpoint is None and not set(steps or ()) <= set(whole):
+        warn(f"A checkpoint that the run chose is missing or damaged. Using step {progress.step}.")
+        return [progress.step]
     if steps is None or not set(steps) <= set(whole):
         raise UserError(
             f"--checkpoint={name} is {'damaged' if steps else 'not there'}. Give best, last, "
@@ -134,8 +152,9 @@ def _checkpointer() -> ocp.Checkpointer:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _newest_first(workdir: Workdir, item: str) -> Iterator[tuple[int, Progress | None]]:
-    return ((step, _read_progress(workdir, step, item)) for step in workdir.checkpoint_steps())
+def _by_step(workdir: Workdir, item: str = "") -> dict[int, Progress | None]:
+    """Newest first."""
+    return {step: _read_progress(workdir, step, item) for step in workdir.checkpoint_steps()}
 
 
 def _read_progress(workdir: Workdir, step: int, item: str = "") -> Progress | None:
@@ -146,7 +165,7 @@ def _read_progress(workdir: Workdir, step: int, item: str = "") -> Progress | No
         sizes = {name: size for name, size in stored["files"].items() if name.startswith(item)}
         if any((folder / name).stat().st_size != size for name, size in sizes.items()):
             return None
-    except (OSError, ValueError):
+    except (FileNotFoundError, ValueError):  # Other errors may pass, and must cost no checkpoint.
         return None
     fields = stored["progress"]
     best = fields["best"] and Validation(*fields["best"])

@@ -168,11 +168,13 @@ class TrainConfig:
 class DecodeConfig:
     """The search for a translation."""
 
-    beam: int = _setting(4, "Hypotheses kept at each step; 1 is greedy.", low=1, below=1025)
+    beam: int = _setting(4, "Hypotheses kept at each step; 1 is greedy.", low=1, below=257)
     length_penalty: float = _setting(
         0.6, "The exponent a in log-probability / ((5 + length) / 6)^a.", low=0, below=10
     )
-    batch_size: int = _setting(32, "Sentences decoded together.", low=1)
+    batch_size: int = _setting(
+        32, "Sentences decoded together; fewer if they are long or the beam is wide.", low=1
+    )
     max_length: int = _setting(
         256,
         "Most subwords in a source or a translation, end token included; "

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from tx import parallel
 from tx.config import Config, DataConfig
 from tx.data.corpus import Pair, is_tokenised, read_pairs
 from tx.data.text import clean, read_lines
@@ -16,7 +17,8 @@ from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.inference import Inference
 from tx.messages import warn
-from tx.translator import cut, load
+from tx.models import build_model
+from tx.translator import cut, read_model
 from tx.workdir import Workdir
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
@@ -93,10 +95,24 @@ def evaluate(
     paths = [references] if isinstance(references, str | os.PathLike) else references
     further = [_read_references(Path(p), list(rows), row_count, config.data) for p in paths]
 
-    translator = load(workdir, checkpoint=checkpoint, devices=devices)
-    held_out = HeldOut(list(rows.values()), translator._vocabulary, config)
-    translations, loss = held_out.run(translator._inference, config.decode.beam)
-    tokenizer = bleu_tokenizer(config.data, getattr(config.data, split), held_out.targets)
+    for name in ("columns", "encoding") if test or paths else ():
+        if name not in settings and (value := getattr(config.data, name)) != getattr(
+            DataConfig, name
+        ):
+            warn(
+                f"Reading with the run's --data.{name}={value}. "
+                "Give that flag if these files differ."
+            )
+
+    local = parallel.local_devices(devices)
+    _, vocabulary, params = read_model(folder, checkpoint)
+    inference = Inference(build_model(config.model, vocabulary.size), vocabulary, params, local)
+    held_out = HeldOut(list(rows.values()), vocabulary, config)
+    translations, loss = held_out.run(inference, config.decode.beam)
+    if test or "bleu_tokenizer" in settings:
+        tokenizer = bleu_tokenizer(config.data, getattr(config.data, split), held_out.targets)
+    else:
+        tokenizer = folder.read_origin()["bleu_tokenizers"][split]
     if (
         tokenizer != "none"
         and sum(line.endswith(" .") for line in held_out.targets) > len(rows) / 2

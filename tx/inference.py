@@ -21,6 +21,7 @@ from tx.nn.types import Batch, DecodingState, Params, Tokens
 Ids = Sequence[int]
 
 _SHORTEST_ROW = 32  # Rows are this long times a power of two.
+_WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows with the square.
 
 
 class Inference:
@@ -36,7 +37,8 @@ class Inference:
         """Each source's index and the ids of its translation, shortest sources first."""
         vocabulary = self._vocabulary
         special_ids = vocabulary.start_id, vocabulary.end_id, vocabulary.unwritable_ids
-        for indices, shape in self._batches(list(map(len, sources)), decode.batch_size):
+        size = -(-decode.batch_size // -(-decode.beam // _WIDE_BEAM))
+        for indices, shape in self._batches(list(map(len, sources)), size):
             source = one_per_row([sources[i] for i in indices], shape)
             sizes = (source.segments > 0).sum(axis=1)
             limits = np.minimum(sizes + decode.extra_length, decode.max_length) * (sizes > 0)
@@ -77,7 +79,8 @@ class Inference:
     def _run(self, function: Callable[..., Array], options: tuple, *rows: Any) -> np.ndarray:
         compiled = _compiled(function, self._model, options, self._devices)
         shards = jax.tree.map(lambda x: x.reshape(len(self._devices), -1, *x.shape[1:]), rows)
-        return np.concatenate(np.asarray(compiled(self._params, *shards)))
+        with parallel.failures_explained():
+            return np.concatenate(np.asarray(compiled(self._params, *shards)))
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,8 +1,10 @@
 """Devices and hosts: which ones to use, what suits them, and how arrays spread over them."""
 
 import contextlib
+import importlib.util
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +38,8 @@ class Hosts:
     index: int | None = None
 
     def __post_init__(self) -> None:
+        if self.coordinator is not None and not re.fullmatch(r".+:\d+", self.coordinator):
+            raise UserError(f"--coordinator={self.coordinator} must have the form HOST:PORT.")
         if self.count is not None and not 0 <= (self.index or 0) < self.count:
             raise UserError(
                 f"--process_index={self.index} must be from 0 to one below "
@@ -86,7 +90,9 @@ def _configure(least_cpu_devices: int) -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     flags = os.environ.get("XLA_FLAGS", "")
-    if "xla_cpu_collective_call" not in flags:
+    # An XLA that lacks a flag aborts on it, and an accelerator's plug-in brings its own XLA.
+    has_plugin = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
+    if jax.__version_info__ >= (0, 10) and not has_plugin and "xla_cpu_collective" not in flags:
         # By default XLA aborts when a CPU device waits 40 s for another, as after a laptop's sleep.
         kinds = "warn_stuck", "terminate"
         timeouts = (f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in kinds)
@@ -107,7 +113,7 @@ def failures_explained() -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0][:300]
         if "RESOURCE_EXHAUSTED" in cause:
-            advice = "Raise --train.accumulation, or use a smaller model."
+            advice = "Raise --train.accumulation, or lower --decode.batch_size or --decode.beam."
             raise UserError(f"The device is out of memory ({cause}).\n{advice}") from None
         if is_alone() or not ("Gloo" in cause or isinstance(error, jax.errors.JaxRuntimeError)):
             raise
@@ -152,8 +158,15 @@ def micro_batch_tokens(d_model: int, devices: Devices) -> int:
     return max(256, 2 * d_model) if devices[0].platform == "cpu" else 2**22 // d_model
 
 
-def spread(function: Callable[..., Any], devices: Devices, donate: tuple[int, ...] = ()) -> Any:
-    """`function`, compiled, with each device taking its part of every argument's first axis."""
+def spread(
+    function: Callable[..., Any], devices: Devices, donate: tuple[int, ...] = (), exact: bool = True
+) -> Any:
+    """`function`, compiled, with each device taking its part of every argument's first axis.
+
+    Unless `exact`, an accelerator may round the inputs of float32 matmuls, as it does by default.
+    """
+    if exact and devices[0].platform != "cpu":
+        function = jax.default_matmul_precision("float32")(function)
     return jax.pmap(function, _AXIS, devices=devices, donate_argnums=donate)
 
 

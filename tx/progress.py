@@ -21,7 +21,6 @@ class Progress:
     seconds: float = 0.0
     unlogged_loss: float = 0.0  # Summed over the tokens since the last logged loss.
     unlogged_tokens: int = 0
-    logged_lines: int = 0
     validated_step: int = 0
     best: Validation | None = None
     validations_since_best: int = 0
@@ -39,15 +38,12 @@ class Progress:
         )
 
     def after_logging(self) -> "Progress":
-        return replace(
-            self, unlogged_loss=0.0, unlogged_tokens=0, logged_lines=self.logged_lines + 1
-        )
+        return replace(self, unlogged_loss=0.0, unlogged_tokens=0)
 
     def after_validation(self, validation: Validation) -> "Progress":
         is_best = validation.beats(self.best)
         return replace(
             self,
-            logged_lines=self.logged_lines + 1,
             validated_step=self.step,
             best=validation if is_best else self.best,
             validations_since_best=0 if is_best else self.validations_since_best + 1,
@@ -56,6 +52,21 @@ class Progress:
     def averaging_this_step(self, average_last: int) -> "Progress":
         steps = sorted({*self.averaged_steps, self.step})
         return replace(self, averaged_steps=tuple(steps[-average_last:]))
+
+    def without(self, lost: set[int]) -> "Progress":
+        """As if these earlier checkpoints had never been made."""
+        progress = replace(self, averaged_steps=tuple(sorted(set(self.averaged_steps) - lost)))
+        if self.best and self.best.step in lost:
+            return replace(progress, best=None, validations_since_best=0)
+        return progress
+
+    def has_logged(self, step: int, is_validation: bool) -> bool:
+        """Whether such a line of the log was written before the run stood here."""
+        is_done = self.validated_step == step if is_validation else self.unlogged_tokens == 0
+        return step < self.step or (step == self.step and is_done)
+
+    def has_ended(self, total_steps: int, patience: int) -> bool:
+        return self.step >= total_steps or self.is_out_of_patience(patience)
 
     def is_out_of_patience(self, patience: int) -> bool:
         return 0 < patience <= self.validations_since_best

@@ -89,9 +89,12 @@ def load(
 
     `checkpoint` is "best", "last", "average" or a step; by default, the run's own choice.
     """
-    folder = Workdir(workdir)
-    config, vocabulary = folder.read_config(), folder.read_vocabulary()
-    steps = checkpoints.select(folder, checkpoint)
     local = parallel.local_devices(devices)
+    return Translator(*read_model(Workdir(workdir), checkpoint), local)
+
+
+def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:
+    config, vocabulary = workdir.read_config(), workdir.read_vocabulary()
+    steps = checkpoints.select(workdir, checkpoint)
     shapes = param_shapes(build_model(config.model, vocabulary.size))
-    return Translator(config, vocabulary, checkpoints.load_weights(folder, steps, shapes), local)
+    return config, vocabulary, checkpoints.load_weights(workdir, steps, shapes)

@@ -1,4 +1,4 @@
-"""What lies where in a run's folder. Nothing in it is a pickle, a link or an absolute path."""
+"""What lies where in a run's folder. Nothing in it is a pickle or a link."""
 
 import contextlib
 import json
@@ -23,6 +23,7 @@ class Origin(TypedDict):
     preset: str | None
     asked: dict[str, Any]  # The settings as first asked for, where the run resolved them otherwise.
     corpus: dict[str, str]  # The size and checksum of each split.
+    bleu_tokenizers: dict[str, str]  # For the validation pairs, and for the test pairs.
     launches: list[dict[str, Any]]  # The command, versions and devices of each start.
 
 
@@ -36,7 +37,7 @@ class Workdir:
         self.tensorboard = self.path / "tensorboard"
         self._config = self.path / "config.json"
         self._origin = self.path / "tx-run.json"
-        self._lock = self.path / "tx-run.lock"
+        self._lock = FileLock(self.path / "tx-run.lock")  # Re-entrant.
         self._vocabulary = self.path / "sentencepiece.model"
         self._checkpoints = self.path / "checkpoints"
 
@@ -48,6 +49,11 @@ class Workdir:
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         if not nearest.is_dir():
             raise UserError(f"--workdir={self.name} cannot be a folder: {nearest} is a file.")
+        if self._origin.exists() and not self._config.exists() and self.checkpoint_steps():
+            raise UserError(
+                f"--workdir={self.name} has checkpoints, but its config.json is gone. "
+                "Restore that file, or give a new folder."
+            )
         if self.path.exists() and not self._origin.exists():
             names = sorted(path.name for path in self.path.iterdir())
             if others := [name for name in names if not name.startswith(self._origin.stem)]:
@@ -61,7 +67,7 @@ class Workdir:
         """Makes the folder and keeps other trainers out. The system frees a dead process's lock."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self._lock).acquire(blocking=False)
+            lock = self._lock.acquire(blocking=False)
         except Timeout:
             raise UserError(
                 f"Another process is training in --workdir={self.name}. "
@@ -136,6 +142,8 @@ def _read_json(path: Path) -> Any:
 
 def _write(path: Path, content: bytes) -> None:
     """Replaces the file in one move, so that a kill or a full disk leaves the old one whole."""
+    if path.exists() and path.read_bytes() == content:
+        return
     partial = path.with_name(f"{path.name}.partial")
     with partial.open("wb") as file:
         file.write(content)

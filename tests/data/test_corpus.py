@@ -132,3 +132,13 @@ def test_heavy_libraries_load_only_on_use():
 def test_tatoeba(shared_data):
     pairs = read(str(shared_data / "tatoeba/cmn.txt"), source="en", target="zh")
     assert (len(pairs), pairs[0]) == (26_388, ("Hi.", "嗨。"))
+
+
+def test_an_index_column_is_not_taken_for_a_language(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("id,english,translation\n1,One dog.,Satu anjing.\n")
+    with pytest.raises(UserError, match="column id holds numbers"):
+        list(read_pairs([str(path)], DataConfig(source="en", target="id")))
+    path.write_text("en_id,source,de_id,target\n1,One dog.,2,Ein Hund.\n")
+    pairs = read_pairs([str(path)], DataConfig(source="en", target="de"))
+    assert list(pairs) == [("One dog.", "Ein Hund.")]

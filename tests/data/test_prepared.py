@@ -65,6 +65,22 @@ def test_a_corpus_is_tokenised_once_wherever_it_lies(table, tmp_path, monkeypatc
     assert capsys.readouterr().err == ""
 
 
+def test_a_cache_that_was_cut_short_is_made_again(table, tmp_path, monkeypatch):
+    monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
+    corpus = corpus_of(table)
+    whole = tokenise(corpus, corpus_vocabulary(corpus)).lengths
+    (path,) = tmp_path.glob("cache/corpora/*/lengths")
+    os.truncate(path, 80)
+    np.testing.assert_array_equal(tokenise(corpus, corpus_vocabulary(corpus)).lengths, whole)
+
+
+def test_a_file_that_changes_between_the_passes_is_refused(table):
+    corpus = corpus_of(table)
+    table.write_text(table.read_text().replace("target 7", "target x"))
+    with pytest.raises(UserError, match="changed while it was read"):
+        list(corpus.training_pairs())
+
+
 def test_processes_that_start_together_share_one_preparation(table, tmp_path):
     program = f"""
 import sys

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import socket
 
 import jax
@@ -42,13 +43,26 @@ def test_two_hosts_of_two_devices_give_the_losses_of_four_devices(tmp_path):
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-4)
 
 
-def test_a_killed_host_ends_the_other_and_the_run_resumes_on_one(tmp_path):
-    with two_hosts(tmp_path / "two", {"train.steps": 10**6}) as (leader, follower):
-        next(line for line in leader.stderr if line.startswith("step 32/"))
-        follower.kill()
-        _, messages = leader.communicate(timeout=120)
-    # The broken connection or, if a collective misses that, JAX's heartbeat ends it.
-    assert leader.returncode != 0 and re.search("another (host has failed|task died)", messages)
+# A host, its signal, and what the other then says. A broken connection tells it of a kill or, if a
+# collective misses that, JAX's heartbeat does. With TX_KILLS set, all three are tried.
+ENDINGS = [
+    (1, signal.SIGKILL, "another (host has failed|task died)"),
+    (0, signal.SIGKILL, "another (host has failed|task died)|leader task"),
+    (1, signal.SIGTERM, "saved at step"),
+]
+
+
+@pytest.mark.parametrize(
+    ("host", "number", "words"), ENDINGS[: 3 if "TX_KILLS" in os.environ else 1]
+)
+def test_the_end_of_one_host_ends_the_other_and_the_run_resumes_on_one(
+    host, number, words, tmp_path
+):
+    with two_hosts(tmp_path / "two", {"train.steps": 10**6}) as processes:
+        next(line for line in processes[0].stderr if line.startswith("step 32/"))
+        processes[host].send_signal(number)
+        _, messages = processes[1 - host].communicate(timeout=120)
+    assert processes[1 - host].returncode != 0 and re.search(words, messages), messages
     config = small({"train.steps": Workdir(tmp_path / "two").checkpoint_steps()[0] + 10})
     for name in ("two", "one"):
         tx.train(config, tmp_path / name, devices=1)

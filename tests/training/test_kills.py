@@ -1,4 +1,4 @@
-"""Real processes and real signals. TX_KILLS=30 runs the long form of the first test."""
+"""Real processes and real signals. TX_KILLS=30 runs the long form."""
 
 import os
 import random

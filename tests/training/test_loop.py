@@ -91,6 +91,9 @@ def test_seed_rate_length_and_decay_share_one_compilation(trained, tmp_path, cap
         other = tx.train(small(changes | {"train.steps": 9}), tmp_path / "second", devices=1)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
     assert checksum(other.params) != checksum(tx.load(trained).params)
+    with jax.log_compiles():
+        other.translate("A new beam needs a compilation.", beam=7)
+    assert "Compiling" in caplog.text
 
 
 def test_a_profile_is_written_and_changes_nothing(trained, tmp_path):

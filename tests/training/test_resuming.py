@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import jax
 import pytest
 
 import tx
-from tests.runs import files, logged, outcome, small, train_flags
+from tests.runs import files, logged, outcome, small, start, train_flags
 from tx import checkpoints, presets
 from tx.data.readers.demo import demo_pairs
 from tx.workdir import Workdir
@@ -106,6 +107,56 @@ def test_any_file_cut_short_or_missing_sends_the_run_back_one_checkpoint(trained
     tx.train(small(), copy, devices=1)
     assert "Warning: Checkpoint 40 is incomplete or damaged" in capsys.readouterr().err
     assert outcome(copy) == outcome(trained)
+
+
+@pytest.mark.parametrize("lost", [15, 20, 30])
+def test_losing_an_earlier_checkpoint_costs_only_that_one(lost, tmp_path, capsys):
+    # With a rate of 0, the best checkpoint is the first: 15. The average is over 20, 30 and 40.
+    config = small({"optimizer.learning_rate": 0, "train.ema_decay": 0, "train.average_last": 3})
+    tx.train(config, tmp_path, devices=1)
+    shutil.rmtree(tmp_path / "checkpoints" / str(lost))
+    assert tx.load(tmp_path).params
+    tx.train(config.override({"train.steps": 44}), tmp_path, devices=1)
+    messages = capsys.readouterr().err
+    assert f"Checkpoint {lost} is missing" in messages and "Resuming from step 40" in messages
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [("checkpoints/*/training/_METADATA", "No checkpoint"), ("config.json", "config.json is gone")],
+)
+def test_a_run_that_cannot_resume_is_never_started_over(pattern, words, copy):
+    for path in copy.glob(pattern):
+        path.unlink()
+    before = files(copy)
+    with pytest.raises(tx.UserError, match=words):
+        tx.train(small(), copy, devices=1)
+    assert files(copy) == before
+
+
+def test_a_run_cannot_end_before_where_it_stands(unfinished):
+    with pytest.raises(tx.UserError, match="at step 30, so it cannot end at step 20"):
+        tx.train(small({"train.steps": 20}), unfinished, devices=1)
+
+
+def test_a_log_that_lost_lines_or_was_cut_logs_no_step_twice(trained, unfinished):
+    lines = (unfinished / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (unfinished / "metrics.jsonl").write_text("".join(lines[2:])[:-9])
+    tx.train(small(), unfinished, devices=1)
+    assert logged(unfinished) == logged(trained)[2:]
+
+
+def test_arrays_that_cannot_be_written_are_named_and_harm_nothing(trained, unfinished):
+    """A limit on the size of files makes the real writes fail, as a full disk does."""
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+    program = "-Bc", f"import resource; from tx.cli.main import main; {limit}; main()"
+    env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    process = start(*train_flags(unfinished), program=program, env=env)
+    _, messages = process.communicate(timeout=120)
+    assert process.returncode == 1 and "Traceback" not in messages
+    assert "Cannot write" in messages and "Earlier checkpoints are unharmed" in messages
+    tx.train(small(), unfinished, devices=1)
+    assert outcome(unfinished) == outcome(trained)
 
 
 @pytest.mark.parametrize("name", ["progress.json", "config.json"])

@@ -110,10 +110,7 @@ def _config(values: Values) -> None:
     from tx.cli.settings import resolve
 
     config = resolve(values)
-
-    from tx.models import build_model, count_params
-
-    parameters = count_params(build_model(config.model, config.data.vocab_size))
+    parameters = tx.count_parameters(config)
     if values.get("json"):
         print(json.dumps({"config": config.to_dict(), "parameters": parameters}))
         return
@@ -126,14 +123,11 @@ def _config(values: Values) -> None:
 
 def _corpus(values: Values) -> None:
     from tx.cli.settings import resolve
-    from tx.data.corpus import describe_dropped, read_pairs
+    from tx.data.corpus import describe_dropped
 
-    data = resolve(values).data
-    if not data.train:
-        raise UserError("tx corpus needs --data.train=SPEC. See tx corpus --help.")
     dropped: Counter[str] = Counter()
     count = 0
-    for pair in read_pairs(data.train, data, dropped):
+    for pair in tx.corpus(resolve(values), dropped):
         print(json.dumps(pair, ensure_ascii=False))
         count += 1
     print(f"Read {count:,} pairs. {describe_dropped(dropped)}", file=sys.stderr)

@@ -47,6 +47,16 @@ class Batches:
 
         return teacher_forcing(side(0), side(1), self._start_id)
 
+    def one_step_of_each_shape(self, steps: range) -> list[int]:
+        """The first of these steps that has each shape of batch."""
+        first: dict[tuple[int, int], int] = {}
+        for step in steps:
+            epoch, index = divmod(step - 1, self.steps_per_epoch)
+            first.setdefault(self._epoch(epoch)[index][0].lengths, step)
+            if len(first) == len(self._shapes):
+                break
+        return list(first.values())
+
     def _deal(self, epoch: int) -> list[tuple[Rows, int, np.ndarray]]:
         random = np.random.RandomState([self._seed, epoch])  # Unlike Generator, a frozen stream.
         steps = [

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tx.config import DataConfig
+from tx.config import Config, DataConfig
 from tx.data.readers.aligned import aligned_pairs
 from tx.data.readers.delimited import csv_pairs, tsv_pairs
 from tx.data.readers.demo import demo_pairs
@@ -18,7 +18,7 @@ from tx.data.readers.tfds import tfds_pairs
 from tx.data.text import Pair, clean
 from tx.errors import UserError
 
-__all__ = ["Pair", "describe_dropped", "is_tokenised", "languages", "read_pairs"]
+__all__ = ["Pair", "corpus", "describe_dropped", "is_tokenised", "languages", "read_pairs"]
 
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
@@ -49,9 +49,16 @@ def read_pairs(
 
     Faults that show without reading are raised by this call, and the others where they are met.
     """
+    if not specs:
+        raise UserError("Give a corpus, as in --data.train=train.en,train.de, or --preset=demo.")
     counts = Counter() if counts is None else counts
     corpora = [_cleaned(_open(spec, data, counts), spec, counts) for spec in specs]
     return (pair for corpus in corpora for pair in corpus)
+
+
+def corpus(config: Config, dropped: Counter[str] | None = None) -> Iterator[Pair]:
+    """Each pair of `data.train` as training reads it. `dropped` gains the counts, by reason."""
+    return read_pairs(config.data.train, config.data, dropped)
 
 
 def describe_dropped(counts: Mapping[str, int]) -> str:

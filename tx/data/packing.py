@@ -46,7 +46,7 @@ def plan_rows(
 def _row_lengths(least: np.ndarray, means: np.ndarray) -> tuple[int, int]:
     """Multiples of 4 in the proportion of the two sides' tokens, so that both sides fill."""
     least = np.ceil(least / 4) * 4
-    source, target = np.maximum(least, ((least / means).max() * means + 1) // 4 * 4)
+    source, target = np.clip(((least / means).max() * means + 1) // 4 * 4, least, 4 * least)
     return int(source), int(target)
 
 

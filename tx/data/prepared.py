@@ -34,11 +34,12 @@ class Corpus:
     test: list[Pair]
     contents: dict[str, str]  # For each split, its size and checksum.
     characters: int
-    dropped: Counter[str]
+    dropped: dict[str, Counter[str]]  # For each split, by reason.
+    first_pair: Pair
     overlaps: dict[str, int]  # For validation and test, the sources that are also trained on.
 
     def training_pairs(self) -> Iterator[Pair]:
-        return _select(self.data, self.trained_on)
+        return _select(self.data, self.trained_on, self.contents["train"])
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -56,25 +57,26 @@ class TokenisedPairs:
 
 def read_corpus(data: DataConfig) -> Corpus:
     """Reads and checks every file, and writes nothing."""
-    if not data.train:
-        raise UserError("Give a corpus, as in --data.train=train.en,train.de, or --preset=demo.")
-    dropped: Counter[str] = Counter()
-    pairs = read_pairs(data.train, data, dropped)
+    dropped: dict[str, Counter[str]] = {name: Counter() for name in ("train", "valid", "test")}
+    pairs = read_pairs(data.train, data, dropped["train"])
     specs = {"valid": data.valid, "test": data.test}
-    held = {name: list(read_pairs([spec], data, dropped)) for name, spec in specs.items() if spec}
+    held = {
+        name: list(read_pairs([spec], data, dropped[name])) for name, spec in specs.items() if spec
+    }
     hashes, checksum, characters = array("Q"), hashlib.sha256(), 0
-    for pair in pairs:
+    first_pair = next(pairs)
+    for pair in itertools.chain([first_pair], pairs):
         hashes.append(source_hash(pair[0], data.seed))
         checksum.update(_as_bytes(pair))
         characters += len(pair[0]) + len(pair[1])
     sources = np.asarray(hashes)
     splits = split(sources, data)
+    contents = {"train": _content(len(sources), checksum.hexdigest())}
     if (taken := splits.valid | splits.test).any():
-        taken_pairs = list(_select(data, taken))
+        taken_pairs = list(_select(data, taken, contents["train"]))
         for name, mask in ("valid", splits.valid), ("test", splits.test):
             held.setdefault(name, list(itertools.compress(taken_pairs, mask[taken])))
     held.setdefault("test", [])
-    contents = {"train": _content(len(sources), checksum.hexdigest())}
     overlaps = {}
     for name, members in held.items():
         digest = hashlib.sha256(b"".join(map(_as_bytes, members))).hexdigest()
@@ -83,7 +85,15 @@ def read_corpus(data: DataConfig) -> Corpus:
         overlaps[name] = int(np.isin(own, sources[splits.train]).sum())
     characters = int(characters * splits.train.mean())
     return Corpus(
-        data, splits.train, held["valid"], held["test"], contents, characters, dropped, overlaps
+        data,
+        splits.train,
+        held["valid"],
+        held["test"],
+        contents,
+        characters,
+        dropped,
+        first_pair,
+        overlaps,
     )
 
 
@@ -120,13 +130,15 @@ def tokenise(corpus: Corpus, vocabulary: Vocabulary) -> TokenisedPairs:
     return TokenisedPairs(np.memmap(folder / "ids", np.int32, "r"), lengths)
 
 
-def _select(data: DataConfig, chosen: Bool[np.ndarray, " pairs"]) -> Iterator[Pair]:
-    """Reads the training files again, for the chosen pairs."""
-    for pair, is_chosen in itertools.zip_longest(read_pairs(data.train, data), chosen):
-        if pair is None or is_chosen is None:
-            raise UserError(f"{' '.join(data.train)} changed while it was read. Run again.")
+def _select(data: DataConfig, chosen: Bool[np.ndarray, " pairs"], content: str) -> Iterator[Pair]:
+    """Reads the training files again, for the chosen pairs. They must still have this content."""
+    checksum = hashlib.sha256()
+    for pair, is_chosen in zip(read_pairs(data.train, data), chosen, strict=False):
+        checksum.update(_as_bytes(pair))
         if is_chosen:
             yield pair
+    if _content(len(chosen), checksum.hexdigest()) != content:
+        raise UserError(f"{' '.join(data.train)} changed while it was read. Run again.")
 
 
 def _as_bytes(pair: Pair) -> bytes:

@@ -4,9 +4,11 @@ import os
 import tempfile
 from pathlib import Path
 
+from tx import parallel
 from tx.errors import UserError
 from tx.interop.ctranslate2 import write_ctranslate2
-from tx.translator import load
+from tx.translator import read_model
+from tx.workdir import Workdir
 
 _WRITERS = {"ctranslate2": write_ctranslate2}
 
@@ -24,12 +26,11 @@ def export(
     folder = Path(output).expanduser().absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"--output={output} is in use. Give a new or empty folder.")
-    translator = load(workdir, checkpoint=checkpoint, devices=1)
+    parallel.local_devices()  # JAX must start with the devices that later calls expect.
+    model = read_model(Workdir(workdir), checkpoint)
     nearest = next(parent for parent in folder.parents if parent.exists())
     with tempfile.TemporaryDirectory(dir=nearest) as scratch:
         (partial := Path(scratch, "model")).mkdir()
-        _WRITERS[format.lower()](
-            translator.config, translator._vocabulary, translator.params, partial
-        )
+        _WRITERS[format.lower()](*model, partial)
         folder.parent.mkdir(parents=True, exist_ok=True)
         partial.replace(folder)

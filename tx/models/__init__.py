@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from tx.config import ModelConfig
+from tx.config import Config, ModelConfig
 from tx.models.transformer import Transformer
 from tx.nn.types import Params, Tokens
 
@@ -30,8 +30,12 @@ def init_params(model: Model, seed: int | jax.Array) -> Params:
 @functools.lru_cache(maxsize=8)
 def param_shapes(model: Model) -> Params:
     """The weights' shapes and types, with nothing allocated."""
-    return jax.eval_shape(lambda: init_params(model, 0))
+    return jax.eval_shape(
+        functools.partial(init_params, model), jax.ShapeDtypeStruct((), jnp.int32)
+    )
 
 
-def count_params(model: Model) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(model)))
+def count_parameters(config: Config) -> int:
+    """The size of the model with a vocabulary of `data.vocab_size`. It allocates nothing."""
+    shapes = param_shapes(build_model(config.model, config.data.vocab_size))
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))

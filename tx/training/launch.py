@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,15 @@ from tx import checkpoints, messages, parallel
 from tx.config import Config
 from tx.errors import UserError
 from tx.messages import say, warn
-from tx.models import build_model, count_params
+from tx.models import build_model, count_parameters
 from tx.progress import Progress
 from tx.training.loop import Loop
 from tx.training.preparation import Run, prepare, report_corpus
 from tx.training.profiling import profiled
 from tx.training.recorder import Recorder, recording
-from tx.training.state import first_state, restored_state
-from tx.training.step import compile_step
-from tx.translator import Translator, load
+from tx.training.state import State, first_state, restored_state
+from tx.training.step import compile_step, step_inputs
+from tx.translator import Translator, read_model
 from tx.workdir import Workdir
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
@@ -46,22 +47,36 @@ def train(
     started = time.monotonic()
     folder = Workdir(workdir)
     folder.check_free_or_ours()
-    if hosts:
-        parallel.connect(hosts)
-    parallel.local_devices(devices)
-    quiet = contextlib.nullcontext() if parallel.is_leader() else messages.silenced()
-    with quiet, parallel.failures_explained():
-        run = prepare(config, folder)
-        progress = checkpoints.resumable(folder)
+    with contextlib.ExitStack() as stack:
+        if hosts:
+            parallel.connect(hosts)
+        elif folder.holds_run() and not (checkpoints.newest(folder) or Progress()).choice:
+            stack.enter_context(folder.locked())  # A second trainer must not start the devices.
+        local = parallel.local_devices(devices)
+        stack.enter_context(parallel.failures_explained())
+        if not parallel.is_leader():
+            stack.enter_context(messages.silenced())
+        run, progress = prepare(config, folder), checkpoints.resumable(folder)
         _check_hosts_agree(run, progress)
-        is_stale = progress.is_out_of_patience(run.config.train.patience)
-        if progress.choice and (is_stale or progress.step >= run.total_steps):
-            flag = "--train.patience" if is_stale else "--train.steps"
-            say(f"This run is already finished, at step {progress.step}. Raise {flag} to go on.")
-        else:
+        if _has_work_left(run, progress):
             _train(run, folder, progress, devices, profile, started - progress.seconds)
         parallel.from_leader("saved")
-    return load(workdir, devices=devices)
+    _, vocabulary, params = read_model(folder, None)
+    return Translator(run.config, vocabulary, params, local)
+
+
+def _has_work_left(run: Run, progress: Progress) -> bool:
+    patience = run.config.train.patience
+    if progress.choice and progress.has_ended(run.total_steps, patience):
+        flag = "--train.patience" if progress.is_out_of_patience(patience) else "--train.steps"
+        say(f"This run is already finished, at step {progress.step}. Raise {flag} to go on.")
+        return False
+    if run.total_steps < progress.step:
+        raise UserError(
+            f"This run is at step {progress.step}, so it cannot end at step {run.total_steps}. "
+            f"Give --train.steps={progress.step} to end it now."
+        )
+    return True
 
 
 def _train(
@@ -73,7 +88,7 @@ def _train(
     began: float,
 ) -> None:
     config = run.config
-    parameters = count_params(build_model(config.model, run.vocabulary.size))
+    parameters = count_parameters(config)
     devices = parallel.on_every_host(parallel.local_devices(count, parameters))
     precision = parallel.matmul_precision(config.train.precision, devices)
     model = build_model(config.model, run.vocabulary.size, jnp.dtype(precision))
@@ -97,9 +112,23 @@ def _train(
             )
             recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
         step = compile_step(model, config, devices)
+        _compile_ahead(step, state, run, progress, devices)
         if profile:
             step = stack.enter_context(profiled(step, profile))
         Loop(run, workdir, step, devices, recorder, state, progress, began).train()
+
+
+def _compile_ahead(
+    step: Any, state: State, run: Run, progress: Progress, devices: parallel.Devices
+) -> None:
+    """Compiles every shape of batch now, side by side, so that no later step stalls."""
+    steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
+    inputs = (
+        step_inputs(run.batches.at(s), s, run.total_steps, run.config, devices) for s in steps
+    )
+    with ThreadPoolExecutor() as threads:
+        for job in [threads.submit(step.lower(state, *each).compile) for each in inputs]:
+            job.result()
 
 
 def _check_hosts_agree(run: Run, progress: Progress) -> None:

@@ -49,7 +49,7 @@ class Loop:
         self.workdir, self.devices, self.recorder = workdir, devices, recorder
         self.state, self.progress, self.began = state, progress, began
         self.step = step
-        self.validator = Validator(run.corpus.valid, run.vocabulary, run.config, devices)
+        self.validator = Validator(run, devices)
         self.interrupts = Interrupts()
 
     def train(self) -> None:
@@ -66,12 +66,12 @@ class Loop:
             except (KeyboardInterrupt, SystemExit):
                 self.recorder.wait()
                 saved = max(self.workdir.checkpoint_steps(), default=0)
-                say(f"Stopped, and saved at step {saved}. Run the same command to resume.")
+                where = f", and saved at step {saved}" if saved else ""
+                say(f"Stopped{where}. Run the same command to resume.")
                 raise
 
     def _has_ended(self) -> bool:
-        is_stale = self.progress.is_out_of_patience(self.config.train.patience)
-        return is_stale or self.progress.step >= self.total_steps
+        return self.progress.has_ended(self.total_steps, self.config.train.patience)
 
     def _is_due(self, every: int) -> bool:
         return self.progress.step % every == 0 or self.progress.step >= self.total_steps
@@ -114,9 +114,7 @@ class Loop:
             self._log_loss()
 
     def _log_loss(self) -> None:
-        rate = learning_rate(
-            self.config, self.progress.step, max(self.total_steps, self.progress.step)
-        )
+        rate = learning_rate(self.config, self.progress.step, self.total_steps)
         self.recorder.loss(self.progress, rate)
         self.progress = self.progress.after_logging()
 
@@ -143,8 +141,9 @@ class Loop:
         if self.progress.unlogged_tokens:
             self._log_loss()
         progress = self.progress.averaging_this_step(self.config.train.average_last)
-        assert progress.best, "The last step is always validated."
-        choice, chosen, name = "best", progress.best, f"checkpoint {progress.best.step}"
+        # Without a best, its checkpoint was lost, and the last one stands in.
+        best = progress.best or self.validator(progress.step, parallel.fetch(self.state.weights))[0]
+        choice, chosen, name = "best", best, f"checkpoint {best.step}"
         if len(steps := progress.averaged_steps) > 1:
             self.recorder.wait()
             with self.interrupts.allowed():
@@ -152,13 +151,13 @@ class Loop:
                 if parallel.is_leader():
                     weights = checkpoints.load_weights(self.workdir, steps, weights)
                 average, _ = self.validator(progress.step, weights)
-            if average.beats(progress.best):
+            if average.beats(best):
                 choice, chosen, name = (
                     "average",
                     average,
                     f"the last {len(steps)} checkpoints' average",
                 )
-        self.progress = self._timed(replace(progress, choice=choice))
+        self.progress = self._timed(replace(progress, best=best, choice=choice))
         self.recorder.amend(self.progress)
         self.recorder.wait()
         ending = "Stopped early" if progress.step < self.total_steps else "Finished"

@@ -10,6 +10,7 @@ from tx.data.batches import Batches
 from tx.data.corpus import describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
+from tx.evaluator import bleu_tokenizer
 from tx.messages import say, warn
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.workdir import Origin, Workdir
@@ -65,18 +66,34 @@ def _resolve(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> tuple[Con
     if not (data.source or data.target) and (direction := languages(data.train[0])):
         resolved["data.source"], resolved["data.target"] = direction
     first = {name: flatten(asked)[name] for name in resolved}
-    origin = Origin(preset=asked._preset, asked=first, corpus=corpus.contents, launches=[])
+    tokenizers = {
+        split: bleu_tokenizer(data, getattr(data, split), [target for _, target in pairs])
+        for split, pairs in (("valid", corpus.valid), ("test", corpus.test))
+    }
+    origin = Origin(
+        preset=asked._preset,
+        asked=first,
+        corpus=corpus.contents,
+        bleu_tokenizers=tokenizers,
+        launches=[],
+    )
     return asked.override(resolved), origin
 
 
 def report_corpus(run: Run) -> None:
     corpus, limit = run.corpus, f"longer than --data.max_length={run.config.data.max_length}"
+    dropped = {**corpus.dropped["train"], limit: run.batches.too_long}
+    (source, target), data = corpus.first_pair, run.config.data
     say(
         f"Read {len(corpus.trained_on):,} pairs from --data.train. "
-        f"{describe_dropped({**corpus.dropped, limit: run.batches.too_long})}\n"
+        f"{describe_dropped(dropped)}\n"
+        f"The first: [{data.source or 'source'}] {source[:80]} "
+        f"→ [{data.target or 'target'}] {target[:80]}\n"
         f"Using {run.batches.pair_count:,} pairs for training, {len(corpus.valid):,} for "
         f"validation and {len(corpus.test):,} for testing."
     )
     for split, count in corpus.overlaps.items():
+        if corpus.dropped[split].total():
+            warn(f"In --data.{split}: {describe_dropped(corpus.dropped[split])}")
         if count:
             warn(f"{count:,} of the sources in --data.{split} also occur in training.")

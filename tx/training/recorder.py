@@ -1,6 +1,7 @@
 """Everything that a run writes as it goes: the progress bar, the logs and the checkpoints."""
 
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -42,6 +43,14 @@ def recording(workdir: Workdir, start: Progress, total_steps: int) -> Iterator[R
         recorder.wait()
 
 
+def _is_before(line: bytes, progress: Progress) -> bool:
+    try:
+        logged = json.loads(line)
+    except ValueError:  # Cut short by a kill.
+        return False
+    return line.endswith(b"\n") and progress.has_logged(logged["step"], "valid_loss" in logged)
+
+
 class _Leader(Recorder):
     def __init__(
         self, workdir: Workdir, start: Progress, total_steps: int, stack: contextlib.ExitStack
@@ -49,8 +58,8 @@ class _Leader(Recorder):
         self._workdir = workdir
         self._metrics = stack.enter_context(workdir.metrics.open("a+b"))
         self._metrics.seek(0)
-        kept = [line for line in self._metrics.readlines() if line.endswith(b"\n")]
-        self._metrics.truncate(sum(map(len, kept[: start.logged_lines])))
+        kept = itertools.takewhile(lambda line: _is_before(line, start), self._metrics.readlines())
+        self._metrics.truncate(sum(map(len, kept)))
 
         workdir.tensorboard.mkdir(exist_ok=True)
         events = RecordWriter(str(workdir.tensorboard / f"events.out.tfevents.{time.time_ns()}.tx"))
@@ -109,7 +118,7 @@ class _Leader(Recorder):
         self._metrics.flush()
         for name, value in values.items():
             self._event(step, summary=scalar(name, value))
+        self._writing.append(self._writer.submit(self._events.flush))  # It waits for the disk.
 
     def _event(self, step: int, **fields: Any) -> None:
         self._events.write(Event(wall_time=time.time(), step=step, **fields).SerializeToString())
-        self._events.flush()

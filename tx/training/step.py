@@ -100,7 +100,7 @@ def _compiled(
     devices: parallel.Devices,
 ) -> Callable[..., tuple[State, Metrics]]:
     step = functools.partial(train_step, model, optimizer, smoothing, frozen)
-    return parallel.spread(step, devices, donate=(0,))
+    return parallel.spread(step, devices, donate=(0,), exact=model.dtype == jnp.float32)
 
 
 def step_inputs(

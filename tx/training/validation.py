@@ -1,17 +1,13 @@
-"""Validation during a run, and the choice of weights at its end."""
-
-from collections.abc import Sequence
+"""Scores a run's weights on its validation pairs."""
 
 from tx import parallel
-from tx.config import Config
-from tx.data.text import Pair
-from tx.data.vocabulary import Vocabulary
 from tx.evaluation.metrics import bleu
-from tx.evaluator import HeldOut, bleu_tokenizer
+from tx.evaluator import HeldOut
 from tx.inference import Inference
 from tx.models import build_model
 from tx.nn.types import Params
 from tx.progress import Validation
+from tx.training.preparation import Run
 
 _SAMPLES = 2
 
@@ -19,15 +15,10 @@ _SAMPLES = 2
 class Validator:
     """Decodes greedily: that is quick, and stays comparable when `decode.beam` changes."""
 
-    def __init__(
-        self,
-        pairs: Sequence[Pair],
-        vocabulary: Vocabulary,
-        config: Config,
-        devices: parallel.Devices,
-    ) -> None:
-        self._pairs = HeldOut(pairs, vocabulary, config)
-        self._tokenizer = bleu_tokenizer(config.data, config.data.valid, self._pairs.targets)
+    def __init__(self, run: Run, devices: parallel.Devices) -> None:
+        config, vocabulary = run.config, run.vocabulary
+        self._pairs = HeldOut(run.corpus.valid, vocabulary, config)
+        self._tokenizer = run.origin["bleu_tokenizers"]["valid"]
         self._model = build_model(config.model, vocabulary.size)
         self._vocabulary, self._devices = vocabulary, parallel.on_this_host(devices)
 

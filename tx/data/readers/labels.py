@@ -18,8 +18,10 @@ vi vie vietnamese; id ind indonesian; sw swa swahili
 """
 _CODES = {name: names.split()[0] for names in _LANGUAGES.split(";") for name in names.split()}
 _TEXT = "(?:text|sentence|phrase|segment)s?"
+_NOT_TEXT = "(?:ids?|idx|key|no|nr|num|url|len|size|pos)$"  # en_id is no region of English.
 _LANGUAGE_LABEL = re.compile(  # english, text_en, en-GB, Chinese (Simplified), German sentence
-    rf"(?:{_TEXT}[ _.-])?(?P<name>[^\W\d_]+)(?:[-_][a-z]{{2,4}}| ?\(.+\))?(?:[ _.-]{_TEXT})?"
+    rf"(?:{_TEXT}[ _.-])?(?P<name>[^\W\d_]+)(?:[-_](?!{_NOT_TEXT})[a-z]{{2,4}}| ?\(.+\))?"
+    rf"(?:[ _.-]{_TEXT})?"
 )
 _ROLES = (
     re.compile(rf"(source|src)([ _.-]{_TEXT})?"),

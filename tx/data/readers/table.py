@@ -58,6 +58,7 @@ def table_pairs(
         model = number, header = head[start]
         places = columns.choose(header, data, f"{where} {number}")
         titles, head = head[:start], head[start + 1 :]
+        _check_not_index(model, head, places, data, where)
         # A title of several cells may be a pair, so it does not go unmentioned.
         counts.update("above the header" for _, cells in titles if sum(map(bool, cells)) > 1)
         if not columns.candidates(header, data):  # So may a header that only looks like one.
@@ -72,6 +73,21 @@ def table_pairs(
         if len(cells) != len(model[1]) or len(cells) <= max(places):
             _check_width((number, cells), model, first_width, places, data, where, tabs)
         yield cells[places[0]], cells[places[1]]
+
+
+def _check_not_index(
+    header: Row, head: Sequence[Row], places: Places, data: DataConfig, where: str
+) -> None:
+    """The codes of Indonesian and Norwegian are also the usual names of an index column."""
+    number, labels = header
+    for place in places:
+        column = [cells[place].strip() for _, cells in head if len(cells) > place]
+        is_index = fold(labels[place]) in ("id", "no") and all(map(_IDENTIFIER.fullmatch, column))
+        if is_index and not data.columns:
+            raise UserError(
+                f"{where} {number}: column {labels[place]} holds numbers, not sentences. Choose "
+                f"from {columns.listing(labels)} with --data.columns=SOURCE,TARGET."
+            )
 
 
 def _without_header(head: Sequence[Row], data: DataConfig, where: str, tabs: bool) -> Places:
