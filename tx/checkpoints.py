@@ -4,10 +4,13 @@
 That file is written last and lists the others with their sizes: with it, a checkpoint exists.
 """
 
+import contextlib
 import dataclasses
 import json
+import logging
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +33,17 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
     """Writes a checkpoint of NumPy arrays, which are tied to no device."""
     folder = workdir.checkpoint(progress.step)
     try:
-        for item, tree in (WEIGHTS, weights), (TRAINING, training):
-            _checkpointer().save(folder / item, _by_name(tree))
+        with _without_orbax_logs():
+            for item, tree in (WEIGHTS, weights), (TRAINING, training):
+                _checkpointer().save(folder / item, _by_name(tree))
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
         write_json(folder / _PROGRESS, {"progress": dataclasses.asdict(progress), "files": sizes})
     except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
         free = shutil.disk_usage(workdir.path).free
         shutil.rmtree(folder, ignore_errors=True)
-        cause = getattr(error, "strerror", None) or str(error).partition(" [")[0]
+        system = re.search(r"OS error \d+: ([^\]]+)", str(error))
+        cause = system[1] if system else getattr(error, "strerror", str(error)[:200])
         raise UserError(
             f"Cannot write {folder}, with {free / 1e6:,.0f} MB free on its disk: {cause}\n"
             "Earlier checkpoints are unharmed. Make room, and run the same command to go on."
@@ -150,6 +155,21 @@ def _checkpointer() -> ocp.Checkpointer:
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+@contextlib.contextmanager
+def _without_orbax_logs() -> Iterator[None]:
+    """Orbax logs a failed write, with its traceback, before it raises the error that we explain."""
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_from_elsewhere)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_from_elsewhere)
 
 
 def _by_step(workdir: Workdir, item: str = "") -> dict[int, Progress | None]:

@@ -110,6 +110,8 @@ def failures_explained() -> Iterator[None]:
     """Turns the failures of a device that a user can mend into advice."""
     try:
         yield
+    except UserError:
+        raise
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0][:300]
         if "RESOURCE_EXHAUSTED" in cause:

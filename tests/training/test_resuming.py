@@ -154,12 +154,12 @@ def test_arrays_that_cannot_be_written_are_named_and_harm_nothing(trained, unfin
     process = start(*train_flags(unfinished), program=program, env=env)
     _, messages = process.communicate(timeout=120)
     assert process.returncode == 1 and "Traceback" not in messages
-    assert "Cannot write" in messages and "Earlier checkpoints are unharmed" in messages
+    assert "File too large" in messages and "Earlier checkpoints are unharmed" in messages
     tx.train(small(), unfinished, devices=1)
     assert outcome(unfinished) == outcome(trained)
 
 
-@pytest.mark.parametrize("name", ["progress.json", "config.json"])
+@pytest.mark.parametrize("name", ["progress.json", "tx-run.json"])
 def test_a_full_disk_is_named_and_harms_nothing(name, trained, unfinished, cli, monkeypatch):
     def full(path, target):
         if target.name == name:
