@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -42,8 +43,8 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
     except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
         free = shutil.disk_usage(workdir.path).free
         shutil.rmtree(folder, ignore_errors=True)
-        system = re.search(r"OS error \d+: ([^\]]+)", str(error))
-        cause = system[1] if system else getattr(error, "strerror", str(error)[:200])
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        cause = os.strerror(int(code[1])) if code else getattr(error, "strerror", str(error)[:200])
         raise UserError(
             f"Cannot write {folder}, with {free / 1e6:,.0f} MB free on its disk: {cause}\n"
             "Earlier checkpoints are unharmed. Make room, and run the same command to go on."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -64,9 +65,7 @@ def _sum_and_gradients(
 ) -> tuple[Scalar, tuple[Array, Embedding]]:
     """Takes each chunk's gradient at once, so that logits are neither kept nor computed twice."""
 
-    def add(
-        total: Embedding, chunk: tuple[Array, tuple[Array, Array]]
-    ) -> tuple[Embedding, tuple[Scalar, Array]]:
+    def add(total: Embedding, chunk: Any) -> tuple[Embedding, Any]:
         value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
         return total + d_embedding, (value, dx)
 

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NoReturn
 
-from tx import parallel
+from tx import checkpoints, parallel
+from tx.messages import say
+from tx.workdir import Workdir
 
 _AGREE_EVERY = 10  # Steps. Hosts must stop at the same step, and asking makes them wait.
 
@@ -15,30 +17,34 @@ _AGREE_EVERY = 10  # Steps. Hosts must stop at the same step, and asking makes t
 class Interrupts:
     def __init__(self) -> None:
         self._signal = 0
-        self._is_safe = False
+        self._is_deferred = False
 
     @contextlib.contextmanager
-    def deferred(self) -> Iterator[None]:
-        """Within this, a first signal is only noted. A second one acts at once."""
+    def handled(self, workdir: Workdir) -> Iterator[None]:
+        """Within this, a signal raises an exception, and the user is told how to go on."""
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
         before = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield
+        except (KeyboardInterrupt, SystemExit):
+            newest = checkpoints.newest(workdir)
+            where = f", and saved at step {newest.step}" if newest else ""
+            say(f"Stopped{where}. Run the same command to resume.")
+            raise
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
     @contextlib.contextmanager
-    def allowed(self) -> Iterator[None]:
-        """For work that starts from a checkpoint, and so can be broken off."""
-        self._is_safe = parallel.is_alone()
-        try:
-            if self._is_safe and self._signal:
+    def deferred(self) -> Iterator[None]:
+        """For work that is not saved yet. Only a second Ctrl-C breaks it off."""
+        self._is_deferred = True
+        yield
+        if parallel.is_alone():  # Several hosts act only once they have agreed.
+            self._is_deferred = False
+            if self._signal:
                 self.act()
-            yield
-        finally:
-            self._is_safe = False
 
     def is_pending(self, step: int) -> bool:
         if parallel.is_alone():
@@ -52,5 +58,5 @@ class Interrupts:
 
     def _note(self, number: int, _: FrameType | None) -> None:
         is_second, self._signal = self._signal == number == signal.SIGINT, number
-        if self._is_safe or is_second:
+        if is_second or not self._is_deferred:
             self.act()

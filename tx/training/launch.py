@@ -1,6 +1,7 @@
 """`tx.train`: checks everything, takes the workdir, and runs the loop."""
 
 import contextlib
+import dataclasses
 import datetime
 import importlib.metadata
 import os
@@ -19,6 +20,7 @@ from tx.errors import UserError
 from tx.messages import say, warn
 from tx.models import build_model, count_parameters
 from tx.progress import Progress
+from tx.training.interrupts import Interrupts
 from tx.training.loop import Loop
 from tx.training.preparation import Run, prepare, report_corpus
 from tx.training.profiling import profiled
@@ -45,7 +47,7 @@ def train(
     `profile` is a folder for a profiler trace of a few steps.
     """
     started = time.monotonic()
-    folder = Workdir(workdir)
+    folder, interrupts = Workdir(workdir), Interrupts()
     folder.check_free_or_ours()
     with contextlib.ExitStack() as stack:
         if hosts:
@@ -56,13 +58,16 @@ def train(
         stack.enter_context(parallel.failures_explained())
         if not parallel.is_leader():
             stack.enter_context(messages.silenced())
+        stack.enter_context(interrupts.handled(folder))
         run, progress = prepare(config, folder), checkpoints.resumable(folder)
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
-            _train(run, folder, progress, devices, profile, started - progress.seconds)
+            _train(run, folder, progress, devices, profile, interrupts, started - progress.seconds)
         parallel.from_leader("saved")
-    _, vocabulary, params = read_model(folder, None)
-    return Translator(run.config, vocabulary, params, local)
+    stored, vocabulary, params = read_model(folder, None)
+    return Translator(
+        dataclasses.replace(stored, decode=run.config.decode), vocabulary, params, local
+    )
 
 
 def _has_work_left(run: Run, progress: Progress) -> bool:
@@ -85,6 +90,7 @@ def _train(
     progress: Progress,
     count: int | None,
     profile: str | os.PathLike[str] | None,
+    interrupts: Interrupts,
     began: float,
 ) -> None:
     config = run.config
@@ -115,7 +121,7 @@ def _train(
         _compile_ahead(step, state, run, progress, devices)
         if profile:
             step = stack.enter_context(profiled(step, profile))
-        Loop(run, workdir, step, devices, recorder, state, progress, began).train()
+        Loop(run, workdir, step, devices, recorder, interrupts, state, progress, began).train()
 
 
 def _compile_ahead(

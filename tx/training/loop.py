@@ -41,6 +41,7 @@ class Loop:
         step: Callable[..., tuple[State, Metrics]],
         devices: parallel.Devices,
         recorder: Recorder,
+        interrupts: Interrupts,
         state: State,  # On the devices.
         progress: Progress,
         began: float,  # When a run without breaks would have begun, by `time.monotonic`.
@@ -48,30 +49,19 @@ class Loop:
         self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
         self.workdir, self.devices, self.recorder = workdir, devices, recorder
         self.state, self.progress, self.began = state, progress, began
-        self.step = step
+        self.step, self.interrupts = step, interrupts
         self.validator = Validator(run, devices)
-        self.interrupts = Interrupts()
 
     def train(self) -> None:
-        with self.interrupts.deferred():
-            try:
-                self._validate_if_due()
-                while not self._has_ended():
-                    is_interrupted = self._train_to_next_stop()
-                    self._save()
-                    if is_interrupted:
-                        self.interrupts.act()
-                    self._validate_if_due()
-                self._finish()
-            except (KeyboardInterrupt, SystemExit):
-                self.recorder.wait()
-                saved = max(self.workdir.checkpoint_steps(), default=0)
-                where = f", and saved at step {saved}" if saved else ""
-                say(f"Stopped{where}. Run the same command to resume.")
-                raise
-
-    def _has_ended(self) -> bool:
-        return self.progress.has_ended(self.total_steps, self.config.train.patience)
+        self._validate_if_due()
+        while not self.progress.has_ended(self.total_steps, self.config.train.patience):
+            with self.interrupts.deferred():
+                is_interrupted = self._train_to_next_stop()
+                self._save()
+                if is_interrupted:
+                    self.interrupts.act()
+            self._validate_if_due()
+        self._finish()
 
     def _is_due(self, every: int) -> bool:
         return self.progress.step % every == 0 or self.progress.step >= self.total_steps
@@ -129,8 +119,7 @@ class Loop:
         step = self.progress.step
         if step == self.progress.validated_step or not self._is_due(self.config.train.eval_every):
             return
-        with self.interrupts.allowed():
-            validation, samples = self.validator(step, parallel.fetch(self.state.weights))
+        validation, samples = self.validator(step, parallel.fetch(self.state.weights))
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation, samples)
         self.progress = self._timed(self.progress.after_validation(validation))
@@ -141,22 +130,17 @@ class Loop:
         if self.progress.unlogged_tokens:
             self._log_loss()
         progress = self.progress.averaging_this_step(self.config.train.average_last)
+        weights, steps = parallel.fetch(self.state.weights), progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
-        best = progress.best or self.validator(progress.step, parallel.fetch(self.state.weights))[0]
+        best = progress.best or self.validator(progress.step, weights)[0]
         choice, chosen, name = "best", best, f"checkpoint {best.step}"
-        if len(steps := progress.averaged_steps) > 1:
+        if len(steps) > 1:
             self.recorder.wait()
-            with self.interrupts.allowed():
-                weights = parallel.fetch(self.state.weights)
-                if parallel.is_leader():
-                    weights = checkpoints.load_weights(self.workdir, steps, weights)
-                average, _ = self.validator(progress.step, weights)
+            if parallel.is_leader():
+                weights = checkpoints.load_weights(self.workdir, steps, weights)
+            average, _ = self.validator(progress.step, weights)
             if average.beats(best):
-                choice, chosen, name = (
-                    "average",
-                    average,
-                    f"the last {len(steps)} checkpoints' average",
-                )
+                choice, chosen, name = "average", average, f"the mean of {len(steps)} checkpoints"
         self.progress = self._timed(replace(progress, best=best, choice=choice))
         self.recorder.amend(self.progress)
         self.recorder.wait()
