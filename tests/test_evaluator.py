@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -65,3 +66,17 @@ def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path, 
     assert "1 dropped (blank side)" in capsys.readouterr().err
     with pytest.raises(tx.UserError, match="ours has 4 lines for 10 pairs"):
         tx.evaluate(trained, references=[ours])
+
+
+def test_the_training_pairs_are_not_scored_by_accident(trained, capsys):
+    assert tx.evaluate(trained, "demo", beam=1, devices=1)["sentences"] == 200
+    assert capsys.readouterr().err == ""
+    tx.evaluate(trained, "demo:train", beam=1, extra_length=0, devices=1)
+    assert "is the run's training corpus" in capsys.readouterr().err
+
+
+def test_held_out_pairs_that_were_cut_short_are_not_scored(trained, tmp_path):
+    copy = shutil.copytree(trained, tmp_path / "run")
+    write(copy / "test.jsonl", (copy / "test.jsonl").read_text("utf-8").splitlines()[:5])
+    with pytest.raises(tx.UserError, match="test.jsonl .* has changed"):
+        tx.evaluate(copy)

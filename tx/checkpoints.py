@@ -109,15 +109,15 @@ def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
         "average": progress.averaged_steps or [progress.step],
     }
     steps = (named | {str(step): [step] for step in whole}).get(name)
-    if checkpoint is None and not set(steps or ()) <= set(whole):
-        warn(f"A checkpoint that the run chose is missing or damaged. Using step {progress.step}.")
-        return [progress.step]
-    if steps is None or not set(steps) <= set(whole):
+    if steps is None:
         raise UserError(
-            f"--checkpoint={name} is {'damaged' if steps else 'not there'}. Give best, last, "
-            f"average or a step that is kept: {', '.join(map(str, sorted(whole)))}."
+            f"--checkpoint={name} is not there. Give best, last, average or a step that is kept: "
+            f"{', '.join(map(str, sorted(whole)))}."
         )
-    return steps
+    kept = [step for step in steps if step in whole] or [progress.step]
+    if kept != list(steps):
+        warn(f"A checkpoint for {name!r} is missing or damaged. Using the steps {kept}.")
+    return kept
 
 
 def load_weights(workdir: Workdir, steps: Sequence[int], shapes: Params) -> Params:

@@ -311,7 +311,7 @@ def parse_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, A
         elif name in SETTINGS:
             parsed[name] = SETTINGS[name].parse(value)
         else:
-            raise UserError(f"There is no setting {name}. {suggestion(name, SETTINGS)}")
+            raise UserError(f"There is no setting {name}.{suggestion(name, SETTINGS)}")
     return parsed
 
 

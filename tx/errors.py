@@ -9,6 +9,8 @@ class UserError(ValueError):
 
 
 def suggestion(wrong: str, names: Iterable[str]) -> str:
-    """A sentence that offers the name nearest to a misspelt one."""
-    (nearest,) = difflib.get_close_matches(wrong.lower(), list(names), n=1, cutoff=0)
-    return f"Did you mean {nearest}?"
+    """A sentence, with a space before it, that offers a name near the misspelt one, if any is."""
+    # "dropout" should find model.dropout, so a name also goes by its last part.
+    full = {short: name for name in names for short in (name.rpartition(".")[2], name)}
+    nearest = difflib.get_close_matches(wrong.lower(), full, n=1, cutoff=0.7)
+    return f" Did you mean {full[nearest[0]]}?" if nearest else ""

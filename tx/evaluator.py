@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypedDict
 
 from tx import parallel
 from tx.config import Config, DataConfig
-from tx.data.corpus import Pair, is_tokenised, read_pairs
+from tx.data.corpus import Pair, held_out_spec, is_tokenised, read_pairs
+from tx.data.prepared import content_of
 from tx.data.text import clean, read_lines
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
@@ -86,12 +87,18 @@ def evaluate(
     folder = Workdir(workdir)
     changes = {f"{'data' if k in DATA_SETTINGS else 'decode'}.{k}": v for k, v in settings.items()}
     config = folder.read_config().override(changes | ({"data.test": test} if test else {}))
+    origin = folder.read_origin()
     if test:
-        split, (rows, row_count) = "test", _read_rows(os.fspath(test), config.data)
+        split = "test"
+        rows, row_count = _read_rows(held_out_spec(os.fspath(test), split), config.data)
+        if content_of(list(rows.values())) == origin["corpus"]["train"]:
+            warn(f"{test} is the run's training corpus, so these scores say nothing of new text.")
     else:
-        split = "test" if folder.read_pairs("test") else "valid"
-        rows = dict(enumerate(folder.read_pairs(split)))
+        split = "test" if origin["corpus"]["test"] != content_of([]) else "valid"
+        rows = dict(enumerate(pairs := folder.read_pairs(split)))
         row_count = len(rows)
+        if content_of(pairs) != origin["corpus"][split]:
+            raise UserError(f"{split}.jsonl in {folder.name} has changed. Give --data.test=SPEC.")
     paths = [references] if isinstance(references, str | os.PathLike) else references
     further = [_read_references(Path(p), list(rows), row_count, config.data) for p in paths]
 
@@ -112,7 +119,7 @@ def evaluate(
     if test or "bleu_tokenizer" in settings:
         tokenizer = bleu_tokenizer(config.data, getattr(config.data, split), held_out.targets)
     else:
-        tokenizer = folder.read_origin()["bleu_tokenizers"][split]
+        tokenizer = origin["bleu_tokenizers"][split]
     if (
         tokenizer != "none"
         and sum(line.endswith(" .") for line in held_out.targets) > len(rows) / 2

@@ -47,6 +47,8 @@ class Translator:
 
     def stream(self, sentences: Iterable[str], chunk: int = 4096, **decode: Any) -> Iterator[str]:
         """As `translate`, but in constant memory: it reads `chunk` sentences at a time."""
+        if isinstance(sentences, str) or chunk < 1:
+            raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
         settings = self.config.override({"decode": decode}).decode
         numbered = enumerate(sentences, 1)
         chunks = iter(lambda: dict(itertools.islice(numbered, chunk)), {})

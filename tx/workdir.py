@@ -93,7 +93,10 @@ class Workdir:
 
     def read_config(self) -> Config:
         if not self._config.exists():
-            raise UserError(f"--workdir={self.name} holds no run. Make one with tx train.")
+            raise UserError(
+                f"--workdir={self.name} holds no run. "
+                "Give a folder that has a config.json, or make one with tx train."
+            )
         stored = _read_json(self._config)
         if not isinstance(stored, dict) or "format" not in stored:
             raise UserError(f"--workdir={self.name} has a config.json that tx did not write.")

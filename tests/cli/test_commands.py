@@ -57,6 +57,7 @@ def test_config_reads_a_workdirs_settings(trained, cli):
         ("--preset=tyni", "Did you mean tiny?"),
         ("--model.haeds=2", "Did you mean --model.heads?"),
         ("--learning_rate=1", "Did you mean --optimizer.learning_rate?"),
+        ("--lr=1", "has no flag --lr. See tx train --help."),
         ("--preset=demo --model.heads=3", "does not divide"),
         ("--preset=demo --model.dropout=1.5", "--model.dropout"),
         ("--preset=demo --devices=0", "--devices"),
@@ -129,6 +130,16 @@ def test_translate_writes_a_file_and_never_spoils_one(trained, cli, tmp_path):
     for bad, words in (target, "overwrite"), (INPUTS / "gbk.tsv", "line 1"), ("none", "none"):
         status, _, messages = cli(*flags, f"--input={bad}")
         assert status == 1 and words in messages and target.read_bytes() == written
+
+
+def test_translate_does_not_empty_the_file_on_its_standard_input(
+    trained, cli, tmp_path, monkeypatch
+):
+    (path := tmp_path / "keep").write_text("I am a student.\n")
+    with path.open() as file:
+        monkeypatch.setattr("sys.stdin", file)
+        status, _, messages = cli("translate", f"--workdir={trained}", f"--output={path}")
+    assert status == 1 and "overwrite" in messages and path.read_text() == "I am a student.\n"
 
 
 def test_evaluate_prints_what_the_function_returns(trained, cli):

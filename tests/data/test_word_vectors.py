@@ -56,6 +56,7 @@ def test_files_as_they_are_saved(text, tmp_path):
     [
         ("w.txt", b"", "line 1"),
         ("w.txt", b"My vectors\nthe 1 2\n", "line 1"),
+        ("w.txt", b"the 1 2\rnew 3 4\r", "LF or CRLF"),
         ("w.txt", b"the 1,5 2,5\n", "line 1"),
         ("w.txt", b"the 1 2 3\nnew 1 2\n", "line 2: not a word and 3 numbers"),
         ("w.txt", b"the 1 2 3\nother 1", "line 2"),

@@ -15,6 +15,7 @@ from tx.evaluator import bleu_tokenizer
         ({}, "a.tsv", "私は学生です。", "char"),
         ({}, "a.tsv", "The character 学 means to learn.", "13a"),
         ({"target": "de"}, "multi30k-tok:test", "ein hund .", "none"),
+        ({"target": "de"}, "tfds:multi30k/tok:test", "ein hund .", "none"),
         ({"train": ("multi30k-tok",)}, None, "ein hund .", "none"),
         ({"train": ("multi30k-tok",)}, "multi30k:test", "Ein Hund.", "13a"),
         ({"target": "zh", "bleu_tokenizer": "intl"}, "a.tsv", "我是学生。", "intl"),

@@ -101,3 +101,9 @@ def test_a_profile_is_written_and_changes_nothing(trained, tmp_path):
     (trace,) = (tmp_path / "profile").rglob("perfetto_trace.json.gz")
     assert b"hlo_op" in gzip.decompress(trace.read_bytes())
     assert logged(tmp_path / "run") == logged(trained)
+
+
+def test_a_presets_language_and_an_end_inside_the_warm_up_are_pointed_out(tmp_path, capsys):
+    tx.train(small({"data.train": "demo", "train.steps": 4}), tmp_path, devices=1)
+    messages = capsys.readouterr().err
+    assert "language is the preset's, zh" in messages and "inside its warm-up of 5" in messages

@@ -1,10 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that help comes at once."""
 
-import contextlib
 import json
 import sys
 from collections import Counter
-from pathlib import Path
 
 import tx
 from tx.cli.flags import Command, Flag, Values, setting_flags
@@ -52,39 +50,9 @@ def _train(values: Values) -> None:
 
 
 def _translate(values: Values) -> None:
-    from tqdm import tqdm
+    from tx.cli.translate import translate
 
-    from tx.cli.settings import keywords
-    from tx.data.text import read_lines, stream_lines
-
-    decode, remedy = keywords(values), "Save it as UTF-8."
-    source, target = (
-        values.get(name) and Path(values[name]).expanduser() for name in ("input", "output")
-    )
-    total = None
-    if source and (source.is_file() or not source.exists()):  # A pipe can be read only once.
-        total = sum(1 for _ in read_lines(source, remedy=remedy))
-        if target and target.exists() and target.samefile(source):
-            raise UserError(f"--output={target} would overwrite --input. Give another file.")
-    lines = (
-        read_lines(source, remedy=remedy)
-        if source
-        else stream_lines(sys.stdin.buffer, "standard input", remedy=remedy)
-    )
-    translator = tx.load(
-        values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
-    )
-    is_typed = not source and sys.stdin.isatty()
-    translations = translator.stream(lines, **decode, **({"chunk": 1} if is_typed else {}))
-    has_bar = sys.stderr.isatty() and not is_typed and (target or not sys.stdout.isatty())
-    opened = (
-        target.open("w", encoding="utf-8", newline="\n")
-        if target
-        else contextlib.nullcontext(sys.stdout)
-    )
-    with opened as output:
-        for translation in tqdm(translations, total=total, unit="line", disable=not has_bar):
-            print(translation, file=output, flush=True)
+    translate(values)
 
 
 def _evaluate(values: Values) -> None:

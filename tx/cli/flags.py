@@ -40,6 +40,8 @@ def setting_flags(*prefixes: str) -> list[Flag]:
 
 def _setting_flag(setting: Setting) -> Flag:
     value = "|".join(setting.choices) or {int: "N", float: "X"}.get(setting.kind, "TEXT")
+    if setting.name in ("data.train", "data.valid", "data.test"):
+        value = "SPEC"
     return Flag(setting.name, value, setting.help, "texts" if setting.kind is tuple else "text")
 
 
@@ -58,12 +60,12 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
     try:
         _, *extra = registry(["tx", *arguments])
     except flags.UnrecognizedFlagError as error:
-        offer = suggestion(f"--{error.flagname}", (f"--{name}" for name in registry))
-        raise UserError(f"tx {command.name} has no flag --{error.flagname}. {offer}") from None
+        offer = suggestion(error.flagname, registry).replace("mean ", "mean --") or f" {see_help}"
+        raise UserError(f"tx {command.name} has no flag --{error.flagname}.{offer}") from None
     except flags.Error as error:
         raise UserError(f"{error}. {see_help}") from None
     if extra:
-        raise UserError(f"{extra[0]!r} belongs to no flag: write --name=value. {see_help}")
+        raise UserError(f"{extra[0]!r} belongs to no flag. For example:\n  {command.examples[-1]}")
     values = {name: registry[name].value for name in registry if registry[name].present}
     for flag in command.flags:
         if flag.required and not values.get(flag.name):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,8 @@ _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # Whatever the locale says.
+    # Importing JAX can swallow a KeyboardInterrupt. Training sets a handler of its own.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(run(sys.argv[1:]))
 
 
@@ -39,7 +42,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if name in _HELP or name == "help":
         print(help_text(COMMANDS[rest[0]]) if rest and rest[0] in COMMANDS else _overview())
     elif name not in COMMANDS:
-        raise UserError(f"There is no command {name}. {suggestion(name, COMMANDS)} See tx --help.")
+        raise UserError(f"There is no command {name}.{suggestion(name, COMMANDS)} See tx --help.")
     elif _HELP & set(rest):
         print(help_text(COMMANDS[name]))
     else:

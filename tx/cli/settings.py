@@ -31,6 +31,7 @@ def keywords(values: Values) -> dict[str, Any]:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
+    path = path / "config.json" if path.is_dir() else path
     is_json = path.suffix.lower() == ".json"
     try:
         stored = (json if is_json else tomllib).loads(path.read_text("utf-8-sig"))

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,15 @@ from tx.data.readers.tfds import tfds_pairs
 from tx.data.text import Pair, clean
 from tx.errors import UserError
 
-__all__ = ["Pair", "corpus", "describe_dropped", "is_tokenised", "languages", "read_pairs"]
+__all__ = [
+    "Pair",
+    "corpus",
+    "describe_dropped",
+    "held_out_spec",
+    "is_tokenised",
+    "languages",
+    "read_pairs",
+]
 
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
@@ -39,7 +48,16 @@ def languages(spec: str) -> tuple[str, str] | None:
 
 def is_tokenised(spec: str) -> bool:
     """Whether the SPEC is a built-in corpus whose text is already tokenised."""
-    return spec.partition(":")[0] == "multi30k-tok"
+    return spec.removeprefix("tfds:").partition(":")[0] in ("multi30k-tok", "multi30k/tok")
+
+
+def held_out_spec(spec: str, split: str) -> str:
+    """A named corpus with no split means its training pairs, but not under data.valid or test."""
+    if spec in _BUILT_IN:
+        return f"{spec}:{split}"
+    if re.fullmatch(r"tfds:[^:]+(:\d[^:]*)?", spec):
+        return f"{spec}:{'validation' if split == 'valid' else split}"
+    return spec
 
 
 def read_pairs(
@@ -138,8 +156,8 @@ def _built_in(spec: str, data: DataConfig) -> Iterator[Pair]:
 
     if not fits(0) and not fits(1):
         raise UserError(
-            f"{name} translates between {codes[0]} and {codes[1]}, not from --data.source="
-            f"{data.source or ''} to --data.target={data.target or ''}."
+            f"{name} translates between {codes[0]} and {codes[1]}, "
+            "so --data.source and --data.target must be those."
         )
     if name == "demo":
         pairs = iter(demo_pairs(split))

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from jaxtyping import Bool, Int
 
 from tx.cache import cached
 from tx.config import DataConfig
-from tx.data.corpus import Pair, read_pairs
+from tx.data.corpus import Pair, held_out_spec, read_pairs
 from tx.data.splits import source_hash, split
 from tx.data.vocabulary import Vocabulary, learn_vocabulary
 from tx.errors import UserError
@@ -61,7 +61,9 @@ def read_corpus(data: DataConfig) -> Corpus:
     pairs = read_pairs(data.train, data, dropped["train"])
     specs = {"valid": data.valid, "test": data.test}
     held = {
-        name: list(read_pairs([spec], data, dropped[name])) for name, spec in specs.items() if spec
+        name: list(read_pairs([held_out_spec(spec, name)], data, dropped[name]))
+        for name, spec in specs.items()
+        if spec
     }
     hashes, checksum, characters = array("Q"), hashlib.sha256(), 0
     first_pair = next(pairs)
@@ -79,8 +81,7 @@ def read_corpus(data: DataConfig) -> Corpus:
     held.setdefault("test", [])
     overlaps = {}
     for name, members in held.items():
-        digest = hashlib.sha256(b"".join(map(_as_bytes, members))).hexdigest()
-        contents[name] = _content(len(members), digest)
+        contents[name] = content_of(members)
         own = np.array([source_hash(source, data.seed) for source, _ in members], np.uint64)
         overlaps[name] = int(np.isin(own, sources[splits.train]).sum())
     characters = int(characters * splits.train.mean())
@@ -128,6 +129,11 @@ def tokenise(corpus: Corpus, vocabulary: Vocabulary) -> TokenisedPairs:
     folder = cached("corpora", (corpus.key, vocabulary.checksum), build)
     lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
     return TokenisedPairs(np.memmap(folder / "ids", np.int32, "r"), lengths)
+
+
+def content_of(pairs: Sequence[Pair]) -> str:
+    """The size and checksum by which a split is known."""
+    return _content(len(pairs), hashlib.sha256(b"".join(map(_as_bytes, pairs))).hexdigest())
 
 
 def _select(data: DataConfig, chosen: Bool[np.ndarray, " pairs"], content: str) -> Iterator[Pair]:

@@ -28,7 +28,7 @@ def bleu(translations: Sequence[str], references: References, tokenizer: str) ->
     """The score, and the signature that says how it was computed."""
     metric = BLEU(tokenize=tokenizer, force=True)
     score = metric.corpus_score(translations, references)  # type: ignore[arg-type]
-    return score.score, str(metric.get_signature())
+    return min(score.score, 100.0), str(metric.get_signature())
 
 
 def chrf(translations: Sequence[str], references: References) -> float:

@@ -13,7 +13,9 @@ from tx.progress import Progress, Validation
 class Display:
     def __init__(self, start: Progress, total_steps: int) -> None:
         is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self._bar = tqdm(total=total_steps, initial=start.step, unit="step", disable=not is_watched)
+        self._bar = tqdm(
+            total=total_steps, initial=start.step, unit="step", leave=False, disable=not is_watched
+        )
         self._total_steps = total_steps
         # Each is a progress and its time. Rates count from the first step, which compiles.
         self._first = self._shown = self._latest = start, time.monotonic()

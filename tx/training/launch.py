@@ -46,6 +46,8 @@ def train(
     `devices` is how many of this machine's devices to use. `hosts` joins several machines.
     `profile` is a folder for a profiler trace of a few steps.
     """
+    if not isinstance(config, Config):
+        raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
     started = time.monotonic()
     folder, interrupts = Workdir(workdir), Interrupts()
     folder.check_free_or_ours()
@@ -73,8 +75,12 @@ def train(
 def _has_work_left(run: Run, progress: Progress) -> bool:
     patience = run.config.train.patience
     if progress.choice and progress.has_ended(run.total_steps, patience):
-        flag = "--train.patience" if progress.is_out_of_patience(patience) else "--train.steps"
-        say(f"This run is already finished, at step {progress.step}. Raise {flag} to go on.")
+        flag = "epochs" if run.config.train.epochs else "steps"
+        flag = "patience" if progress.is_out_of_patience(patience) else flag
+        say(
+            f"This run is already finished, at step {progress.step}, and is left as it is. "
+            f"Raise --train.{flag} to go on."
+        )
         return False
     if run.total_steps < progress.step:
         raise UserError(
@@ -173,6 +179,11 @@ def _report_start(run: Run, progress: Progress, parameters: int, hardware: str) 
         f"Training {parameters:,} parameters for {steps:,} steps ({epochs:.1f} epochs) "
         f"on {hardware}."
     )
+    if steps < (warmup := run.config.optimizer.warmup_steps):
+        warn(
+            f"The run ends inside its warm-up of {warmup:,} steps, and may learn little. Raise "
+            "--train.epochs or --train.steps, or lower --train.batch_tokens."
+        )
     if run.stored and progress.step:
         say(f"Resuming from step {progress.step}.")
         if steps != (before := run.steps_under(run.stored)) and schedule != "inverse_sqrt":

@@ -10,6 +10,7 @@ from tx.data.batches import Batches
 from tx.data.corpus import describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
 from tx.evaluator import bleu_tokenizer
 from tx.messages import say, warn
 from tx.training.resuming import check_same_corpus, resumed_config
@@ -39,7 +40,7 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
     if workdir.holds_run():
         stored, origin = workdir.read_config(), workdir.read_origin()
         config = resumed_config(stored, origin, asked)
-        corpus, vocabulary = read_corpus(config.data), workdir.read_vocabulary()
+        corpus, vocabulary = _read_again(config), workdir.read_vocabulary()
         check_same_corpus(origin, corpus.contents)
     else:
         if asked.model.word_vectors:
@@ -54,6 +55,14 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches)
 
 
+def _read_again(config: Config) -> Corpus:
+    try:
+        return read_corpus(config.data)
+    except UserError as error:
+        advice = "Resuming reads the run's corpus. If it has moved, give its --data.* paths anew."
+        raise UserError(f"{error}\n{advice}") from None
+
+
 def _resolve(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> tuple[Config, Origin]:
     """The settings with what the corpus settles filled in, and the record of what was asked."""
     data = asked.data
@@ -62,6 +71,10 @@ def _resolve(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> tuple[Con
         say(
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
             f"not {data.vocab_size:,}."
+        )
+    if "data.train" in asked._given and data.target and "data.target" not in asked._given:
+        warn(
+            f"The target language is the preset's, {data.target}. If it is not, give --data.target."
         )
     if not (data.source or data.target) and (direction := languages(data.train[0])):
         resolved["data.source"], resolved["data.target"] = direction

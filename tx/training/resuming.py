@@ -48,7 +48,8 @@ def resumed_config(stored: Config, origin: Origin, asked: Config) -> Config:
 def check_same_corpus(origin: Origin, contents: dict[str, str]) -> None:
     for split, content in contents.items():
         if content != origin["corpus"][split]:
+            other = ", score others with tx evaluate," if split == "test" else ""
             raise UserError(
                 f"The corpus has changed: --data.{split} had {origin['corpus'][split]}, and now "
-                f"has {content}.\nGive the same pairs to resume, or a new --workdir."
+                f"has {content}.\nResume with the same pairs{other} or give a new --workdir."
             )

@@ -44,7 +44,7 @@ def _builder(name: str) -> Any:
             return tfds.builder(name, data_dir=folder, try_gcs=False, file_format="array_record")
     except tfds.core.registered.DatasetNotFoundError:
         hint = suggestion(dataset, tfds.list_builders(with_community_datasets=False))
-        raise UserError(f"TensorFlow Datasets has no {name}. {hint}") from None
+        raise UserError(f"TensorFlow Datasets has no {name}.{hint}") from None
     except ImportError as error:
         raise _needs_package(name, error) from None
     except (ValueError, AssertionError) as error:

@@ -22,7 +22,10 @@ Vector = Float[np.ndarray, " width"]
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(\d+)[ \t]+([1-9]\d{0,4})\s*")  # Words, and their width.
 _WORD = re.compile(rb"[^ \t]*")
 _NUMBER = re.compile(rb"[-+]?\.?\d[\d.eE+-]*")
-_FORMATS = "Give a word2vec, GloVe or fastText .vec file, named .bin if it is word2vec's binary."
+_FORMATS = (
+    "Give an unzipped word2vec, GloVe or fastText .vec file in UTF-8 with LF or CRLF line ends; "
+    "name word2vec's binary format .bin."
+)
 
 
 def read_vectors(path: Path, wanted: Container[str]) -> dict[str, Vector]:
@@ -52,7 +55,7 @@ def _text(stream: IO[bytes], path: Path, wanted: Container[str]) -> Iterator[tup
     else:  # GloVe has no header.
         numbers = itertools.takewhile(_NUMBER.fullmatch, reversed(line.split()[1:]))
         promised, width = None, len(list(numbers))
-        if width < 2:
+        if width < 2 or b"\r" in line.strip():
             raise UserError(f"{path}, line {number}: not a word and its numbers. {_FORMATS}")
         lines = itertools.chain([(number, line)], lines)
     count = 0

@@ -1,0 +1,62 @@
+"""`tx translate`: lines from a file, a pipe or a terminal, and never a spoilt file."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
+
+import tx
+from tx.cli.flags import Values
+from tx.cli.settings import keywords
+from tx.data.text import read_lines, stream_lines
+from tx.errors import UserError
+from tx.messages import say
+
+_REMEDY = "Save it as UTF-8."
+
+
+def translate(values: Values) -> None:
+    decode, source, target = keywords(values), _path(values, "input"), _path(values, "output")
+    lines, total = _read(source)
+    if target and target.is_file():
+        read_from = source.stat() if source else os.fstat(sys.stdin.fileno())
+        if os.path.samestat(read_from, target.stat()):
+            raise UserError(f"--output={target} would overwrite the input. Give another file.")
+    translator = tx.load(
+        values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
+    )
+    if is_typed := not source and sys.stdin.isatty():
+        say("Type a sentence and press Enter. Ctrl-D ends.")
+        decode["chunk"] = 1
+    translations = translator.stream(lines, **decode)
+    has_bar = sys.stderr.isatty() and not is_typed and (target or not sys.stdout.isatty())
+    with _open(target) as output:
+        for translation in tqdm(translations, total=total, unit="line", disable=not has_bar):
+            print(translation, file=output, flush=True)
+
+
+def _path(values: Values, flag: str) -> Path | None:
+    """None for the standard stream."""
+    return None if values.get(flag, "-") == "-" else Path(values[flag]).expanduser()
+
+
+def _read(source: Path | None) -> tuple[Iterator[str], int | None]:
+    """The lines and their number. A file is checked to its end first; a pipe cannot be."""
+    if source is None:
+        return stream_lines(sys.stdin.buffer, "standard input", remedy=_REMEDY), None
+    is_pipe = source.is_fifo() or source.is_char_device()
+    total = None if is_pipe else sum(1 for _ in read_lines(source, remedy=_REMEDY))
+    return read_lines(source, remedy=_REMEDY), total
+
+
+def _open(target: Path | None) -> contextlib.AbstractContextManager[TextIO]:
+    if target is None:
+        return contextlib.nullcontext(sys.stdout)
+    try:
+        return target.open("w", encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise UserError(f"Cannot write --output={target}: {error.strerror}.") from None
