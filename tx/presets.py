@@ -84,7 +84,7 @@ def preset(name: str = DEFAULT_PRESET) -> Config:
     """The settings of a named recipe: demo, tiny, multi30k, base or big."""
     if name not in PRESETS:
         raise UserError(
-            f"There is no preset {name}.{suggestion(name, PRESETS)} "
+            f"There is no preset {name}.{suggestion(name, PRESETS, cutoff=0.4)} "
             f"--preset takes {', '.join(PRESETS)}."
         )
     return dataclasses.replace(Config().override(PRESETS[name]), _preset=name, _given=frozenset())

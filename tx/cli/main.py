@@ -42,7 +42,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if name in _HELP or name == "help":
         print(help_text(COMMANDS[rest[0]]) if rest and rest[0] in COMMANDS else _overview())
     elif name not in COMMANDS:
-        raise UserError(f"There is no command {name}.{suggestion(name, COMMANDS)} See tx --help.")
+        raise UserError(
+            f"There is no command {name}.{suggestion(name, COMMANDS, cutoff=0.5)} See tx --help."
+        )
     elif _HELP & set(rest):
         print(help_text(COMMANDS[name]))
     else:
