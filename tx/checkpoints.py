@@ -133,7 +133,8 @@ def load(workdir: Workdir, step: int, item: str, shapes: Any) -> Any:
     path, wanted = workdir.checkpoint(step) / item, _by_name(shapes)
     as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
     try:
-        arrays = _checkpointer().restore(path, ocp.args.PyTreeRestore(wanted, as_numpy))
+        with _without_orbax_logs():
+            arrays = _checkpointer().restore(path, ocp.args.PyTreeRestore(wanted, as_numpy))
     except (OSError, ValueError):
         arrays = {}
     if any(name not in arrays or np.shape(arrays[name]) != x.shape for name, x in wanted.items()):
@@ -160,7 +161,7 @@ def _checkpointer() -> ocp.Checkpointer:
 
 @contextlib.contextmanager
 def _without_orbax_logs() -> Iterator[None]:
-    """Orbax logs a failed write, with its traceback, before it raises the error that we explain."""
+    """Orbax logs every read, and a traceback for each error that we go on to explain."""
 
     def is_from_elsewhere(record: logging.LogRecord) -> bool:
         return "orbax" not in record.pathname
