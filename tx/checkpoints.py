@@ -4,14 +4,12 @@
 That file is written last and lists the others with their sizes: with it, a checkpoint exists.
 """
 
-import contextlib
 import dataclasses
 import json
-import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +21,7 @@ from tx import parallel
 from tx.errors import UserError
 from tx.messages import warn
 from tx.nn.types import Params
+from tx.orbax_noise import quiet_orbax
 from tx.progress import Progress, Validation
 from tx.workdir import Workdir, write_json
 
@@ -34,7 +33,7 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
     """Writes a checkpoint of NumPy arrays, which are tied to no device."""
     folder = workdir.checkpoint(progress.step)
     try:
-        with _without_orbax_logs():
+        with quiet_orbax():
             for item, tree in (WEIGHTS, weights), (TRAINING, training):
                 _checkpointer().save(folder / item, _by_name(tree))
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
@@ -133,7 +132,7 @@ def load(workdir: Workdir, step: int, item: str, shapes: Any) -> Any:
     path, wanted = workdir.checkpoint(step) / item, _by_name(shapes)
     as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
     try:
-        with _without_orbax_logs():
+        with quiet_orbax():
             arrays = _checkpointer().restore(path, ocp.args.PyTreeRestore(wanted, as_numpy))
     except (OSError, ValueError):
         arrays = {}
@@ -157,21 +156,6 @@ def _checkpointer() -> ocp.Checkpointer:
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-@contextlib.contextmanager
-def _without_orbax_logs() -> Iterator[None]:
-    """Orbax logs every read, and a traceback for each error that we go on to explain."""
-
-    def is_from_elsewhere(record: logging.LogRecord) -> bool:
-        return "orbax" not in record.pathname
-
-    logger = logging.getLogger("absl")
-    logger.addFilter(is_from_elsewhere)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_from_elsewhere)
 
 
 def _by_step(workdir: Workdir, item: str = "") -> dict[int, Progress | None]:
