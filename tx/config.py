@@ -128,7 +128,10 @@ class TrainConfig:
         None, "Length of the run in passes over the corpus; clears steps.", low=1e-6
     )
     batch_tokens: int = _setting(
-        25_000, "Target tokens a step, over all devices, padding not counted.", low=1
+        25_000,
+        "Target tokens a step, over all devices, padding not counted. Steps hold whole rows, "
+        "so the true count is near it.",
+        low=1,
     )
     accumulation: int | None = _setting(
         None,
