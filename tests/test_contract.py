@@ -20,7 +20,11 @@ from tx.training.state import new_state
 from tx.training.step import compile_step, step_inputs
 
 VARIANTS = {
-    "post-norm": {"model.norm_position": "post", "optimizer.name": "adam"},
+    "post-norm, R-Drop": {
+        "model.norm_position": "post",
+        "optimizer.name": "adam",
+        "train.consistency": 1,
+    },
     "pre-norm, own d_k": {"model.norm_position": "pre", "model.d_k": 5, "optimizer.name": "muon"},
 }
 START, END, WORDS = 0, 1, (2, 3, 4)
@@ -71,17 +75,32 @@ def test_decoding_step_by_step_gives_the_logits_of_the_full_pass(subject):
     sources = sentences(0, [5, 9, 2, 12])
     beams = [unpacked(sources, sentences(seed, [12] * 4)) for seed in (1, 2)]
     apply = functools.partial(subject.model.apply, {"params": subject.params})
-    state = jax.jit(lambda source: apply(source, 2, 12, method="init_state"))(beams[0].source)
+    state = jax.jit(lambda source: apply(source, 2, 24, method="init_state"))(beams[0].source)
     step = jax.jit(functools.partial(apply, method="step"))
     for position in range(12):
         ids = np.stack([beam.target.ids[:, position] for beam in beams], axis=1)
-        logits, state = step(state, ids, position)
+        logits, state = step(state, ids, np.full(4, position))
+        assert not state.overflowed.any()
         for slot, beam in enumerate(beams):
             np.testing.assert_allclose(
                 logits[:, slot], subject.logits(beam)[:, position], atol=1e-4
             )
         beams.reverse()  # The hypotheses change places, as they do in search.
         state = state._replace(hypotheses=jax.tree.map(lambda x: x[:, ::-1], state.hypotheses))
+
+
+def test_the_state_forgets_dead_hypotheses_and_tells_when_it_is_full(subject):
+    batch = unpacked(sentences(0, [5, 9, 2, 12]), sentences(1, [12] * 4))
+    apply = functools.partial(subject.model.apply, {"params": subject.params})
+    state = jax.jit(lambda source: apply(source, 2, 12, method="init_state"))(batch.source)
+    step = jax.jit(functools.partial(apply, method="step"))
+    for position in range(12):
+        ids = np.stack([np.full(4, WORDS[0]), batch.target.ids[:, position]], axis=1)
+        logits, state = step(state, ids, np.full(4, position))
+        assert (state.overflowed == (position == 11)).all()
+        if position < 11:
+            np.testing.assert_allclose(logits[:, 1], subject.logits(batch)[:, position], atol=1e-4)
+        state = state._replace(hypotheses=jax.tree.map(lambda x: x[:, [1, 1]], state.hypotheses))
 
 
 def test_a_later_token_changes_no_earlier_logit(subject):
@@ -148,11 +167,26 @@ def test_a_wide_beam_finds_what_brute_force_finds(subject, alpha):
     assert search(subject, sources, 1, beam=36, max_length=4, length_penalty=alpha) == expected
 
 
+def test_a_search_that_outgrows_its_room_starts_again_and_finds_the_same(subject, monkeypatch):
+    sources, rooms = sentences(0, [2, 5, 3, 7, 4, 6]), []
+    expected = search(subject, sources, 1, beam=3, length_penalty=3)
+    whole = Inference._search
+
+    def cramped(self, sources, indices, decode, width, length, room):
+        rooms.append((room, len(indices)))
+        return whole(self, sources, indices, decode, width, length, room if rooms[1:] else 4)
+
+    monkeypatch.setattr(Inference, "_search", cramped)
+    assert search(subject, sources, 1, beam=3, length_penalty=3) == expected
+    assert rooms[1][1] == len(sources)
+
+
 @functools.cache
-def two_steps(config, count, accumulation):
+def two_steps(config, count, accumulation, rematerialises=False):
     # A large epsilon keeps Adam from blowing up the rounding in gradients that are nearly zero.
     config = config.override({"train.accumulation": accumulation, "optimizer.epsilon": 1e-3})
-    model, local = build_model(config.model, VOCABULARY.size), devices(count)
+    model = build_model(config.model, VOCABULARY.size, rematerialises=rematerialises)
+    local = devices(count)
     lengths = np.random.default_rng(0).integers(1, 30, (2, 13))
     batch = packed(sentences(0, lengths[0]), sentences(1, lengths[1]), batch_tokens=1000)
     assert len(batch.labels) % 2 and config.model.dropout
@@ -165,9 +199,9 @@ def two_steps(config, count, accumulation):
     return losses, parallel.fetch(state)
 
 
-@pytest.mark.parametrize(("count", "accumulation"), [(2, 1), (4, 2), (1, 3)])
-def test_devices_and_accumulation_give_the_loss_and_update_of_one(subject, count, accumulation):
-    split, whole = two_steps(subject.config, count, accumulation), two_steps(subject.config, 1, 1)
+@pytest.mark.parametrize("way", [(2, 1), (4, 2), (1, 3, "rematerialised")], ids=str)
+def test_devices_and_accumulation_give_the_loss_and_update_of_one(subject, way):
+    split, whole = two_steps(subject.config, *way), two_steps(subject.config, 1, 1)
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=2e-5, atol=2e-5), split, whole)
 
 

@@ -57,6 +57,7 @@ TRAINING = {
     "train.steps": 39,
     "train.precision": "bfloat16",
     "train.label_smoothing": 0.0,
+    "train.consistency": 1.0,
     "train.freeze": "encoder",
     "train.seed": 1,
     "train.log_every": 5,
@@ -66,8 +67,8 @@ TRAINING = {
     "train.ema_decay": 0.9,
 }
 DECODING = {"beam": 1, "length_penalty": 9.0, "max_length": 2, "extra_length": 0}
-# Not meant to change a healthy run's result: see test_loop.py and test_translator.py.
-ELSEWHERE = {"train.patience", "decode.batch_size"}
+# Not meant to change a healthy run's result: see training/ and test_translator.py.
+ELSEWHERE = {"train.patience", "train.rematerialise", "decode.batch_size"}
 
 
 def test_every_setting_is_listed():

@@ -44,8 +44,13 @@ def test_order_batch_size_and_devices_change_no_translation(trained, translator)
 
 
 def test_few_shapes_are_compiled_and_none_is_larger_than_the_batch_size(translator, monkeypatch):
-    shapes, lay_out = set(), inference.one_per_row
-    monkeypatch.setattr(inference, "one_per_row", lambda *a: shapes.add(a[1]) or lay_out(*a))
+    shapes, run = set(), inference.Inference._run
+
+    def noted(self, function, options, source, *rows):
+        shapes.add((options[-1], source.ids.shape[1]))
+        return run(self, function, options, source, *rows)
+
+    monkeypatch.setattr(inference.Inference, "_run", noted)
     translator.translate(["the " * n for n in range(1, 60)], batch_size=8)
     assert shapes == {(8, 32), (4, 64)}
 

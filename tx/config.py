@@ -142,8 +142,19 @@ class TrainConfig:
     precision: Literal["auto", "float32", "bfloat16"] = _setting(
         "auto", "Type of the matmuls' inputs in training. auto is bfloat16 where that is faster."
     )
+    rematerialise: Literal["nothing", "layers"] = _setting(
+        "nothing",
+        "What the backward pass computes again instead of keeping: layers needs less memory and "
+        "more time, for the same update.",
+    )
     label_smoothing: float = _setting(
         0.1, "Share of the target's probability that is spread evenly.", low=0, below=1
+    )
+    consistency: float = _setting(
+        0.0,
+        "R-Drop: read each batch twice under different dropout, and add this weight of the two "
+        "predictions' symmetric KL divergence to the loss. 0 is off; its paper's α is twice this.",
+        low=0,
     )
     freeze: tuple[Literal["embedding", "encoder", "decoder"], ...] = _setting(
         (), "A part whose weights keep their first values. Repeat the flag for several."
@@ -176,7 +187,7 @@ class DecodeConfig:
         0.6, "The exponent a in log-probability / ((5 + length) / 6)^a.", low=0, below=10
     )
     batch_size: int = _setting(
-        32, "Sentences decoded together; fewer if they are long or the beam is wide.", low=1
+        32, "Sentences that a device decodes together; fewer if long, or in a wide beam.", low=1
     )
     max_length: int = _setting(
         256,

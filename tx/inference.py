@@ -1,6 +1,7 @@
 """Runs a model on lists of ids, in batches of a few compiled shapes."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,13 +15,16 @@ from tx import nn, parallel
 from tx.config import DecodeConfig
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.data.vocabulary import Vocabulary
-from tx.decoding.search import beam_search
+from tx.decoding import search
+from tx.decoding.search import Beams, Found, Rules
+from tx.decoding.slots import search_queue
 from tx.models import Model
-from tx.nn.types import Batch, DecodingState, Params, Tokens
+from tx.nn.types import Batch, Params, Tokens
 
 Ids = Sequence[int]
 
-_SHORTEST_ROW = 32  # Rows are this long times a power of two.
+_NARROWEST = 32  # Rows are this wide times a power of two.
+_QUEUE = 32  # Sentences for each slot in one call. Slots stand idle only at its end.
 _WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows with the square.
 
 
@@ -34,19 +38,44 @@ class Inference:
         self._params = parallel.replicate(params, devices)
 
     def search(self, sources: Sequence[Ids], decode: DecodeConfig) -> Iterator[tuple[int, Ids]]:
-        """Each source's index and the ids of its translation, shortest sources first."""
-        vocabulary = self._vocabulary
+        """Each source's index and the ids of its translation, in no fixed order."""
+        end_id = self._vocabulary.end_id
+        for width, indices in _by_width(list(map(len, sources))).items():
+            length = min(width + decode.extra_length, decode.max_length)
+            # Hypotheses share most of their tokens. The few searches that need more start again.
+            most = length * decode.beam
+            for room in min(max(width * decode.beam // 2, length + decode.beam), most), most:
+                again = []
+                for i, found in self._search(sources, indices, decode, width, length, room):
+                    if found.overflowed:
+                        again.append(i)
+                    else:
+                        yield i, list(itertools.takewhile(end_id.__ne__, found.ids.tolist()))
+                indices = again
+
+    def _search(
+        self,
+        sources: Sequence[Ids],
+        indices: list[int],
+        decode: DecodeConfig,
+        width: int,
+        length: int,
+        room: int,
+    ) -> Iterator[tuple[int, Found]]:
+        vocabulary, devices = self._vocabulary, len(self._devices)
         special_ids = vocabulary.start_id, vocabulary.end_id, vocabulary.unwritable_ids
+        rules = Rules(decode.beam, length, *special_ids)
         size = -(-decode.batch_size // -(-decode.beam // _WIDE_BEAM))
-        for indices, shape in self._batches(list(map(len, sources)), size):
-            source = one_per_row([sources[i] for i in indices], shape)
-            sizes = (source.segments > 0).sum(axis=1)
-            limits = np.minimum(sizes + decode.extra_length, decode.max_length) * (sizes > 0)
-            length = min(shape[1] + decode.extra_length, decode.max_length)
-            alphas = np.full(shape[0], decode.length_penalty, np.float32)
-            rows = self._run(_search, (special_ids, decode.beam, length), source, limits, alphas)
-            for index, row in zip(indices, rows.tolist(), strict=False):
-                yield index, row[: row.index(vocabulary.end_id)]
+        slots = self._rows(len(indices), width, size)
+        capacity = slots * _QUEUE * devices
+        for start in range(0, len(indices), capacity):
+            queue = indices[start : start + capacity]
+            source = one_per_row([sources[i] for i in queue], (capacity, width))
+            sizes = (source.segments > 0).sum(axis=1, dtype=np.int32)
+            limits = np.minimum(sizes + min(decode.extra_length, length), length) * (sizes > 0)
+            alphas = np.full(capacity, decode.length_penalty, np.float32)
+            found = self._run(_search, (rules, room, slots), source, limits, alphas)
+            yield from zip(queue, map(Found, *found), strict=False)
 
     def log_probs(
         self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
@@ -54,33 +83,42 @@ class Inference:
         """log P(target | source) of each pair, in nats."""
         result = np.zeros(len(sources))
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
-        for indices, shape in self._batches(lengths, batch_size):
-            source, target = (
-                one_per_row([side[i] for i in indices], shape) for side in (sources, targets)
-            )
-            batch = teacher_forcing(source, target, self._vocabulary.start_id)
-            result[indices] = self._run(_log_probs, (), batch)[: len(indices)]
+        for width, indices in _by_width(lengths).items():
+            rows = self._rows(len(indices), width, batch_size) * len(self._devices)
+            for start in range(0, len(indices), rows):
+                chosen = indices[start : start + rows]
+                source, target = (
+                    one_per_row([side[i] for i in chosen], (rows, width))
+                    for side in (sources, targets)
+                )
+                batch = teacher_forcing(source, target, self._vocabulary.start_id)
+                result[chosen] = self._run(_log_probs, (), batch)[: len(chosen)]
         return result
 
-    def _batches(
-        self, lengths: list[int], size: int
-    ) -> Iterator[tuple[list[int], tuple[int, int]]]:
-        """Indices and shapes. A sentence's padding follows from its own length alone."""
-        buckets = defaultdict(list)
-        for index in np.argsort(lengths, kind="stable").tolist():
-            buckets[2 ** ((lengths[index] - 1) // _SHORTEST_ROW).bit_length()].append(index)
-        devices = len(self._devices)
-        for factor, indices in buckets.items():
-            # Longer rows come in smaller batches, which keeps the memory level.
-            rows = devices * (1 if len(indices) <= devices else -(-size // (factor * devices)))
-            for start in range(0, len(indices), rows):
-                yield indices[start : start + rows], (rows, factor * _SHORTEST_ROW)
+    def _rows(self, sentences: int, width: int, most: int) -> int:
+        """A device's batch, in one of three sizes. Wider rows are fewer, to keep memory level."""
+        share = -(-sentences // len(self._devices))
+        most = -(-most * _NARROWEST // width)
+        return 1 if share == 1 else min(4, most) if share <= 16 else most
 
-    def _run(self, function: Callable[..., Array], options: tuple, *rows: Any) -> np.ndarray:
-        compiled = _compiled(function, self._model, options, self._devices)
-        shards = jax.tree.map(lambda x: x.reshape(len(self._devices), -1, *x.shape[1:]), rows)
+    def _run(self, function: Callable[..., Any], options: tuple, *rows: Any) -> Any:
+        """Deals the rows out to the devices in turn, so that each gets long and short ones."""
+        compiled, count = (
+            _compiled(function, self._model, options, self._devices),
+            len(self._devices),
+        )
+        shards = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), rows)
         with parallel.failures_explained():
-            return np.concatenate(np.asarray(compiled(self._params, *shards)))
+            results = jax.device_get(compiled(self._params, *shards))
+        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), results)
+
+
+def _by_width(lengths: list[int]) -> dict[int, list[int]]:
+    """Indices, longest first. A sentence's padding follows from its own length alone."""
+    widths = defaultdict(list)
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        widths[_NARROWEST << ((lengths[index] - 1) // _NARROWEST).bit_length()].append(index)
+    return widths
 
 
 @functools.lru_cache(maxsize=32)
@@ -92,26 +130,22 @@ def _compiled(
 
 def _search(
     model: Model,
-    special_ids: tuple[int, int, tuple[int, ...]],
-    beam: int,
-    length: int,
+    rules: Rules,
+    room: int,
+    slots: int,
     params: Params,
-    source: Tokens,
-    limits: Int[Array, " batch"],
-    alphas: Float[Array, " batch"],
-) -> Int[Array, "batch length"]:
-    start_id, end_id, unwritable_ids = special_ids
+    sources: Tokens,
+    limits: Int[Array, " queue"],
+    alphas: Float[Array, " queue"],
+) -> Found:
+    def begin(rows: tuple[Tokens, Array]) -> Beams:
+        state = model.bind({"params": params}).init_state(rows[0], rules.beam, room)
+        return search.begin(rules, state, rows[1])
 
-    def step(state: DecodingState, ids: Array, position: Array) -> tuple[Array, DecodingState]:
-        logits, state = model.bind({"params": params}).step(state, ids, position)
-        token = jnp.arange(logits.shape[-1])
-        ends_at_once = (token == end_id) & (position == 0) & (limits > 1)[:, None, None]
-        banned = jnp.isin(token, jnp.array(unwritable_ids)) | ends_at_once
-        return jnp.where(banned, -jnp.inf, jax.nn.log_softmax(logits)), state
+    def extend(beams: Beams) -> Beams:
+        return search.extend(rules, model.bind({"params": params}).step, alphas[0], beams)
 
-    state = model.bind({"params": params}).init_state(source, beam, length)
-    options = {"beam": beam, "length": length, "start_id": start_id, "end_id": end_id}
-    return beam_search(step, state, limits, alpha=alphas[0], **options).ids
+    return search_queue(begin, extend, (sources, limits), jnp.sum(limits > 0), slots)
 
 
 def _log_probs(model: Model, params: Params, batch: Batch) -> Float[Array, " batch"]:

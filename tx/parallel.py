@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
+from tx.allocator import keep_freed_memory
 from tx.cache import cache_folder
 from tx.errors import UserError
 
@@ -92,6 +93,8 @@ def _configure(least_cpu_devices: int) -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     # An XLA that lacks a flag aborts on it, and an accelerator's plug-in brings its own XLA.
     has_plugin = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
+    if not has_plugin:
+        keep_freed_memory()
     if jax.__version_info__ >= (0, 10) and not has_plugin and "xla_cpu_collective" not in flags:
         # By default XLA aborts when a CPU device waits 40 s for another, as after a laptop's sleep.
         kinds = "warn_stuck", "terminate"
@@ -153,6 +156,13 @@ def _has_fast_bfloat16(device: Any) -> bool:
     if device.platform == "gpu":
         return str(device.compute_capability).partition(".")[0] not in ("5", "6", "7")
     return True
+
+
+def has_fused_attention(precision: str, devices: Devices) -> bool:
+    """Whether cuDNN's attention runs here: it needs half precision and compute capability 8."""
+    device = on_this_host(devices)[0]
+    is_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version
+    return is_cuda and precision == "bfloat16" and _has_fast_bfloat16(device)
 
 
 def micro_batch_tokens(d_model: int, devices: Devices) -> int:

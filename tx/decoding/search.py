@@ -1,4 +1,4 @@
-"""Beam search in one compiled loop (section 6.1). A beam of 1 is greedy search."""
+"""Beam search (section 6.1), a step at a time. A beam of 1 is greedy search."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,28 +7,47 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from tx.decoding.top_k import top_k
 from tx.nn.types import DecodingState
 
-# (state, each hypothesis's last token, its position) → (the next token's log-probabilities, state)
+# (state, each hypothesis's last token, its position) → (the next token's logits, state)
 Step = Callable[
-    [DecodingState, Int[Array, "batch beam"], Int[Array, ""]],
+    [DecodingState, Int[Array, "batch beam"], Int[Array, " batch"]],
     tuple[Float[Array, "batch beam vocabulary"], DecodingState],
 ]
 
 
-class Best(NamedTuple):
+class Rules(NamedTuple):
+    """What is the same for every sentence, and fixed when the search is compiled."""
+
+    beam: int
+    length: int  # No sentence's limit is above it.
+    start_id: int
+    end_id: int
+    unwritable_ids: tuple[int, ...]
+
+
+class Found(NamedTuple):
     """Each sentence's best finished hypothesis."""
 
     ids: Int[Array, "batch length"]  # End tokens fill the row.
     score: Float[Array, " batch"]
+    overflowed: Bool[Array, " batch"]  # The model's state ran out of room, so the rest is void.
 
 
-class _Search(NamedTuple):
-    position: Int[Array, ""]
+class Beams(NamedTuple):
+    """The searches of some sentences, each at a position of its own."""
+
+    positions: Int[Array, " batch"]
+    limits: Int[Array, " batch"]  # The most tokens, end token included; 0 marks an empty row.
     ids: Int[Array, "batch beam 1+length"]  # Behind the start token.
     log_probs: Float[Array, "batch beam"]  # -inf where no hypothesis is live.
     state: DecodingState
-    best: Best
+    found: Found
+
+    @property
+    def is_live(self) -> Bool[Array, " batch"]:
+        return (self.log_probs > -jnp.inf).any(axis=1)
 
 
 def length_penalty(length: Array, alpha: float | Array) -> Array:
@@ -36,59 +55,57 @@ def length_penalty(length: Array, alpha: float | Array) -> Array:
     return ((5 + length) / 6) ** alpha
 
 
-def beam_search(
-    step: Step,
-    state: DecodingState,
-    limits: Int[Array, " batch"],
-    *,
-    beam: int,
-    length: int,
-    alpha: float | Array,
-    start_id: int,
-    end_id: int,
-) -> Best:
-    """The best translation of at most `limits` ≤ `length` tokens, end token included.
-
-    Each step keeps the `beam` likeliest continuations, and those that end leave the beam. The
-    search stops when no live hypothesis can win, so running on for other sentences changes nothing.
-    A limit of 0 marks an empty row.
-    """
+def begin(rules: Rules, state: DecodingState, limits: Int[Array, " batch"]) -> Beams:
+    """One empty hypothesis for each sentence."""
     batch = len(limits)
-    sentence = jnp.arange(batch)
-
-    def can_improve(search: _Search) -> Bool[Array, ""]:
-        # Log-probabilities only fall, and no hypothesis can grow longer than its limit.
-        bound = search.log_probs.max(axis=1) / length_penalty(limits, alpha)
-        return jnp.any(bound > search.best.score)
-
-    def extend(search: _Search) -> _Search:
-        next_log_probs, state = step(
-            search.state, search.ids[..., search.position], search.position
-        )
-        n, size = search.position + 1, next_log_probs.shape[-1]
-        allowed = (n < limits)[:, None, None] | (jnp.arange(size) == end_id)
-        candidates = jnp.where(allowed, search.log_probs[..., None] + next_log_probs, -jnp.inf)
-        log_probs, chosen = jax.lax.top_k(candidates.reshape(batch, -1), beam)
-        parents, tokens = jnp.divmod(chosen, size)
-        ids, hypotheses = jax.tree.map(
-            lambda x: x[sentence[:, None], parents], (search.ids, state.hypotheses)
-        )
-        ids = ids.at[..., n].set(tokens)
-
-        scores = jnp.where(tokens == end_id, log_probs / length_penalty(n, alpha), -jnp.inf)
-        winner, score = ids[sentence, scores.argmax(axis=1), 1:], scores.max(axis=1)
-        best = Best(
-            jnp.where((score > search.best.score)[:, None], winner, search.best.ids),
-            jnp.maximum(score, search.best.score),
-        )
-        live = jnp.where(tokens == end_id, -jnp.inf, log_probs)
-        return _Search(n, ids, live, state._replace(hypotheses=hypotheses), best)
-
-    first = _Search(
-        position=jnp.int32(0),
-        ids=jnp.full((batch, beam, 1 + length), end_id).at[..., 0].set(start_id),
-        log_probs=jnp.where((limits > 0)[:, None] & (jnp.arange(beam) == 0), 0.0, -jnp.inf),
+    ids = jnp.full((batch, rules.beam, 1 + rules.length), rules.end_id, jnp.int32)
+    is_live = (limits > 0)[:, None] & (jnp.arange(rules.beam) == 0)
+    nothing = Found(ids[:, 0, 1:], jnp.full(batch, -jnp.inf, jnp.float32), jnp.zeros(batch, bool))
+    return Beams(
+        positions=jnp.zeros(batch, jnp.int32),
+        limits=limits,
+        ids=ids.at[..., 0].set(rules.start_id),
+        log_probs=jnp.where(is_live, jnp.float32(0), -jnp.inf),
         state=state,
-        best=Best(jnp.full((batch, length), end_id), jnp.full(batch, -jnp.inf)),
+        found=nothing,
     )
-    return jax.lax.while_loop(can_improve, extend, first).best
+
+
+def extend(rules: Rules, step: Step, alpha: float | Array, beams: Beams) -> Beams:
+    """Keeps the `beam` likeliest continuations. Those that end leave the beam.
+
+    A sentence is done as soon as no live hypothesis can win, and further steps change nothing.
+    """
+    sentence, n = jnp.arange(len(beams.limits)), beams.positions + 1
+    logits, state = step(beams.state, beams.ids[sentence, :, beams.positions], beams.positions)
+    bans = jnp.where(_allowed(rules, n, beams.limits, logits.shape[-1]), 0, -jnp.inf)
+    so_far = beams.log_probs - jax.nn.logsumexp(logits, axis=-1)
+    log_probs, parents, tokens = top_k(logits, bans, so_far, rules.beam)
+    ids, hypotheses = jax.tree.map(
+        lambda x: x[sentence[:, None], parents], (beams.ids, state.hypotheses)
+    )
+    ids = ids.at[sentence, :, n].set(tokens)
+
+    has_ended = tokens == rules.end_id
+    scores = jnp.where(has_ended, log_probs / length_penalty(n, alpha)[:, None], -jnp.inf)
+    winner, score = ids[sentence, scores.argmax(axis=1), 1:], scores.max(axis=1)
+    found = Found(
+        jnp.where((score > beams.found.score)[:, None], winner, beams.found.ids),
+        jnp.maximum(score, beams.found.score),
+        beams.found.overflowed | (state.overflowed & beams.is_live),
+    )
+    live = jnp.where(has_ended, -jnp.inf, log_probs)
+    # Log-probabilities only fall, and no hypothesis can grow longer than its limit.
+    can_win = live.max(axis=1) / length_penalty(beams.limits, alpha) > found.score
+    live = jnp.where((can_win & ~found.overflowed)[:, None], live, -jnp.inf)
+    return Beams(n, beams.limits, ids, live, state._replace(hypotheses=hypotheses), found)
+
+
+def _allowed(
+    rules: Rules, n: Int[Array, " batch"], limits: Int[Array, " batch"], size: int
+) -> Bool[Array, "batch vocabulary"]:
+    """Which tokens may be the nth. A translation is not empty, and ends at its limit."""
+    token = jnp.arange(size)
+    is_word = ~jnp.isin(token, jnp.array([*rules.unwritable_ids, rules.end_id]))
+    may_go_on, may_end = (n < limits)[:, None], ((n > 1) | (n >= limits))[:, None]
+    return (is_word & may_go_on) | ((token == rules.end_id) & may_end)

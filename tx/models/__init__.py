@@ -5,18 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 
 from tx.config import Config, ModelConfig
+from tx.models.layers import Execution
 from tx.models.transformer import Transformer
 from tx.nn.types import Params, Tokens
 
 Model = Transformer
 
 
-def build_model(config: ModelConfig, vocab_size: int, dtype: DTypeLike = jnp.float32) -> Model:
-    """The network, with `dtype` as the type of its matmuls' inputs."""
-    return Transformer(config, dtype, vocab_size)
+def build_model(config: ModelConfig, vocab_size: int, **execution: Any) -> Model:
+    """The network. The keywords are the fields of `Execution`."""
+    return Transformer(config, Execution(**execution), vocab_size)
 
 
 def init_params(model: Model, seed: int | jax.Array) -> Params:

@@ -7,7 +7,7 @@ import flax.linen as linen
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from tx import nn
 from tx.config import ModelConfig
@@ -21,11 +21,37 @@ class KeysValues(NamedTuple):
     v: Heads
 
 
+class Cache(NamedTuple):
+    """Keys and values that are read at every step, laid out as their matmuls want them."""
+
+    k: Float[Array, "batch heads d_k length"]
+    v: Float[Array, "batch heads length d_k"]
+
+    @classmethod
+    def of(cls, memory: KeysValues) -> "Cache":
+        return cls(memory.k.transpose(0, 2, 3, 1), memory.v.swapaxes(1, 2))
+
+    def read(self) -> KeysValues:
+        return KeysValues(self.k.transpose(0, 3, 1, 2), self.v.swapaxes(1, 2))
+
+
+class Execution(NamedTuple):
+    """How a model is computed. Apart from rounding, this changes no result."""
+
+    dtype: DTypeLike = jnp.float32  # Of the matmuls' inputs.
+    fuses_attention: bool = False
+    rematerialises: bool = False
+
+
 class Layer(linen.Module):
-    """A module that knows the model's settings and the type of its matmuls."""
+    """A module that knows the model's settings, and how it is to be computed."""
 
     config: ModelConfig
-    dtype: DTypeLike
+    execution: Execution
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.execution.dtype
 
     def linear_params(self, name: str, inputs: int, outputs: int) -> LinearParams:
         def init(key: Array) -> LinearParams:
@@ -91,7 +117,8 @@ class MultiHead(Sublayer):
         return KeysValues(self.project(x, self.key), self.project(x, self.value))
 
     def attend(self, x: Hidden, memory: KeysValues, mask: Mask) -> Hidden:
-        heads = nn.attention(self.project(x, self.query), memory.k, memory.v, mask)
+        attention = nn.fused_attention if self.execution.fuses_attention else nn.attention
+        heads = attention(self.project(x, self.query), memory.k, memory.v, mask)
         return nn.linear(nn.merge_heads(heads), self.output, self.dtype)
 
 
@@ -110,31 +137,28 @@ class SelfAttention(MultiHead):
         mask = nn.causal_mask(tokens) if causal else nn.segment_mask(tokens, tokens)
         return self.add(x, self.attend(y, self.keys_values(y), mask), keys)
 
-    def init_state(self, batch: int, beam: int, length: int) -> DecodingState:
-        """A cache that holds the keys and values of all of a sentence's hypotheses.
+    def init_state(self, batch: int, beam: int, room: int) -> DecodingState:
+        """One cache for the keys and values of `room` tokens from all of a sentence's hypotheses.
 
         Each hypothesis has a mask over that cache, which marks its ancestors. So reordering the
-        beam moves masks, and never copies the cache.
+        beam moves masks and never copies the cache, and a shared prefix is held once.
         """
-        empty = jnp.zeros((batch, self.config.heads, length * beam, self.config.head_width))
-        return DecodingState(
-            KeysValues(empty, empty), jnp.zeros((batch, beam, length * beam), bool)
-        )
+        empty = jnp.zeros((batch, room, self.config.heads, self.config.head_width))
+        ancestors = jnp.zeros((batch, beam, room), bool)
+        return DecodingState(Cache.of(KeysValues(empty, empty)), ancestors, jnp.zeros(batch, bool))
 
     def step(
-        self, x: Float[Array, "batch beam d_model"], state: DecodingState, position: Int[Array, ""]
+        self, x: Float[Array, "batch beam d_model"], state: DecodingState
     ) -> tuple[Float[Array, "batch beam d_model"], DecodingState]:
         y = self.sublayer_input(x)
-        beam = x.shape[1]
-
-        def write(cache: Array, new: Heads) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(
-                cache, new.swapaxes(1, 2), position * beam, 2
-            )
-
-        cache = jax.tree.map(write, state.sentences, self.keys_values(y))
-        own_slot = position * beam + jnp.arange(beam)
-        ancestors = state.hypotheses | jax.nn.one_hot(own_slot, cache.k.shape[2], dtype=bool)
-        memory = KeysValues(cache.k.swapaxes(1, 2), cache.v.swapaxes(1, 2))
-        update = self.attend(y, memory, ancestors[:, None])
-        return self.add(x, update, None), DecodingState(cache, ancestors)
+        batch, beam, room = state.hypotheses.shape
+        # The new tokens take places that are no hypothesis's ancestor, or no longer.
+        is_free = ~state.hypotheses.any(axis=1)
+        rows, places = jnp.arange(batch)[:, None], jax.lax.top_k(is_free.astype("f"), beam)[1]
+        old, new = state.sentences, self.keys_values(y)
+        cache = Cache(old.k.at[rows, :, :, places].set(new.k), old.v.at[rows, :, places].set(new.v))
+        ancestors = state.hypotheses | jax.nn.one_hot(places, room, dtype=bool)
+        update = self.attend(y, cache.read(), ancestors[:, None])
+        return self.add(x, update, None), DecodingState(
+            cache, ancestors, is_free.sum(axis=1) < beam
+        )

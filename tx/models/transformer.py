@@ -1,18 +1,19 @@
 """The encoder-decoder Transformer of Vaswani et al. (2017), figure 1."""
 
+import flax.linen as linen
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
-from tx.models.layers import CrossAttention, FeedForward, KeysValues, Layer, SelfAttention
+from tx.models.layers import Cache, CrossAttention, FeedForward, Layer, SelfAttention
 from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens
 
 
 class EncoderLayer(Layer):
     def setup(self) -> None:
-        self.self_attention = SelfAttention(self.config, self.dtype)
-        self.feed_forward = FeedForward(self.config, self.dtype)
+        self.self_attention = SelfAttention(self.config, self.execution)
+        self.feed_forward = FeedForward(self.config, self.execution)
 
     def __call__(self, x: Hidden, source: Tokens, keys: RowKeys | None) -> Hidden:
         x = self.self_attention(x, source, causal=False, keys=keys)
@@ -21,9 +22,9 @@ class EncoderLayer(Layer):
 
 class DecoderLayer(Layer):
     def setup(self) -> None:
-        self.self_attention = SelfAttention(self.config, self.dtype)
-        self.cross_attention = CrossAttention(self.config, self.dtype)
-        self.feed_forward = FeedForward(self.config, self.dtype)
+        self.self_attention = SelfAttention(self.config, self.execution)
+        self.cross_attention = CrossAttention(self.config, self.execution)
+        self.feed_forward = FeedForward(self.config, self.execution)
 
     def __call__(
         self, x: Hidden, target: Tokens, encoded: Hidden, mask: Mask, keys: RowKeys | None
@@ -33,10 +34,10 @@ class DecoderLayer(Layer):
         return self.feed_forward(x, keys)
 
     def step(
-        self, x: Hidden, state: DecodingState, position: Array, memory: KeysValues, mask: Mask
+        self, x: Hidden, state: DecodingState, memory: Cache, mask: Mask
     ) -> tuple[Hidden, DecodingState]:
-        x, state = self.self_attention.step(x, state, position)
-        return self.feed_forward(self.cross_attention(x, memory, mask)), state
+        x, state = self.self_attention.step(x, state)
+        return self.feed_forward(self.cross_attention(x, memory.read(), mask)), state
 
 
 class Transformer(Layer):
@@ -48,8 +49,12 @@ class Transformer(Layer):
         config = self.config
         normal = jax.nn.initializers.normal(config.d_model**-0.5)
         self.embedding = self.param("embedding", normal, (self.vocab_size, config.d_model))
-        self.encoder = [EncoderLayer(config, self.dtype) for _ in range(config.encoder_layers)]
-        self.decoder = [DecoderLayer(config, self.dtype) for _ in range(config.decoder_layers)]
+        encoder, decoder = (
+            linen.remat(layer) if self.execution.rematerialises else layer
+            for layer in (EncoderLayer, DecoderLayer)
+        )
+        self.encoder = [encoder(config, self.execution) for _ in range(config.encoder_layers)]
+        self.decoder = [decoder(config, self.execution) for _ in range(config.decoder_layers)]
         # Under pre-norm, nothing else normalises a stack's output.
         self.encoder_norm, self.decoder_norm = (
             self.norm_params(name) if config.norm_position == "pre" else None
@@ -72,27 +77,29 @@ class Transformer(Layer):
             x = layer(x, target, encoded, mask, keys)
         return nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x, self.embedding
 
-    def init_state(self, source: Tokens, beam: int, length: int) -> DecodingState:
-        """The state before the first of up to `length` steps, for one sentence a row."""
-        encoded = self.encode(source)
-        memories = [layer.cross_attention.keys_values(encoded) for layer in self.decoder]
-        mask = source.segments[:, None, None, :] > 0
-        states = [
-            layer.self_attention.init_state(len(mask), beam, length) for layer in self.decoder
-        ]
-        caches, hypotheses = zip(*states, strict=True)
-        return DecodingState((memories, mask, caches), hypotheses)
+    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
+        """The state before the first step, for one sentence a row.
+
+        It has room for `room` tokens of a sentence's hypotheses, where a shared prefix counts once.
+        """
+        encoded, mask = self.encode(source), source.segments[:, None, None, :] > 0
+        memories = [Cache.of(layer.cross_attention.keys_values(encoded)) for layer in self.decoder]
+        states = [layer.self_attention.init_state(len(mask), beam, room) for layer in self.decoder]
+        return _joined(memories, mask, states)
 
     def step(
-        self, state: DecodingState, ids: Int[Array, "batch beam"], position: Int[Array, ""]
+        self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
         """The logits of the token that follows `ids`. The beam takes the place of the length."""
-        (memories, mask, caches), hypotheses = state
-        x = nn.embed(ids, jnp.full((1, 1), position), self.embedding)
-        states = list(map(DecodingState, caches, hypotheses))
+        (memories, mask, caches), hypotheses, overflowed = state
+        states = [DecodingState(*own, overflowed) for own in zip(caches, hypotheses, strict=True)]
+        x = nn.embed(ids, positions[:, None], self.embedding)
         for i, layer in enumerate(self.decoder):
-            x, states[i] = layer.step(x, states[i], position, memories[i], mask)
+            x, states[i] = layer.step(x, states[i], memories[i], mask)
         x = nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x
-        caches, hypotheses = zip(*states, strict=True)
-        logits = nn.output_logits(x, self.embedding, self.dtype)
-        return logits, DecodingState((memories, mask, caches), hypotheses)
+        return nn.output_logits(x, self.embedding, self.dtype), _joined(memories, mask, states)
+
+
+def _joined(memories: list[Cache], mask: Mask, layers: list[DecodingState]) -> DecodingState:
+    caches, hypotheses, overflowed = zip(*layers, strict=True)
+    return DecodingState((memories, mask, caches), hypotheses, jnp.stack(overflowed).any(axis=0))

@@ -29,6 +29,13 @@ def cross_entropy(
     return jax.nn.logsumexp(logits, axis=-1) - jnp.sum(q * logits, axis=-1)
 
 
+def symmetric_kl(
+    a: Float[Array, "... vocabulary"], b: Float[Array, "... vocabulary"]
+) -> Float[Array, "..."]:
+    """½ (KL(p ‖ q) + KL(q ‖ p)) = ½ Σᵢ (pᵢ − qᵢ)(aᵢ − bᵢ), with p, q = softmax(a), softmax(b)."""
+    return jnp.sum((jax.nn.softmax(a) - jax.nn.softmax(b)) * (a - b), axis=-1) / 2
+
+
 def output_loss(
     x: Hidden,
     embedding: Embedding,
@@ -39,6 +46,42 @@ def output_loss(
     chunk: int = 1024,
 ) -> Scalar:
     """Σ weights · cross_entropy(x Eᵀ, labels), holding only `chunk` tokens' logits at a time."""
+
+    def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
+        return cross_entropy(output_logits(x, embedding, dtype), labels, smoothing)
+
+    return _weighted_sum(loss, x, embedding, labels, weights, chunk)
+
+
+def r_drop_loss(
+    x: Float[Array, "batch length 2 d_model"],
+    embedding: Embedding,
+    labels: Int[Array, "batch length"],
+    weights: Float[Array, "batch length"],
+    consistency: float,
+    smoothing: float = 0.0,
+    dtype: DTypeLike = jnp.float32,
+    chunk: int = 512,
+) -> Scalar:
+    """The mean `output_loss` of two passes, plus `consistency` · their KL (Liang et al., 2021)."""
+
+    def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
+        a, b = output_logits(x.swapaxes(0, 1), embedding, dtype)
+        mean = (cross_entropy(a, labels, smoothing) + cross_entropy(b, labels, smoothing)) / 2
+        return mean + consistency * symmetric_kl(a, b)
+
+    return _weighted_sum(loss, x, embedding, labels, weights, chunk)
+
+
+def _weighted_sum(
+    loss: Callable[..., Array],
+    x: Array,
+    embedding: Embedding,
+    labels: Array,
+    weights: Array,
+    chunk: int,
+) -> Scalar:
+    """Σ weights · loss(x, embedding, labels), `chunk` tokens at a time."""
     chunks = -(-labels.size // chunk)
 
     def split(a: Array) -> Array:
@@ -46,11 +89,10 @@ def output_loss(
         a = jnp.pad(a, [(0, -labels.size % chunks)] + [(0, 0)] * (a.ndim - 1))
         return a.reshape(chunks, -1, *a.shape[1:])
 
-    def loss(x: Array, embedding: Embedding, labels: Array, weights: Array) -> Scalar:
-        logits = output_logits(x, embedding, dtype)
-        return jnp.sum(weights * cross_entropy(logits, labels, smoothing))
+    def total(x: Array, embedding: Embedding, labels: Array, weights: Array) -> Scalar:
+        return jnp.sum(weights * loss(x, embedding, labels))
 
-    return _sum_over_chunks(loss, split(x), embedding, (split(labels), split(weights)))
+    return _sum_over_chunks(total, split(x), embedding, (split(labels), split(weights)))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -33,3 +33,4 @@ class DecodingState(NamedTuple):
 
     sentences: Any  # Arrays of shape [batch, ...], shared by a sentence's hypotheses.
     hypotheses: Any  # Arrays of shape [batch, beam, ...].
+    overflowed: Bool[Array, " batch"]  # The last step found no room for what it had to remember.

@@ -103,7 +103,13 @@ def _train(
     parameters = count_parameters(config)
     devices = parallel.on_every_host(parallel.local_devices(count, parameters))
     precision = parallel.matmul_precision(config.train.precision, devices)
-    model = build_model(config.model, run.vocabulary.size, jnp.dtype(precision))
+    model = build_model(
+        config.model,
+        run.vocabulary.size,
+        dtype=jnp.dtype(precision),
+        fuses_attention=parallel.has_fused_attention(precision, devices),
+        rematerialises=config.train.rematerialise == "layers",
+    )
     report_corpus(run)
     state = parallel.replicate(
         restored_state(model, config, workdir, progress.step)

@@ -19,6 +19,7 @@ _MAY_CHANGE = (
     "train.eval_every",
     "train.checkpoint_every",
     "train.accumulation",
+    "train.rematerialise",
 )
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Int, Scalar
 from tx import nn, parallel
 from tx.config import Config, OptimizerConfig
 from tx.models import Model
-from tx.nn.types import Batch, Params
+from tx.nn.types import Batch, Params, RowKeys
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 from tx.training.state import State
@@ -36,11 +36,35 @@ class Metrics(NamedTuple):
     gradient_norm: Scalar
 
 
+class Objective(NamedTuple):
+    """The settings of `train.*` that shape the compiled step."""
+
+    smoothing: float
+    consistency: float
+    frozen: tuple[str, ...]
+
+
+def loss_sum(
+    model: Model, objective: Objective, params: Params, batch: Batch, keys: RowKeys
+) -> Scalar:
+    """The training objective, summed over the batch's target tokens."""
+    forward = model.bind({"params": params})
+    targets = batch.labels, (batch.target.segments > 0).astype(jnp.float32)
+    if not objective.consistency:
+        x, embedding = forward(batch.source, batch.target, keys)
+        return nn.output_loss(x, embedding, *targets, objective.smoothing, model.dtype)
+    twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
+    x, embedding = forward(twice.source, twice.target, jnp.concatenate([keys, ~keys]))
+    x = jnp.stack(jnp.split(x, 2), axis=2)
+    return nn.r_drop_loss(
+        x, embedding, *targets, objective.consistency, objective.smoothing, model.dtype
+    )
+
+
 def train_step(
     model: Model,
     optimizer: OptimizerConfig,
-    smoothing: float,
-    frozen: tuple[str, ...],
+    objective: Objective,
     state: State,
     micro_batches: Batch,
     rows: Int[Array, "micro_batches batch"],
@@ -49,16 +73,15 @@ def train_step(
     """One device's part of an update. `rows` has each row's index in the global batch."""
     params = state.weights if state.trained is None else state.trained
     step_key = jax.random.fold_in(jax.random.key(numbers.seed), numbers.step)
+    frozen = objective.frozen
 
-    def loss_sum(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> Scalar:
+    def loss_of(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> Scalar:
         keys = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(step_key, row)))(rows)
         params = _where_frozen(frozen, jax.lax.stop_gradient(params), params)
-        x, embedding = model.bind({"params": params})(batch.source, batch.target, keys)
-        is_token = (batch.target.segments > 0).astype(jnp.float32)
-        return nn.output_loss(x, embedding, batch.labels, is_token, smoothing, model.dtype)
+        return loss_sum(model, objective, params, batch, keys)
 
     def accumulate(sums: Any, micro_batch: tuple[Batch, Array]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, sums, jax.value_and_grad(loss_sum)(params, *micro_batch)), None
+        return jax.tree.map(jnp.add, sums, jax.value_and_grad(loss_of)(params, *micro_batch)), None
 
     zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)
     sums, _ = jax.lax.scan(accumulate, zeros, (micro_batches, rows))
@@ -88,18 +111,16 @@ def compile_step(
     optimizer = dataclasses.replace(
         config.optimizer, learning_rate=None, warmup_steps=0, schedule="linear", weight_decay=0.0
     )
-    return _compiled(model, optimizer, config.train.label_smoothing, config.train.freeze, devices)
+    train = config.train
+    objective = Objective(train.label_smoothing, train.consistency, train.freeze)
+    return _compiled(model, optimizer, objective, devices)
 
 
 @functools.lru_cache(maxsize=8)
 def _compiled(
-    model: Model,
-    optimizer: OptimizerConfig,
-    smoothing: float,
-    frozen: tuple[str, ...],
-    devices: parallel.Devices,
+    model: Model, optimizer: OptimizerConfig, objective: Objective, devices: parallel.Devices
 ) -> Callable[..., tuple[State, Metrics]]:
-    step = functools.partial(train_step, model, optimizer, smoothing, frozen)
+    step = functools.partial(train_step, model, optimizer, objective)
     return parallel.spread(step, devices, donate=(0,), exact=model.dtype == jnp.float32)
 
 
@@ -127,6 +148,7 @@ def _accumulation(batch: Batch, config: Config, devices: parallel.Devices) -> in
     if config.train.accumulation:
         return min(config.train.accumulation, rows)
     length = max(batch.source.ids.shape[1], batch.target.ids.shape[1])
+    length *= 2 if config.train.consistency else 1
     suited = max(parallel.micro_batch_tokens(config.model.d_model, devices) // length, 1)
     sizes = range(max(suited * 2 // 3, 1), suited * 3 // 2 + 1)
     counts = {-(-rows // size) for size in sizes}

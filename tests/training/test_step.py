@@ -1,0 +1,83 @@
+"""The objective against PyTorch, and the step as accelerators get it."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tx
+from tests.runs import small
+from tx import nn
+from tx.models import build_model, param_shapes
+from tx.nn.types import Batch, Tokens
+from tx.training import launch
+from tx.training.step import Objective, loss_sum
+
+
+def test_r_drop_has_the_value_and_gradients_of_its_formula_in_pytorch():
+    torch = pytest.importorskip("torch")
+    functional, random = torch.nn.functional, np.random.default_rng(0)
+    x, embedding = (random.normal(size=shape).astype("f") for shape in ((3, 5, 2, 4), (7, 4)))
+    labels, weights = random.integers(0, 7, (3, 5)), random.integers(0, 2, (3, 5)).astype("f")
+    loss = functools.partial(nn.r_drop_loss, consistency=1.5, smoothing=0.1, chunk=4)
+    value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(x, embedding, labels, weights)
+
+    leaves = [torch.tensor(array, requires_grad=True) for array in (x, embedding)]
+    p, q = (leaves[0] @ leaves[1].T).log_softmax(-1)[torch.tensor(weights > 0)].unbind(1)
+    targets = torch.tensor(labels[weights > 0])
+    expected = sum(
+        functional.cross_entropy(a, targets, reduction="sum", label_smoothing=0.1) / 2
+        + 1.5 * functional.kl_div(a, b, reduction="sum", log_target=True) / 2
+        for a, b in ((p, q), (q, p))
+    )
+    expected.backward()
+    assert value == pytest.approx(expected.item(), rel=1e-5)
+    for ours, theirs in zip(gradients, leaves, strict=True):
+        np.testing.assert_allclose(ours, theirs.grad, atol=1e-4)
+
+
+def test_rematerialising_keeps_fewer_activations(tmp_path, monkeypatch):
+    def stop(model, *_):
+        raise StopIteration(model)
+
+    def kept_bytes(setting):
+        with pytest.raises(StopIteration) as caught:
+            tx.train(small({"train.rematerialise": setting}), tmp_path / setting, devices=1)
+        ids = jnp.ones((8, 64), int)
+        batch = Batch(Tokens(ids, ids, ids), Tokens(ids, ids, ids), ids)
+        loss = functools.partial(loss_sum, caught.value.value, Objective(0.1, 0.0, ()))
+        kept = jax.eval_shape(
+            lambda params: jax.vjp(lambda p: loss(p, batch, jnp.ones(8, "uint32")), params)[1],
+            param_shapes(caught.value.value),
+        )
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
+
+    monkeypatch.setattr(launch, "compile_step", stop)
+    assert kept_bytes("layers") < kept_bytes("nothing") / 4
+
+
+@pytest.mark.parametrize(("length", "d_k", "calls"), [(128, 8, 3), (32, 8, 0), (128, 12, 0)])
+def test_fused_attention_gives_the_plain_loss(length, d_k, calls, monkeypatch):
+    """On a GPU this runs cuDNN's kernel. Elsewhere XLA's form of the same call stands in."""
+    kernel, seen = jax.nn.dot_product_attention, []
+
+    def counted(*arrays, implementation, **options):
+        seen.append(implementation)
+        on_gpu = jax.default_backend() == "gpu"
+        return kernel(*arrays, implementation=implementation if on_gpu else "xla", **options)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", counted)
+    random, index = np.random.default_rng(0), np.tile(np.arange(length), (2, 1))
+    tokens = Tokens(random.integers(0, 9, index.shape), (index // 20 + 1) % 6, index % 20)
+    config = small({"model.d_k": d_k}).model
+    shapes = param_shapes(build_model(config, 9))
+    params = jax.tree.map(lambda x: random.normal(0, 0.3, x.shape).astype("f"), shapes)
+    batch = Batch(tokens, tokens, tokens.ids)
+    plain, fused = (
+        jax.jit(loss_sum, static_argnums=(0, 1))(model, Objective(0.1, 0, ()), params, batch, None)
+        for model in (build_model(config, 9, fuses_attention=fuses) for fuses in (False, True))
+    )
+    assert seen == ["cudnn"] * calls
+    assert float(fused) == pytest.approx(float(plain), rel=1e-3)
