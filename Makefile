@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BENCH := $(BIN)/python experiments/benchmarks
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
 
-.PHONY: install demo test lint docs bench
+.PHONY: install demo test lint docs bench colab
 
 install: $(VENV)/installed
 
@@ -24,7 +25,17 @@ docs: $(VENV)/installed
 	$(BIN)/python docs/settings_page.py > docs/settings.md
 
 bench: $(VENV)/installed-dev
-	$(BIN)/python experiments/benchmarks/training.py $(FLAGS)
+	$(BENCH)/training.py
+	$(BENCH)/training.py --shape=base --steps=4
+	$(BENCH)/step_profile.py
+	$(BENCH)/input_pipeline.py
+	$(BENCH)/start_up.py
+	$(BENCH)/sweep_speed.py
+	$(BIN)/tx train --workdir=runs/multi30k --preset=multi30k
+	$(BENCH)/decoding.py
+
+colab:
+	.ci/check-colab
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -42,6 +42,20 @@ def trained(tmp_path_factory):
     return workdir
 
 
+@pytest.fixture(scope="session")
+def swept(tmp_path_factory):
+    """A finished sweep of a good and a poor rate with two seeds. Tests that write must copy it."""
+    import tx
+    from tests.runs import small
+
+    folder, vary = (
+        tmp_path_factory.mktemp("swept") / "rates",
+        {"optimizer.learning_rate": [0.02, 1e-4]},
+    )
+    tx.sweep(small(), folder, vary, seeds=2, objective="loss", devices=1)
+    return folder
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process, and gives its status, output and messages."""

@@ -14,37 +14,57 @@ if TYPE_CHECKING:
     from tx.evaluator import evaluate
     from tx.interop.export import export
     from tx.models import count_parameters
-    from tx.parallel import Hosts
+    from tx.parallel import Hosts, devices
+    from tx.pictures.attention import Attention
     from tx.presets import preset
+    from tx.reports.compare import compare
+    from tx.reports.comparison import Comparison
+    from tx.reports.report import report
+    from tx.sweeps.launch import sweep
+    from tx.sweeps.results import Sweep
     from tx.training.launch import train
     from tx.translator import Translator, load
 
 __all__ = [
+    "Attention",
+    "Comparison",
     "Config",
     "Hosts",
+    "Sweep",
     "Translator",
     "UserError",
+    "compare",
     "corpus",
     "count_parameters",
+    "devices",
     "evaluate",
     "export",
     "load",
     "nn",
     "preset",
+    "report",
+    "sweep",
     "train",
 ]
 
 _HOMES = {
+    "Attention": "tx.pictures.attention",
+    "Comparison": "tx.reports.comparison",
     "Config": "tx.config",
     "Hosts": "tx.parallel",
+    "Sweep": "tx.sweeps.results",
     "Translator": "tx.translator",
     "UserError": "tx.errors",
+    "compare": "tx.reports.compare",
     "corpus": "tx.data.corpus",
     "count_parameters": "tx.models",
+    "devices": "tx.parallel",
     "evaluate": "tx.evaluator",
     "export": "tx.interop.export",
     "load": "tx.translator",
     "preset": "tx.presets",
+    "report": "tx.reports.report",
+    "sweep": "tx.sweeps.launch",
     "train": "tx.training.launch",
 }
 

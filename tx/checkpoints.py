@@ -18,12 +18,13 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from tx import parallel
-from tx.errors import UserError
+from tx.errors import UserError, WorkdirError
+from tx.files import write_json
 from tx.messages import warn
 from tx.nn.types import Params
 from tx.orbax_noise import quiet_orbax
 from tx.progress import Progress, Validation
-from tx.workdir import Workdir, write_json
+from tx.workdir import Workdir
 
 WEIGHTS, TRAINING = "weights", "training"
 _PROGRESS = "progress.json"
@@ -44,7 +45,7 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
         shutil.rmtree(folder, ignore_errors=True)
         code = re.search(r"os_error_code='(\d+)'", str(error))
         cause = os.strerror(int(code[1])) if code else getattr(error, "strerror", str(error)[:200])
-        raise UserError(
+        raise WorkdirError(
             f"Cannot write {folder}, with {free / 1e6:,.0f} MB free on its disk: {cause}\n"
             "Earlier checkpoints are unharmed. Make room, and run the same command to go on."
         ) from None
@@ -96,9 +97,10 @@ def resumable(workdir: Workdir) -> Progress:
 def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
     """The steps whose mean weights `--checkpoint` asks for."""
     found = _by_step(workdir, WEIGHTS)
-    whole = [step for step, progress in found.items() if progress]
-    if not whole or (progress := found[whole[0]]) is None:
+    whole = {step: progress for step, progress in found.items() if progress}
+    if not whole:
         raise UserError(f"--workdir={workdir.name} has no checkpoint yet. Train it further.")
+    progress = whole[max(whole)]
     if max(found) != progress.step:
         warn(f"Checkpoint {max(found)} is incomplete or damaged, and is left out.")
     name = str(checkpoint if checkpoint is not None else progress.choice or "best").lower()

@@ -1,4 +1,4 @@
-"""The one exception that means "change your input", as opposed to a fault in tx."""
+"""The exception that means "change your input", as opposed to a fault in tx."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(ValueError):
     """A mistake in a setting, file or workdir. Its message names the cause and what to do."""
+
+
+class WorkdirError(UserError):
+    """A workdir is locked or its disk is full. The same command may succeed later."""
 
 
 def suggestion(wrong: str, names: Iterable[str], cutoff: float = 0.7) -> str:

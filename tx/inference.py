@@ -19,7 +19,7 @@ from tx.decoding import search
 from tx.decoding.search import Beams, Found, Rules
 from tx.decoding.slots import search_queue
 from tx.models import Model
-from tx.nn.types import Batch, Params, Tokens
+from tx.nn.types import Batch, Params, Tokens, Weights
 
 Ids = Sequence[int]
 
@@ -87,13 +87,24 @@ class Inference:
             rows = self._rows(len(indices), width, batch_size) * len(self._devices)
             for start in range(0, len(indices), rows):
                 chosen = indices[start : start + rows]
-                source, target = (
-                    one_per_row([side[i] for i in chosen], (rows, width))
-                    for side in (sources, targets)
-                )
-                batch = teacher_forcing(source, target, self._vocabulary.start_id)
+                sides = [sources[i] for i in chosen], [targets[i] for i in chosen]
+                batch = self._pairs(*sides, rows, width)
                 result[chosen] = self._run(_log_probs, (), batch)[: len(chosen)]
         return result
+
+    def attention(self, source: Ids, target: Ids) -> dict[str, np.ndarray]:
+        """The weights of each kind of attention in one pair: [layers, heads, queries, keys]."""
+        (width,) = _by_width([max(len(source), len(target))])
+        weights = self._run(
+            _attention, (), self._pairs([source], [target], len(self._devices), width)
+        )
+        s, t = len(source), len(target)
+        sizes = {"encoder": (s, s), "decoder": (t, t), "cross": (t, s)}
+        return {kind: weights[kind][0, ..., :q, :k] for kind, (q, k) in sizes.items()}
+
+    def _pairs(self, sources: list[Ids], targets: list[Ids], rows: int, width: int) -> Batch:
+        source, target = (one_per_row(side, (rows, width)) for side in (sources, targets))
+        return teacher_forcing(source, target, self._vocabulary.start_id)
 
     def _rows(self, sentences: int, width: int, most: int) -> int:
         """A device's batch, in one of three sizes. Wider rows are fewer, to keep memory level."""
@@ -152,3 +163,8 @@ def _log_probs(model: Model, params: Params, batch: Batch) -> Float[Array, " bat
     x, embedding = model.bind({"params": params})(batch.source, batch.target)
     losses = nn.cross_entropy(nn.output_logits(x, embedding), batch.labels)
     return -jnp.sum(losses, axis=1, where=batch.target.segments > 0)
+
+
+def _attention(model: Model, params: Params, batch: Batch) -> dict[str, Weights]:
+    bound = model.bind({"params": params}, mutable="attention")
+    return bound.attention_weights(batch.source, batch.target)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import re
 import sys
 from collections.abc import Iterator
 
@@ -19,8 +20,18 @@ def silenced() -> Iterator[None]:
         _is_silent.reset(token)
 
 
+def is_silent() -> bool:
+    return _is_silent.get()
+
+
+def without_passwords(text: str) -> str:
+    """The text with the password of any URL in it masked."""
+    text = re.sub(r"(://[^:/\s]*:).*@", r"\1***@", text)
+    return re.sub(r"(?i)(password=|pwd=)[^&\s]*", r"\1***", text)
+
+
 def say(text: str) -> None:
-    if not _is_silent.get():
+    if not is_silent():
         tqdm.write(text, file=sys.stderr)
 
 

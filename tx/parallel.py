@@ -1,7 +1,6 @@
 """Devices and hosts: which ones to use, what suits them, and how arrays spread over them."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import re
@@ -18,7 +17,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from tx.allocator import keep_freed_memory
+from tx import hardware
 from tx.cache import cache_folder
 from tx.errors import UserError
 
@@ -69,6 +68,11 @@ def connect(hosts: Hosts) -> None:
         ) from None
 
 
+def devices() -> Devices:
+    """The devices that tx would use. Unlike `jax.devices`, it makes one of each CPU core."""
+    return local_devices()
+
+
 def local_devices(count: int | None = None, trained_params: int = 0) -> Devices:
     """`count` of this host's devices. The first call starts JAX, with a CPU device a core."""
     if count is not None and count < 1:
@@ -92,9 +96,9 @@ def _configure(least_cpu_devices: int) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     flags = os.environ.get("XLA_FLAGS", "")
     # An XLA that lacks a flag aborts on it, and an accelerator's plug-in brings its own XLA.
-    has_plugin = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
+    has_plugin = hardware.has_accelerator_plugin()
     if not has_plugin:
-        keep_freed_memory()
+        hardware.keep_freed_memory()
     if jax.__version_info__ >= (0, 10) and not has_plugin and "xla_cpu_collective" not in flags:
         # By default XLA aborts when a CPU device waits 40 s for another, as after a laptop's sleep.
         kinds = "warn_stuck", "terminate"
@@ -102,7 +106,7 @@ def _configure(least_cpu_devices: int) -> None:
         os.environ["XLA_FLAGS"] = " ".join([flags, *timeouts]).strip()
     chosen = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
     if "xla_force_host_platform_device_count" not in flags:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        cores = len(hardware.cores()) or os.cpu_count()
         default = chosen if chosen > 0 else min(cores or 1, _MOST_CPU_DEVICES)
         with contextlib.suppress(RuntimeError):  # JAX has started, and keeps the devices it has.
             jax.config.update("jax_num_cpu_devices", max(default, least_cpu_devices))

@@ -14,7 +14,10 @@ from tx.inference import Ids, Inference
 from tx.messages import warn
 from tx.models import build_model, param_shapes
 from tx.nn.types import Params
+from tx.pictures.attention import Attention
 from tx.workdir import Workdir
+
+_MOST_ATTENDED = 256  # Tokens a side. The weights grow with the square.
 
 
 class Translator:
@@ -53,6 +56,29 @@ class Translator:
         numbered = enumerate(sentences, 1)
         chunks = iter(lambda: dict(itertools.islice(numbered, chunk)), {})
         return (line for lines in chunks for line in self._translate(lines, settings))
+
+    def attention(self, text: str, target: str | None = None, **decode: Any) -> Attention:
+        """Every head's weights as the model translates `text`, or reads the given `target`."""
+        settings, vocabulary = self.config.override({"decode": decode}).decode, self._vocabulary
+        for flag, sentence in ("text", text), ("target", text if target is None else target):
+            if not isinstance(sentence, str) or not clean(sentence):
+                raise UserError(f"--{flag} must be one sentence, not {sentence!r}.")
+        limit = settings.max_length
+        (source,) = cut(vocabulary.encode_source([clean(text)]), limit, ["The text"])
+        if target is None:
+            ((_, found),) = self._inference.search([source], settings)
+            whole = [[*found, vocabulary.end_id]]
+        else:
+            whole = vocabulary.encode_target([clean(target)])
+        (ids,) = cut(whole, limit, ["The translation"])
+        if (size := max(len(source), len(ids))) > _MOST_ATTENDED:
+            raise UserError(
+                f"A side has {size:,} subwords. Attention shows {_MOST_ATTENDED} at most."
+            )
+        labels = vocabulary.labels(source), vocabulary.labels(ids)
+        weights = self._inference.attention(source, ids)
+        maps = weights["encoder"], weights["decoder"], weights["cross"]
+        return Attention(clean(text), vocabulary.decode_target(ids), *labels, *maps)
 
     def _translate(self, lines: dict[int, str], decode: DecodeConfig) -> Iterable[str]:
         for number, line in lines.items():

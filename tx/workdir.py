@@ -12,9 +12,11 @@ from filelock import FileLock, Timeout
 from tx.config import Config
 from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary
-from tx.errors import UserError
+from tx.errors import UserError, WorkdirError
+from tx.files import read_json, reading, write_json, write_whole
 
 FORMAT = 1
+SWEEP_FILE = "sweep.json"  # It marks the folder of a sweep.
 
 
 class Origin(TypedDict):
@@ -69,7 +71,7 @@ class Workdir:
         try:
             lock = self._lock.acquire(blocking=False)
         except Timeout:
-            raise UserError(
+            raise WorkdirError(
                 f"Another process is training in --workdir={self.name}. "
                 "Wait for it, stop it, or give another folder."
             ) from None
@@ -85,34 +87,46 @@ class Workdir:
         test: Sequence[Pair],
     ) -> None:
         write_json(self._origin, origin)
-        _write(self._vocabulary, vocabulary.model)
+        write_whole(self._vocabulary, vocabulary.model)
         for split, pairs in ("valid", valid), ("test", test):
             lines = (json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs)
-            _write(self.path / f"{split}.jsonl", "".join(lines).encode())
+            write_whole(self.path / f"{split}.jsonl", "".join(lines).encode())
         write_json(self._config, {"format": FORMAT, **config.to_dict()})
 
     def read_config(self) -> Config:
+        if (self.path / SWEEP_FILE).exists():
+            raise UserError(f"{self.name} holds a sweep. Its runs are in {self.name}/trials/.")
         if not self._config.exists():
             raise UserError(
                 f"--workdir={self.name} holds no run. "
                 "Give a folder that has a config.json, or make one with tx train."
             )
-        stored = _read_json(self._config)
+        stored = read_json(self._config)
         if not isinstance(stored, dict) or "format" not in stored:
             raise UserError(f"--workdir={self.name} has a config.json that tx did not write.")
         return Config().override(stored_settings(stored, self._config))
 
     def read_origin(self) -> Origin:
-        return _read_json(self._origin)
+        return read_json(self._origin)
 
     def read_vocabulary(self) -> Vocabulary:
-        with _reading(self._vocabulary):
+        with reading(self._vocabulary):
             return Vocabulary(self._vocabulary.read_bytes())
 
     def read_pairs(self, split: str) -> list[Pair]:
         path = self.path / f"{split}.jsonl"
-        with _reading(path):
+        with reading(path):
             return [tuple(json.loads(line)) for line in path.read_bytes().splitlines()]
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """The log so far. What follows its last line end is still being written."""
+        with reading(self.metrics):
+            text = self.metrics.read_bytes() if self.metrics.exists() else b""
+            return [json.loads(line) for line in text.split(b"\n")[:-1]]
+
+    def read_seconds(self) -> float:
+        """The run's time so far, validation included."""
+        return max((line.get("seconds", 0.0) for line in self.read_metrics()), default=0.0)
 
     def checkpoint(self, step: int) -> Path:
         return self._checkpoints / str(step)
@@ -132,33 +146,3 @@ def stored_settings(stored: dict[str, Any], path: Path) -> dict[str, Any]:
             "Upgrade tx to open it."
         )
     return {name: value for name, value in stored.items() if name != "format"}
-
-
-def write_json(path: Path, value: object) -> None:
-    _write(path, (json.dumps(value, indent=2) + "\n").encode())
-
-
-def _read_json(path: Path) -> Any:
-    with _reading(path):
-        return json.loads(path.read_bytes())
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Replaces the file in one move, so that a kill or a full disk leaves the old one whole."""
-    if path.exists() and path.read_bytes() == content:
-        return
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = getattr(error, "strerror", "it is damaged")
-        raise UserError(f"Cannot read {path}: {cause}. Restore it from a copy.") from None

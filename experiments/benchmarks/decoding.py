@@ -16,9 +16,12 @@ from measuring import machine, spread
 
 import tx
 
-WORKDIR = flags.DEFINE_string("workdir", None, "A trained run with test pairs.", required=True)
+WORKDIR = flags.DEFINE_string("workdir", "runs/multi30k", "A trained run with test pairs.")
 BEAM = flags.DEFINE_integer("beam", 5, "Beam size.")
-ROUNDS = flags.DEFINE_integer("rounds", 3, "Turns for each contender.")
+ROUNDS = flags.DEFINE_integer("rounds", 5, "Turns for each contender.")
+
+ON_GPU = ctranslate2.get_cuda_device_count() > 0
+BATCH_SIZES = (32, 128, 512) if ON_GPU else (16, 32, 64)
 
 Translate = Callable[[list[str]], list[str]]
 
@@ -43,6 +46,7 @@ def seconds(translate: Translate, sentences: list[str]) -> float:
 
 
 def main(_: list[str]) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The two share a GPU.
     lines = Path(WORKDIR.value, "test.jsonl").read_bytes().splitlines()
     sentences = [json.loads(line)[0] for line in lines]
     translator = tx.load(WORKDIR.value)
@@ -50,7 +54,7 @@ def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tx.export(WORKDIR.value, "ctranslate2", folder)
         for precision in ("float32", "int8"):
-            options = itertools.product({1, os.cpu_count() or 1}, (16, 32, 64))
+            options = itertools.product({1, 2 if ON_GPU else os.cpu_count() or 1}, BATCH_SIZES)
             peers = {option: peer(folder, precision, *option, BEAM.value) for option in options}
             best = min(peers, key=lambda option: seconds(peers[option], sentences))  # noqa: B023
             contenders[f"CTranslate2 {precision}, {best[0]} workers, batch {best[1]}"] = peers[best]
@@ -62,8 +66,8 @@ def main(_: list[str]) -> None:
     print("| | seconds | tx's speed over it |\n| --- | --- | --- |")
     for i, name in enumerate(contenders):
         times, ratios = [turn[i] for turn in rounds], [turn[i] / turn[0] for turn in rounds]
-        print(f"| {name} | {spread(times, '.1f')} | {spread(ratios, '.2f') if i else ''} |")
-    print(f"\nGreedy output equals CTranslate2's in float32 on {same:,} sentences.")
+        print(f"| {name} | {spread(times, '.2f')} | {spread(ratios, '.2f') if i else ''} |")
+    print(f"\nGreedy output equals CTranslate2's in float32 on {same:,} sentences.\n")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -47,4 +48,7 @@ def machine() -> str:
     name = re.search(r"model name\s*: (.*)", text)
     bfloat16 = "with" if "avx512_bf16" in text else "without"
     cpu = name[1] if name else platform.machine()
-    return f"{os.cpu_count()} cores of {cpu}, {bfloat16} avx512_bf16"
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    gpus = subprocess.run(query, capture_output=True, text=True) if shutil.which(query[0]) else None
+    gpu = f", and {gpus.stdout.splitlines()[0]}" if gpus and gpus.returncode == 0 else ""
+    return f"{os.cpu_count()} cores of {cpu}, {bfloat16} avx512_bf16{gpu}"

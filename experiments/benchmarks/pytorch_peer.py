@@ -111,7 +111,9 @@ def main(workdir: Path, corpus: Path, warm_up: int, steps: int) -> None:
         speed(model, optimizer, batches[:warm_up], precision)
         speeds[precision] = speed(model, optimizer, batches[warm_up : warm_up + steps], precision)
     best = max(speeds, key=speeds.__getitem__)
-    print(json.dumps({"tokens_per_second": speeds[best], "precision": best}))
+    sources, targets = (sum(map(len, side)) for side in zip(*pairs, strict=True))
+    tokens = {"source": sources, "target": targets - len(pairs)}  # Without the start tokens.
+    print(json.dumps({"tokens_per_second": speeds[best], "precision": best, "tokens": tokens}))
 
 
 if __name__ == "__main__":

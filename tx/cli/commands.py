@@ -5,23 +5,12 @@ import sys
 from collections import Counter
 
 import tx
+from tx.cli import experiments
+from tx.cli.common import ALL_SETTINGS, CHECKPOINT, DEVICES, JSON, SCORING, SOURCES, WORKDIR
 from tx.cli.flags import Command, Flag, Values, setting_flags
 from tx.errors import UserError
-from tx.presets import DEFAULT_PRESET, PRESETS
 
-_WORKDIR = Flag("workdir", "DIR", "The run's folder.", required=True)
-_DEVICES = Flag("devices", "N", "Use N of the machine's devices; on a CPU, make N.", "integer")
-_CHECKPOINT = Flag(
-    "checkpoint",
-    "best|last|average|STEP",
-    "The weights to use. The default is the run's own choice, made on validation.",
-)
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
-_JSON = Flag("json", "", "Print one JSON object.", "switch")
-_SOURCES = [
-    Flag("preset", "|".join(PRESETS), f"The recipe to start from; {DEFAULT_PRESET} by default."),
-    Flag("config", "FILE", "Settings in TOML, or a workdir's config.json. Flags override them."),
-]
 _HOSTS = [
     Flag("distributed", "", "Span the hosts of a TPU pod or a Slurm job.", "switch"),
     Flag("coordinator", "HOST:PORT", "Span several hosts, with process 0 at this address."),
@@ -101,8 +90,6 @@ def _corpus(values: Values) -> None:
     print(f"Read {count:,} pairs. {describe_dropped(dropped)}", file=sys.stderr)
 
 
-_ALL_SETTINGS = setting_flags("")
-
 COMMANDS = {
     command.name: command
     for command in (
@@ -114,7 +101,7 @@ COMMANDS = {
                 "tx train --workdir=runs/de --data.train=train.en,train.de "
                 "--data.source=en --data.target=de",
             ],
-            [_WORKDIR, *_SOURCES, _DEVICES, _PROFILE, *_HOSTS, *_ALL_SETTINGS],
+            [WORKDIR, *SOURCES, DEVICES, _PROFILE, *_HOSTS, *ALL_SETTINGS],
             _train,
         ),
         Command(
@@ -122,13 +109,13 @@ COMMANDS = {
             "Translate text: one line out for each line in.",
             ['echo "I am a student." | tx translate --workdir=runs/demo'],
             [
-                _WORKDIR,
+                WORKDIR,
                 Flag(
                     "input", "FILE", "UTF-8 text, one sentence a line; standard input by default."
                 ),
                 Flag("output", "FILE", "Where to write; standard output by default."),
-                _CHECKPOINT,
-                _DEVICES,
+                CHECKPOINT,
+                DEVICES,
                 *setting_flags("decode."),
             ],
             _translate,
@@ -141,25 +128,26 @@ COMMANDS = {
                 "tx evaluate --workdir=runs/de --data.test=test.en,test.de --json",
             ],
             [
-                _WORKDIR,
+                WORKDIR,
                 Flag("data.test", "SPEC", "Pairs to score in place of the run's own."),
                 Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
-                _JSON,
-                _CHECKPOINT,
-                _DEVICES,
-                *setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer", "decode."),
+                JSON,
+                CHECKPOINT,
+                DEVICES,
+                *SCORING,
             ],
             _evaluate,
         ),
+        *experiments.COMMANDS,
         Command(
             "export",
             "Write the model for another runtime, with its SentencePiece file.",
             ["tx export --workdir=runs/demo --format=ctranslate2 --output=demo-ct2"],
             [
-                _WORKDIR,
+                WORKDIR,
                 Flag("format", "ctranslate2", "The runtime.", required=True),
                 Flag("output", "DIR", "A new or empty folder.", required=True),
-                _CHECKPOINT,
+                CHECKPOINT,
             ],
             _export,
         ),
@@ -167,14 +155,14 @@ COMMANDS = {
             "config",
             "Print the resolved settings and the number of parameters.",
             ["tx config --preset=base --model.heads=16"],
-            [*_SOURCES, _JSON, *_ALL_SETTINGS],
+            [*SOURCES, JSON, *ALL_SETTINGS],
             _config,
         ),
         Command(
             "corpus",
             "Print each pair as training reads it, one JSON array a line.",
             ["tx corpus --data.train=train.en,train.de"],
-            [*_SOURCES, *_ALL_SETTINGS],
+            [*SOURCES, *ALL_SETTINGS],
             _corpus,
         ),
     )

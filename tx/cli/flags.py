@@ -18,7 +18,7 @@ class Flag:
     name: str
     value: str  # What stands after "=" in the help.
     help: str
-    kind: Literal["text", "texts", "integer", "switch"] = "text"
+    kind: Literal["text", "texts", "integer", "integers", "switch"] = "text"
     required: bool = False
 
 
@@ -29,6 +29,7 @@ class Command:
     examples: Sequence[str]
     flags: Sequence[Flag]
     run: Callable[[Values], None]
+    operands: str = ""  # How the usage shows arguments that are not flags, if it takes any.
 
 
 def setting_flags(*prefixes: str) -> list[Flag]:
@@ -52,30 +53,33 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
         "text": flags.DEFINE_string,
         "texts": flags.DEFINE_multi_string,
         "integer": flags.DEFINE_integer,
+        "integers": flags.DEFINE_multi_integer,
         "switch": flags.DEFINE_boolean,
     }
     for flag in command.flags:
         define[flag.kind](flag.name, None, flag.help, flag_values=registry, module_name=__name__)
     see_help = f"See tx {command.name} --help."
     try:
+        registry.set_gnu_getopt()  # Flags may follow operands.
         _, *extra = registry(["tx", *arguments])
     except flags.UnrecognizedFlagError as error:
         offer = suggestion(error.flagname, registry).replace("mean ", "mean --") or f" {see_help}"
         raise UserError(f"tx {command.name} has no flag --{error.flagname}.{offer}") from None
     except flags.Error as error:
         raise UserError(f"{error}. {see_help}") from None
-    if extra:
+    if extra and not command.operands:
         raise UserError(f"{extra[0]!r} belongs to no flag. For example:\n  {command.examples[-1]}")
     values = {name: registry[name].value for name in registry if registry[name].present}
     for flag in command.flags:
         if flag.required and not values.get(flag.name):
             raise UserError(f"tx {command.name} needs --{flag.name}={flag.value}. {see_help}")
-    return values
+    return values | ({"operands": extra} if extra else {})
 
 
 def help_text(command: Command) -> str:
     required = "".join(f" --{flag.name}={flag.value}" for flag in command.flags if flag.required)
-    lines = [f"usage: tx {command.name}{required} [flags]", "", command.summary, "", "examples:"]
+    usage = f"usage: tx {command.name}{required} {command.operands}".rstrip()
+    lines = [f"{usage} [flags]", "", command.summary, "", "examples:"]
     lines += [f"  {example}" for example in command.examples]
     lines += ["", "flags:"]
     for flag in command.flags:

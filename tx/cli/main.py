@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tx.cli.commands import COMMANDS
 from tx.cli.flags import help_text, parse
 from tx.errors import UserError, suggestion
+from tx.messages import without_passwords
 
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 
@@ -30,7 +31,7 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        print(f"tx: {error}", file=sys.stderr)
+        print(without_passwords(f"tx: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -29,6 +30,18 @@ class Vocabulary:
         """What each id stands for."""
         return self._pieces.id_to_piece(list(range(self.size)))
 
+    def labels(self, ids: Sequence[int]) -> list[str]:
+        """A name for each id of a sentence. The bytes of 傘 are "傘 1/3" and so on."""
+        labels: list[str] = []
+        for are_bytes, run in itertools.groupby(ids, self._pieces.is_byte):
+            pieces = self._pieces.id_to_piece(list(run))
+            if are_bytes:
+                written = bytes(int(piece[1:-1], 16) for piece in pieces)
+                text = written.decode(errors="surrogateescape")
+                pieces = [label for character in text for label in _byte_labels(character)]
+            labels += pieces
+        return labels
+
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each clean sentence, with the end token."""
         return self._encode(texts)
@@ -49,6 +62,14 @@ class Vocabulary:
             [i for id in row for i in (mark if id == tab else [id])] if SPACE_MARK in text else row
             for text, row in zip(texts, rows, strict=True)
         ]
+
+
+def _byte_labels(character: str) -> list[str]:
+    written = character.encode(errors="surrogateescape")
+    if not character.isprintable():
+        return [f"<0x{byte:02X}>" for byte in written]
+    size = len(written)
+    return [f"{character} {i}/{size}" for i in range(1, size + 1)] if size > 1 else [character]
 
 
 def learn_vocabulary(sentences: Sequence[str], size: int) -> Vocabulary:

@@ -24,9 +24,13 @@ def tokenizer_for(language: str | None, references: Sequence[str]) -> str:
     return "13a"
 
 
+def bleu_metric(tokenizer: str) -> BLEU:
+    return BLEU(tokenize=tokenizer, force=True)  # Unless forced, it warns of tokenised text.
+
+
 def bleu(translations: Sequence[str], references: References, tokenizer: str) -> tuple[float, str]:
     """The score, and the signature that says how it was computed."""
-    metric = BLEU(tokenize=tokenizer, force=True)
+    metric = bleu_metric(tokenizer)
     score = metric.corpus_score(translations, references)  # type: ignore[arg-type]
     return min(score.score, 100.0), str(metric.get_signature())
 

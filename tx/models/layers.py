@@ -118,7 +118,10 @@ class MultiHead(Sublayer):
 
     def attend(self, x: Hidden, memory: KeysValues, mask: Mask) -> Hidden:
         attention = nn.fused_attention if self.execution.fuses_attention else nn.attention
-        heads = attention(self.project(x, self.query), memory.k, memory.v, mask)
+        q = self.project(x, self.query)
+        if self.is_mutable_collection("attention") and not self.is_initializing():
+            self.put_variable("attention", "weights", nn.attention_weights(q, memory.k, mask))
+        heads = attention(q, memory.k, memory.v, mask)
         return nn.linear(nn.merge_heads(heads), self.output, self.dtype)
 
 

@@ -1,5 +1,7 @@
 """The encoder-decoder Transformer of Vaswani et al. (2017), figure 1."""
 
+from typing import Any
+
 import flax.linen as linen
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from tx import nn
 from tx.models.layers import Cache, CrossAttention, FeedForward, Layer, SelfAttention
-from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens
+from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens, Weights
 
 
 class EncoderLayer(Layer):
@@ -49,10 +51,8 @@ class Transformer(Layer):
         config = self.config
         normal = jax.nn.initializers.normal(config.d_model**-0.5)
         self.embedding = self.param("embedding", normal, (self.vocab_size, config.d_model))
-        encoder, decoder = (
-            linen.remat(layer) if self.execution.rematerialises else layer
-            for layer in (EncoderLayer, DecoderLayer)
-        )
+        wrap: Any = linen.remat if self.execution.rematerialises else lambda layer: layer
+        encoder, decoder = wrap(EncoderLayer), wrap(DecoderLayer)
         self.encoder = [encoder(config, self.execution) for _ in range(config.encoder_layers)]
         self.decoder = [decoder(config, self.execution) for _ in range(config.decoder_layers)]
         # Under pre-norm, nothing else normalises a stack's output.
@@ -76,6 +76,19 @@ class Transformer(Layer):
         for layer in self.decoder:
             x = layer(x, target, encoded, mask, keys)
         return nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x, self.embedding
+
+    def attention_weights(self, source: Tokens, target: Tokens) -> dict[str, Weights]:
+        """Each kind of attention's weights. The collection "attention" must be mutable."""
+        self(source, target)
+        sublayers = {
+            "encoder": [layer.self_attention for layer in self.encoder],
+            "decoder": [layer.self_attention for layer in self.decoder],
+            "cross": [layer.cross_attention for layer in self.decoder],
+        }
+        return {
+            kind: jnp.stack([each.get_variable("attention", "weights") for each in stack], axis=1)
+            for kind, stack in sublayers.items()
+        }
 
     def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
         """The state before the first step, for one sentence a row.

@@ -9,6 +9,7 @@ from tx.nn.types import Heads, Mask
 _FUSED_FROM = 128  # Tokens. In shorter rows, the weights are no larger than Q and K.
 
 
+@jax.named_scope("scaled_dot_product")
 def attention(
     q: Heads,
     k: Heads,

@@ -73,6 +73,7 @@ def r_drop_loss(
     return _weighted_sum(loss, x, embedding, labels, weights, chunk)
 
 
+@jax.named_scope("output_loss")
 def _weighted_sum(
     loss: Callable[..., Array],
     x: Array,

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 Hidden: TypeAlias = Float[Array, "batch length d_model"]
 Heads: TypeAlias = Float[Array, "batch length heads d_k"]
 Mask: TypeAlias = Bool[Array, "#batch #heads #queries keys"]
+Weights: TypeAlias = Float[Array, "batch layers heads queries keys"]
 Embedding: TypeAlias = Float[Array, "vocabulary d_model"]
 RowKeys: TypeAlias = UInt32[Array, " batch"]  # All of a row's random bits follow from its key.
 Params: TypeAlias = Any  # Nested dictionaries of arrays.

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
-from tx.messages import say
+from tx.messages import is_silent, say
 from tx.progress import Progress, Validation
 
 
 class Display:
     def __init__(self, start: Progress, total_steps: int) -> None:
-        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        is_watched = (sys.stderr.isatty() or "ipykernel" in sys.modules) and not is_silent()
         self._bar = tqdm(
             total=total_steps, initial=start.step, unit="step", leave=False, disable=not is_watched
         )

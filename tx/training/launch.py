@@ -17,11 +17,11 @@ import jax.numpy as jnp
 from tx import checkpoints, messages, parallel
 from tx.config import Config
 from tx.errors import UserError
-from tx.messages import say, warn
+from tx.messages import say, warn, without_passwords
 from tx.models import build_model, count_parameters
 from tx.progress import Progress
 from tx.training.interrupts import Interrupts
-from tx.training.loop import Loop
+from tx.training.loop import Loop, Watch
 from tx.training.preparation import Run, prepare, report_corpus
 from tx.training.profiling import profiled
 from tx.training.recorder import Recorder, recording
@@ -48,15 +48,30 @@ def train(
     """
     if not isinstance(config, Config):
         raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
-    started = time.monotonic()
-    folder, interrupts = Workdir(workdir), Interrupts()
+    folder = Workdir(workdir)
+    run = train_to_end(config, folder, devices, hosts, profile)
+    stored, vocabulary, params = read_model(folder, None)
+    config = dataclasses.replace(stored, decode=run.config.decode)
+    return Translator(config, vocabulary, params, parallel.local_devices(devices))
+
+
+def train_to_end(
+    config: Config,
+    folder: Workdir,
+    devices: int | None,
+    hosts: parallel.Hosts | None = None,
+    profile: str | os.PathLike[str] | None = None,
+    watch: Watch = lambda _: None,
+) -> Run:
+    """`train`, with nothing loaded afterwards."""
+    started, interrupts = time.monotonic(), Interrupts()
     folder.check_free_or_ours()
     with contextlib.ExitStack() as stack:
         if hosts:
             parallel.connect(hosts)
         elif folder.holds_run() and not (checkpoints.newest(folder) or Progress()).choice:
             stack.enter_context(folder.locked())  # A second trainer must not start the devices.
-        local = parallel.local_devices(devices)
+        parallel.local_devices(devices)
         stack.enter_context(parallel.failures_explained())
         if not parallel.is_leader():
             stack.enter_context(messages.silenced())
@@ -64,12 +79,10 @@ def train(
         run, progress = prepare(config, folder), checkpoints.resumable(folder)
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
-            _train(run, folder, progress, devices, profile, interrupts, started - progress.seconds)
+            began = started - progress.seconds
+            _train(run, folder, progress, devices, profile, interrupts, watch, began)
         parallel.from_leader("saved")
-    stored, vocabulary, params = read_model(folder, None)
-    return Translator(
-        dataclasses.replace(stored, decode=run.config.decode), vocabulary, params, local
-    )
+    return run
 
 
 def _has_work_left(run: Run, progress: Progress) -> bool:
@@ -97,6 +110,7 @@ def _train(
     count: int | None,
     profile: str | os.PathLike[str] | None,
     interrupts: Interrupts,
+    watch: Watch,
     began: float,
 ) -> None:
     config = run.config
@@ -133,7 +147,7 @@ def _train(
         _compile_ahead(step, state, run, progress, devices)
         if profile:
             step = stack.enter_context(profiled(step, profile))
-        Loop(run, workdir, step, devices, recorder, interrupts, state, progress, began).train()
+        Loop(run, workdir, step, devices, recorder, interrupts, state, progress, began).train(watch)
 
 
 def _compile_ahead(
@@ -167,11 +181,12 @@ def _check_untouched(workdir: Workdir, run: Run, progress: Progress) -> None:
 
 
 def _launch(progress: Progress, devices: parallel.Devices, precision: str) -> dict[str, Any]:
+    program = Path(sys.argv[0]).name.replace("__main__.py", "tx")
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "step": progress.step,
-        "command": [Path(sys.argv[0]).name.replace("__main__.py", "tx"), *sys.argv[1:]],
+        "command": [program, *map(without_passwords, sys.argv[1:])],
         "devices": parallel.describe(devices),
         "precision": precision,
         "versions": {"python": platform.python_version(), **versions},

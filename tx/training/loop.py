@@ -14,7 +14,7 @@ import numpy as np
 from tx import checkpoints, parallel
 from tx.errors import UserError
 from tx.messages import say
-from tx.progress import Progress
+from tx.progress import Progress, Validation
 from tx.training.interrupts import Interrupts
 from tx.training.preparation import Run
 from tx.training.recorder import Recorder
@@ -23,6 +23,8 @@ from tx.training.state import State
 from tx.training.step import Metrics, step_inputs
 from tx.training.validation import Validator
 from tx.workdir import Workdir
+
+Watch = Callable[[Validation], None]  # Sees each validation but the last, and may raise to stop.
 
 _PREPARED_AHEAD = 2  # Batches.
 
@@ -52,15 +54,15 @@ class Loop:
         self.step, self.interrupts = step, interrupts
         self.validator = Validator(run, devices)
 
-    def train(self) -> None:
-        self._validate_if_due()
+    def train(self, watch: Watch) -> None:
+        self._validate_if_due(watch)
         while not self.progress.has_ended(self.total_steps, self.config.train.patience):
             with self.interrupts.deferred():
                 is_interrupted = self._train_to_next_stop()
                 self._save()
                 if is_interrupted:
                     self.interrupts.act()
-            self._validate_if_due()
+            self._validate_if_due(watch)
         self._finish()
 
     def _is_due(self, every: int) -> bool:
@@ -115,13 +117,15 @@ class Loop:
             self.progress = self.progress.averaging_this_step(self.config.train.average_last)
         self.recorder.save(self.progress, state)
 
-    def _validate_if_due(self) -> None:
+    def _validate_if_due(self, watch: Watch) -> None:
         step = self.progress.step
         if step == self.progress.validated_step or not self._is_due(self.config.train.eval_every):
             return
         validation, samples = self.validator(step, parallel.fetch(self.state.weights))
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation, samples)
+        if step < self.total_steps:
+            watch(validation)
         self.progress = self._timed(self.progress.after_validation(validation))
         self.recorder.amend(self.progress)
 

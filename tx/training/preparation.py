@@ -11,8 +11,8 @@ from tx.data.corpus import describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
-from tx.evaluator import bleu_tokenizer
 from tx.messages import say, warn
+from tx.scored_pairs import bleu_tokenizer
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.workdir import Origin, Workdir
 
@@ -41,7 +41,7 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
         stored, origin = workdir.read_config(), workdir.read_origin()
         config = resumed_config(stored, origin, asked)
         corpus, vocabulary = _read_again(config), workdir.read_vocabulary()
-        check_same_corpus(origin, corpus.contents)
+        check_same_corpus(origin["corpus"], corpus.contents)
     else:
         if asked.model.word_vectors:
             word_vectors.check_source(asked.model.word_vectors)

@@ -1,17 +1,16 @@
 """What may and may not change between the starts of one run."""
 
+from typing import Any
+
 from tx.config import Config, flatten
 from tx.errors import UserError
 from tx.presets import preset
 from tx.workdir import Origin
 
 # The corpus's path and layout may change, because the pairs themselves are compared.
+CORPUS_PLACE = "data.train", "data.valid", "data.test", "data.columns", "data.encoding"
 _MAY_CHANGE = (
-    "data.train",
-    "data.valid",
-    "data.test",
-    "data.columns",
-    "data.encoding",
+    *CORPUS_PLACE,
     "train.steps",
     "train.epochs",
     "train.patience",
@@ -23,16 +22,23 @@ _MAY_CHANGE = (
 )
 
 
+def given_settings(asked: Config, first_preset: str | None) -> dict[str, Any]:
+    """All but the values of the preset that the work began with, which may have moved since."""
+    implied = (
+        flatten(preset(first_preset)) if first_preset and asked._preset == first_preset else {}
+    )
+    return {
+        name: value
+        for name, value in flatten(asked).items()
+        if name in asked._given or name not in implied or value != implied[name]
+    }
+
+
 def resumed_config(stored: Config, origin: Origin, asked: Config) -> Config:
     """The workdir's settings, with those changes in `asked` that a run can take."""
-    now, wanted = flatten(stored), flatten(asked)
-    # What the run's own preset says today was not given by the user, and may have moved since.
-    is_same_preset = asked._preset is not None and asked._preset == origin["preset"]
-    implied = flatten(preset(asked._preset)) if asked._preset and is_same_preset else {}
-    changes = {}
-    for name, value in wanted.items():
-        is_given = name in asked._given or name not in implied or value != implied[name]
-        if not is_given or value in (now[name], origin["asked"].get(name, now[name])):
+    now, changes = flatten(stored), {}
+    for name, value in given_settings(asked, origin["preset"]).items():
+        if value in (now[name], origin["asked"].get(name, now[name])):
             continue
         if name not in _MAY_CHANGE and not name.startswith("decode."):
             source = (
@@ -46,11 +52,11 @@ def resumed_config(stored: Config, origin: Origin, asked: Config) -> Config:
     return stored.override(changes)
 
 
-def check_same_corpus(origin: Origin, contents: dict[str, str]) -> None:
+def check_same_corpus(first: dict[str, str], contents: dict[str, str]) -> None:
     for split, content in contents.items():
-        if content != origin["corpus"][split]:
+        if content != first[split]:
             other = ", score others with tx evaluate," if split == "test" else ""
             raise UserError(
-                f"The corpus has changed: --data.{split} had {origin['corpus'][split]}, and now "
+                f"The corpus has changed: --data.{split} had {first[split]}, and now "
                 f"has {content}.\nResume with the same pairs{other} or give a new --workdir."
             )

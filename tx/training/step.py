@@ -90,7 +90,8 @@ def train_step(
     gradients = jax.tree.map(lambda g: g / tokens, gradients)
 
     transform = build_optimizer(optimizer, numbers.learning_rate, numbers.weight_decay, model.dtype)
-    updates, optimizer_state = transform.update(gradients, state.optimizer, params)
+    with jax.named_scope("optimizer"):  # Names like this one label a profiler's trace.
+        updates, optimizer_state = transform.update(gradients, state.optimizer, params)
     params = _where_frozen(frozen, params, optax.apply_updates(params, updates))
     metrics = Metrics(loss, tokens, optax.tree.norm(gradients))
     if state.trained is None:

@@ -1,0 +1,35 @@
+"""How fast one thread makes the paper's batches. This times tx's insides, so it imports them."""
+
+import tempfile
+import time
+
+from absl import app, flags
+from measuring import machine, spread
+
+import tx
+from tx import parallel
+from tx.training.preparation import prepare
+from tx.training.step import step_inputs
+from tx.workdir import Workdir
+
+CORPUS = flags.DEFINE_string("corpus", "multi30k-tok", "A SPEC.")
+
+STEPS = 100
+
+
+def main(_: list[str]) -> None:
+    config = tx.preset("base").override({"data.train": CORPUS.value, "data.vocab_size": 6144})
+    with tempfile.TemporaryDirectory() as empty:
+        batches, devices = prepare(config, Workdir(empty)).batches, parallel.local_devices()
+    speeds = []
+    for first in range(1, 5 * STEPS, STEPS):
+        started, tokens = time.perf_counter(), 0
+        for step in range(first, first + STEPS):
+            shards, *_ = step_inputs(batches.at(step), step, 5 * STEPS, config, devices)
+            tokens += (shards.target.segments > 0).sum()
+        speeds.append(tokens / (time.perf_counter() - started) / 1e6)
+    print(f"The input pipeline yields {spread(speeds, '.1f')} M target tokens/s; {machine()}\n")
+
+
+if __name__ == "__main__":
+    app.run(main)

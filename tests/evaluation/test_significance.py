@@ -1,0 +1,116 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from tx.evaluation import significance
+from tx.evaluation.metrics import bleu_metric
+from tx.reports.comparison import LEVEL, Measured, compared
+from tx.scored_pairs import ScoredPairs
+
+BLEU = bleu_metric("none")
+
+
+def references(random, count):
+    return [
+        " ".join(f"w{i}" for i in random.integers(50, size=random.integers(5, 15)))
+        for _ in range(count)
+    ]
+
+
+def garbled(random, lines, rate):
+    return [" ".join("x" if random.random() < rate else w for w in line.split()) for line in lines]
+
+
+def comparison(lines, *systems):
+    measured = [
+        Measured(str(i), {}, 1, seeds, [1.0] * len(seeds), [1.0] * len(seeds))
+        for i, seeds in enumerate(systems)
+    ]
+    return compared(measured, ScoredPairs("test", [("", x) for x in lines], [lines], "none"), [])
+
+
+def test_scores_intervals_and_p_values_are_those_of_sacrebleus_command(tmp_path):
+    random = np.random.default_rng(0)
+    lines = references(random, 203)
+    systems = [garbled(random, lines, rate) for rate in (0.3, 0.28, 0.25)]
+    for name, text in zip("rabc", [lines, *systems], strict=True):
+        (tmp_path / name).write_text("\n".join(text) + "\n")
+
+    def command(*flags):
+        arguments = "r", "-i", "a", "b", "c", "-tok", "none", "-f", "json", "-q", *flags
+        program = sys.executable, "-m", "sacrebleu"
+        return json.loads(subprocess.check_output([*program, *arguments], cwd=tmp_path))
+
+    rows = comparison(lines, *([system] for system in systems)).systems
+    for row, theirs in zip(rows, command("--paired-bs", "-m", "bleu", "chrf"), strict=True):
+        for figure, name in (row.bleu, "BLEU"), (row.chrf, "chrF2"):
+            expected = theirs[name]["score"], theirs[name]["ci"]
+            assert (figure.mean, figure.margin) == pytest.approx(expected, abs=1e-4)
+    p_values = [theirs["BLEU"]["p_value"] for theirs in command("--paired-ar")[1:]]
+    assert [row.difference.uncorrected_p_sentences for row in rows[1:]] == pytest.approx(p_values)
+    assert [row.difference.p_sentences for row in rows[1:]] == significance.holm(p_values)
+
+
+def test_equal_systems_are_called_different_as_rarely_as_the_level_says():
+    """600 experiments of two systems against a third, all drawn alike, with 1 and 3 seeds."""
+    random = np.random.default_rng(0)
+    lines = references(random, 80)
+    pool = np.array(
+        [significance.counts(BLEU, garbled(random, lines, 0.2), [lines]) for _ in range(200)]
+    )
+
+    def system(seeds):
+        return [pool[random.integers(200, size=80), np.arange(80)] for _ in range(seeds)]
+
+    by_sentences, by_seeds = [], []
+    for _ in range(600):
+        first, *others = system(3), system(3), system(1)
+        p_values = [
+            significance.sentences_p(BLEU, np.mean(first, 0), np.mean(o, 0), 99) for o in others
+        ]
+        by_sentences.append([*p_values, min(significance.holm(p_values))])
+        scores = ([significance.score(BLEU, seed) for seed in side] for side in (first, others[0]))
+        by_seeds.append(significance.seeds_p(*scores))
+    rates = [*np.mean(np.less(by_sentences, LEVEL), axis=0), np.mean(np.less(by_seeds, LEVEL))]
+    print("False findings: equal seeds, unequal seeds, either after Holm, by seeds:", rates)
+    assert all(0.01 < rate < 0.075 for rate in rates)
+
+
+def test_outputs_that_are_equal_or_differ_in_one_sentence_are_within_noise():
+    random = np.random.default_rng(0)
+    output = garbled(random, lines := references(random, 50), 0.3)
+    _, same, nearly = comparison(lines, [output], [output], [lines[:1] + output[1:]]).systems
+    assert nearly.difference.bleu > 0
+    assert same.difference.uncorrected_p_sentences == nearly.difference.uncorrected_p_sentences == 1
+
+
+@pytest.mark.parametrize(
+    ("rates", "verdict", "words"),
+    [
+        ([0.1], "needs seeds", "stands out from the test set's noise. One seed can't tell"),
+        ([0.1, 0.1, 0.1], "better", "stands out from the seeds' noise: it is better"),
+        ([0.5, 0.5, 0.5], "worse", "BLEU below 0."),
+        ([0.02, 0.1, 0.45], "within noise", "stands out from the test set's noise, and is within"),
+    ],
+)
+def test_a_difference_must_stand_out_from_both_noises(rates, verdict, words):
+    random = np.random.default_rng(0)
+    lines = references(random, 100)
+    first, other = ([garbled(random, lines, rate) for rate in side] for side in ([0.3] * 3, rates))
+    result = comparison(lines, first, other)
+    assert result.systems[1].difference.verdict == verdict and words in str(result)
+
+
+def test_welch_and_holm():
+    a, b = [30.1, 30.9, 30.4], [31.0, 32.5]
+    assert significance.seeds_p(a, b) == pytest.approx(
+        scipy.stats.ttest_ind(a, b, equal_var=False).pvalue
+    )
+    assert significance.seeds_p([100.0] * 2, [100.0] * 3) == 1
+    assert significance.holm([0.04, None, 0.01, 0.03, 0.6]) == pytest.approx(
+        [0.09, None, 0.04, 0.09, 0.6]
+    )

@@ -1,0 +1,140 @@
+"""Sweeps in processes of their own, which get killed. PostgreSQL comes from .ci/with-postgres."""
+
+import csv
+import json
+import os
+import socket
+import subprocess
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import tx
+from tests.runs import outcome, small, start, train_flags
+from tx.sweeps import trial, workers
+
+DATABASE = os.environ.get("TX_TEST_DATABASE")
+LONG = {"train.steps": 400, "train.eval_every": 200, "train.checkpoint_every": 100}
+
+needs_postgresql = pytest.mark.skipif(not DATABASE, reason="needs .ci/with-postgres")
+
+
+def sweep(folder, *flags):
+    arguments = "sweep", *train_flags(folder, LONG)[1:], *flags
+    return start(*arguments, stdout=subprocess.PIPE)
+
+
+def states(folder):
+    with (folder / "results.csv").open() as file:
+        return sorted((row["trial"], row["state"]) for row in csv.DictReader(file))
+
+
+def launches(run):
+    return json.loads((run / "tx-run.json").read_text())["launches"]
+
+
+def wait_for_a_checkpoint(run, process):
+    deadline = time.monotonic() + 200
+    while not (run / "checkpoints" / "100" / "progress.json").exists():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(tmp_path):
+    process = sweep(tmp_path / "sweep", "--seeds=2", "--workers=2")
+    runs = [tmp_path / "sweep" / "trials" / f"001-seed{seed}" for seed in (0, 1)]
+    wait_for_a_checkpoint(runs[0], process)
+    children = psutil.Process(process.pid).children()
+    cores = [set(child.cpu_affinity()) for child in children]
+    for child in children:
+        child.kill()
+    _, messages = process.communicate()
+    assert process.returncode == 0 and "ended with SIGKILL" in messages
+    assert len(cores) == 2 and cores[0] | cores[1] == os.sched_getaffinity(0)
+    assert not cores[0] & cores[1] or len(os.sched_getaffinity(0)) == 1
+    assert states(tmp_path / "sweep") == [(run.name, "complete") for run in runs]
+    assert launches(runs[0])[-1]["step"] >= 100
+    tx.train(small(LONG), tmp_path / "whole", devices=1)
+    assert outcome(runs[0]) == outcome(tmp_path / "whole")
+
+
+def test_a_trial_that_crashes_its_process_twice_has_failed(tmp_path, monkeypatch):
+    (python := tmp_path / "python").write_text("#!/bin/sh\nsleep 0.2\nkill -SEGV $$\n")
+    python.chmod(0o755)
+    monkeypatch.setattr(workers.sys, "executable", str(python))
+    with pytest.raises(
+        tx.UserError, match="No trial is complete.*crashed twice, last with SIGSEGV"
+    ):
+        tx.sweep(small(), tmp_path / "sweep", seeds=2, workers=1)
+    assert states(tmp_path / "sweep") == [("001-seed0", "failed"), ("001-seed1", "failed")]
+
+
+@needs_postgresql
+def test_a_machine_takes_up_the_trial_of_one_that_was_killed(tmp_path):
+    flags = "--seeds=3", f"--storage={DATABASE}", f"--study={uuid.uuid4()}"
+    folder, run = tmp_path / "sweep", tmp_path / "sweep" / "trials" / "001-seed0"
+    doomed = sweep(folder, *flags)
+    wait_for_a_checkpoint(run, doomed)
+    (child,) = psutil.Process(doomed.pid).children()
+    child.suspend()  # It holds its trial until the other machine has done all the rest.
+    survivor = sweep(folder, *flags)
+    wait_for_a_checkpoint(run.with_name("001-seed2"), survivor)
+    assert len(launches(run)) == 1
+    child.kill(), doomed.kill()
+    outputs = [*doomed.communicate(), *survivor.communicate()]
+    assert survivor.returncode == 0, outputs
+    assert states(folder) == [(f"001-seed{seed}", "complete") for seed in range(3)]
+    assert [len(launches(each)) for each in sorted(run.parent.iterdir())] == [2, 1, 1]
+    assert launches(run)[1]["step"] >= 100
+    password = DATABASE.split(":")[2].partition("@")[0]
+    assert password not in "".join(outputs)
+    assert not any(password.encode() in p.read_bytes() for p in folder.rglob("*") if p.is_file())
+
+
+@pytest.mark.parametrize(
+    "storage", ["journal", "sqlite", pytest.param("postgresql", marks=needs_postgresql)]
+)
+def test_racing_sweeps_take_each_trial_once(storage, tmp_path, monkeypatch):
+    taken, study = [], str(uuid.uuid4())
+
+    def pretend(config, *_):
+        taken.append((config.model.dropout, config.train.seed))
+        time.sleep(0.05)
+        return {"state": "complete", "bleu": config.model.dropout}
+
+    def join(machine):
+        url = {"sqlite": f"sqlite:///{tmp_path}/db", "postgresql": DATABASE}.get(storage)
+        folder = tmp_path / (str(machine) if url else "shared")
+        vary = {"model.dropout": "0:0.5"}
+        return tx.sweep(small(), folder, vary, seeds=2, trials=16, storage=url, study=study)
+
+    monkeypatch.setattr(trial, "run_trial", pretend)
+    with ThreadPoolExecutor(4) as machines:
+        results = list(machines.map(join, range(4)))
+    assert len(taken) == len(set(taken)) == 16
+    assert all(result.trials == results[0].trials for result in results)
+
+
+@pytest.mark.parametrize("form", ["me:s3cret@{}/db", "me@{}/db?password=s3cret"])
+def test_a_database_that_is_down_gives_a_message_without_the_password(form, cli, tmp_path):
+    pytest.importorskip("psycopg")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = "postgresql://" + form.format(f"127.0.0.1:{closed.getsockname()[1]}")
+        status, _, messages = cli(
+            "sweep", f"--workdir={tmp_path}", "--preset=demo", f"--storage={url}"
+        )
+    assert status == 1 and "database in --storage failed" in messages
+    assert "s3cret" not in messages and not any(tmp_path.iterdir())
+
+
+def test_a_run_records_its_command_without_passwords(tmp_path, monkeypatch):
+    urls = "postgresql://me:s3/cr:et@host/db", "postgresql://host/db?password=s3cret&port=1"
+    monkeypatch.setattr("sys.argv", ["script.py", *urls])
+    tx.train(small({"train.steps": 1}), tmp_path, devices=1)
+    masked = ["postgresql://me:***@host/db", "postgresql://host/db?password=***&port=1"]
+    assert launches(tmp_path)[0]["command"][1:] == masked

@@ -1,0 +1,44 @@
+"""Runs experiments/colab.ipynb itself, shortened by its parameters, on 8 CPU devices."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.runs import SMALL
+
+NOTEBOOK = Path(__file__).parents[1] / "experiments" / "colab.ipynb"
+SETTINGS = SMALL | {"train.steps": 6, "optimizer.name": "adam", "decode.beam": 1}
+
+
+def test_every_cell_runs_on_a_users_corpus(tmp_path, monkeypatch):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    words = {"one": "一", "two": "二", "six": "六", "ten": "十", "cat": "猫", "dog": "狗"}
+    lines = (
+        f"{a} {b} {c}\t{words[a]}{words[b]}{words[c]}\n"
+        for a in words
+        for b in words
+        for c in words
+    )
+    (tmp_path / "pairs.tsv").write_text("".join(lines), encoding="utf-8")
+    parameters = {
+        "REPOSITORY": os.environ.get("TX_TEST_REPOSITORY", ""),
+        "CORPUS": "pairs.tsv",
+        "TARGET": "zh",
+        "SENTENCE": "one cat",
+        "SETTINGS": SETTINGS | {"data.max_pairs": None},
+        "SWEEP_SETTINGS": {"train.steps": 3},
+        "VARY": {"optimizer.learning_rate": [0.01, 0.02]},
+    }
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    assert all(f"\n{name} = " in notebook.cells[0].source for name in parameters)
+    notebook.cells[0].source += "".join(f"\n{name} = {x!r}" for name, x in parameters.items())
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "8")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+
+    shown = str([cell.get("outputs") for cell in notebook.cells])
+    for expected in "CpuDevice(id=7)", "on 8 × cpu", "<iframe", "Train the winner", "seeds' noise":
+        assert expected in shown.replace("\\'", "'")
+    assert len(list(tmp_path.glob("runs/first/*/report.html"))) == 2
+    assert len(list(tmp_path.glob("runs/first/sweep/trials/*"))) == 4

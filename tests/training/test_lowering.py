@@ -1,0 +1,71 @@
+"""The training step and the search, lowered for accelerators that need not be there.
+
+cuDNN's attention is left out: JAX asks the GPU's libraries for their version as it traces it.
+"""
+
+import functools
+import re
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.runs import small
+from tx import inference, parallel
+from tx.data.batches import one_per_row, teacher_forcing
+from tx.decoding.search import Rules
+from tx.models import build_model, param_shapes
+from tx.training.state import new_state
+from tx.training.step import Objective, step_inputs, train_step
+
+DEVICES = {
+    "tpu": SimpleNamespace(platform="tpu", process_index=0),
+    "cuda": SimpleNamespace(platform="gpu", process_index=0, compute_capability="8.0"),
+}
+CONFIG = small({"optimizer.name": "muon", "train.precision": "auto"})
+TOKENS = one_per_row([[5, 6, 3]] * 4, (4, 32))
+
+
+def lowered(platform, function, arguments, monkeypatch, **options):
+    """`parallel.spread` is told of the accelerator, and its `pmap` gets stand-ins."""
+    local, pmap = parallel.local_devices(len(jax.tree.leaves(arguments)[0])), jax.pmap
+    monkeypatch.setattr(jax, "pmap", lambda *a, **k: pmap(*a, **k | {"devices": local}))
+    with jax.default_matmul_precision("default"):
+        spread = parallel.spread(function, (DEVICES[platform],), **options)
+        text = spread.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+    assert "callback" not in text and "f64" not in text
+    return text, re.findall(r"stablehlo.dot_general.*", text)
+
+
+def stacked(shapes, count):
+    return jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), shapes)
+
+
+@pytest.mark.parametrize("platform", DEVICES)
+def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monkeypatch):
+    precision = parallel.matmul_precision("auto", (DEVICES[platform],))
+    model, local = (
+        build_model(CONFIG.model, 600, dtype=jnp.dtype(precision)),
+        parallel.local_devices(),
+    )
+    state = jax.eval_shape(lambda params: new_state(params, CONFIG), param_shapes(model))
+    inputs = step_inputs(teacher_forcing(TOKENS, TOKENS, 2), 1, 9, CONFIG, local)
+    step = functools.partial(train_step, model, CONFIG.optimizer, Objective(0.1, 0.0, ()))
+    arguments = stacked(state, len(local)), *inputs
+    text, products = lowered(platform, step, arguments, monkeypatch, exact=False)
+    assert "all_reduce" in text or len(local) == 1
+    assert all(line.endswith("xf32>") and "HIGHEST" not in line for line in products)
+    # Only attention's products, two for each of three sublayers and two gradients of each, are not.
+    assert sum("bf16" not in line for line in products) == 2 * 3 * 3 < len(products) / 2
+
+
+@pytest.mark.parametrize("platform", DEVICES)
+def test_the_search_is_in_full_float32(platform, monkeypatch):
+    model = build_model(CONFIG.model, 600)
+    search = functools.partial(inference._search, model, Rules(5, 82, 2, 3, (0, 1, 2)), 87, 2)
+    arguments = stacked((param_shapes(model), TOKENS, np.zeros(4, "i"), np.zeros(4, "f")), 1)
+    text, products = lowered(platform, search, arguments, monkeypatch)
+    assert "stablehlo.while" in text and "bf16" not in text
+    assert products and all("HIGHEST" in line for line in products)

@@ -1,0 +1,19 @@
+"""The flags that several commands share."""
+
+from tx.cli.flags import Flag, setting_flags
+from tx.presets import DEFAULT_PRESET, PRESETS
+
+WORKDIR = Flag("workdir", "DIR", "The run's folder.", required=True)
+DEVICES = Flag("devices", "N", "Use N of the machine's devices; on a CPU, make N.", "integer")
+CHECKPOINT = Flag(
+    "checkpoint",
+    "best|last|average|STEP",
+    "The weights to use. The default is the run's own choice, made on validation.",
+)
+JSON = Flag("json", "", "Print one JSON object.", "switch")
+SOURCES = [
+    Flag("preset", "|".join(PRESETS), f"The recipe to start from; {DEFAULT_PRESET} by default."),
+    Flag("config", "FILE", "Settings in TOML, or a workdir's config.json. Flags override them."),
+]
+ALL_SETTINGS = setting_flags("")
+SCORING = setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer", "decode.")

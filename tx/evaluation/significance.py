@@ -1,0 +1,87 @@
+"""Could a difference be luck: in the choice of test sentences, or in the seeds?
+
+The resampling draws what sacreBLEU's command draws, so its figures can be checked there.
+"""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import scipy.stats
+from jaxtyping import Float
+from sacrebleu.metrics.base import Metric
+from sacrebleu.significance import estimate_ci
+
+Counts = Float[np.ndarray, "sentences counts"]  # A corpus's score follows from their sum.
+
+_SEED = 12345
+_RESAMPLES = 1_000
+_SHUFFLES = 10_000
+_BLOCK = 160  # Draws at a time. Bits come 32 to a word, so this leaves the stream as it is.
+
+
+def counts(metric: Metric, translations: Sequence[str], references: Sequence[Sequence]) -> Counts:
+    return np.array(metric._extract_corpus_statistics(translations, references), float)
+
+
+def score(metric: Metric, system: Counts) -> float:
+    return float(_scores(metric, system.sum(axis=0, keepdims=True))[0])
+
+
+def resampled(metric: Metric, system: Counts) -> Float[np.ndarray, " resamples"]:
+    """The scores on bootstrap resamples of the test set, which are the same for every system."""
+    random, size = np.random.default_rng(_SEED), len(system)
+    draws = (random.choice(size, size) for _ in range(_RESAMPLES))
+    return _scores(metric, np.array([np.bincount(d, minlength=size) @ system for d in draws]))
+
+
+def margin(scores: Float[np.ndarray, " resamples"]) -> float:
+    """Half the width of the 95% confidence interval."""
+    return float(estimate_ci(scores)[1])
+
+
+def sentences_p(metric: Metric, first: Counts, other: Counts, shuffles: int = _SHUFFLES) -> float:
+    """sacreBLEU's paired approximate randomisation: the two systems swap sentences at random.
+
+    Unlike there, a tie counts as at least as large. Otherwise equal outputs would get p = 0.0001.
+    """
+    totals, swapped = np.array([first.sum(axis=0), other.sum(axis=0)]), first - other
+    observed = abs(np.subtract(*_scores(metric, totals)))
+    as_large = 0
+    for keeps in _coin_flips(shuffles, len(first)):
+        moved = keeps @ swapped
+        differences = _scores(metric, totals[1] + moved) - _scores(metric, totals[0] - moved)
+        as_large += int(np.sum(np.abs(differences) >= observed - 1e-9))
+    return (as_large + 1) / (shuffles + 1)
+
+
+def seeds_p(first: Sequence[float], other: Sequence[float]) -> float | None:
+    """Welch's t-test on the seeds' scores. None if a side has one seed."""
+    if min(len(first), len(other)) < 2:
+        return None
+    a, b = ((statistics.mean(side), statistics.stdev(side), len(side)) for side in (first, other))
+    if a[1] == b[1] == 0:
+        return float(math.isclose(a[0], b[0]))
+    return float(scipy.stats.ttest_ind_from_stats(*a, *b, equal_var=False).pvalue)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's correction, under which the level bounds the chance of any false finding."""
+    ranked = sorted((p, i) for i, p in enumerate(p_values) if p is not None)
+    corrected: list[float | None] = [None] * len(p_values)
+    highest = 0.0
+    for rank, (p, index) in enumerate(ranked):
+        corrected[index] = highest = min(max(highest, (len(ranked) - rank) * p), 1.0)
+    return corrected
+
+
+def _coin_flips(rows: int, size: int) -> Iterator[np.ndarray]:
+    random = np.random.default_rng(_SEED)
+    for start in range(0, rows, _BLOCK):
+        yield random.integers(2, size=(min(_BLOCK, rows - start), size), dtype=bool)
+
+
+def _scores(metric: Metric, totals: Float[np.ndarray, "corpora counts"]) -> np.ndarray:
+    scores = [metric._compute_score_from_stats(total).score for total in totals.tolist()]
+    return np.minimum(scores, 100.0)

@@ -1,0 +1,40 @@
+"""Writes that a kill cannot spoil, and reads whose failure names the file."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tx.errors import UserError
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces the file in one move, so that a kill or a full disk leaves the old one whole."""
+    if path.exists() and path.read_bytes() == content:
+        return
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", "it is damaged")
+        raise UserError(f"Cannot read {path}: {cause}. Restore it from a copy.") from None

@@ -1,0 +1,33 @@
+"""`tx.report`: one page for a run or a sweep."""
+
+import os
+from pathlib import Path
+
+from tx.errors import UserError
+from tx.files import write_whole
+from tx.reports.run_page import run_page
+from tx.reports.sweep_page import sweep_page
+from tx.sweeps.folder import SweepFolder
+from tx.workdir import Workdir
+
+
+def report(
+    workdir: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    devices: int | None = None,
+) -> Path:
+    """Writes a page that works offline, also while training goes on, and returns its path."""
+    run, sweep = Workdir(workdir), SweepFolder(workdir)
+    if not sweep.holds_sweep():
+        run.read_config()
+    path = Path(output or Path(workdir, "report.html")).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise UserError(f"--output={output} must be a file whose name ends in .html.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise UserError(f"Cannot write in {path.parent}. Give --output=FILE somewhere else.")
+    write_whole(
+        path, (sweep_page(sweep) if sweep.holds_sweep() else run_page(run, devices)).encode()
+    )
+    return path

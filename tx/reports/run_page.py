@@ -1,0 +1,144 @@
+"""The page of one run. It shows validation pairs, and leaves the test set unseen."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sacrebleu.metrics import CHRF
+
+from tx import checkpoints, parallel
+from tx.config import SETTINGS, Config, flatten
+from tx.errors import UserError
+from tx.evaluation import metrics
+from tx.evaluator import run_on, scores
+from tx.messages import silenced
+from tx.models import count_parameters
+from tx.pictures.attention import for_explorer
+from tx.pictures.pages import page
+from tx.presets import PRESETS, preset
+from tx.reports import charts
+from tx.scored_pairs import ScoredPairs, stored_pairs
+from tx.translator import Translator, read_model
+from tx.workdir import Workdir
+
+_EXAMPLES = 6  # Of the best translations, and of the worst.
+_EXPLORED = 6  # Sentences.
+_LENGTH_GROUPS = 5
+_LONGEST_EXPLORED = 64  # Subwords a side.
+
+Log = list[dict[str, float]]
+
+
+class Example(NamedTuple):
+    chrf: float
+    source: str
+    translation: str
+    reference: str
+
+
+def run_page(folder: Workdir, devices: int | None) -> str:
+    config, origin, log = folder.read_config(), folder.read_origin(), folder.read_metrics()
+    progress, absent, model = checkpoints.newest(folder), "There is no checkpoint yet.", None
+    parallel.local_devices(devices)
+    if progress:
+        try:
+            model = _model_sections(folder, config, devices)
+        except UserError as error:
+            if progress.choice:
+                raise
+            absent = str(error)  # A run that is going can remove a checkpoint as it is read.
+    return page(
+        "run.html",
+        folder.path.name,
+        config=config,
+        is_finished=bool(progress and progress.choice),
+        step=int(max((line["step"] for line in log), default=0)),
+        minutes=folder.read_seconds() / 60,
+        parameters=count_parameters(config),
+        launch=origin["launches"][-1],
+        curves=_curves(log),
+        model=model,
+        absent=absent,
+        settings=settings_rows(config, origin["preset"]),
+    )
+
+
+def settings_rows(config: Config, preset_name: str | None) -> dict[str, Any]:
+    """Each setting's value and help, and whether it departs from the preset."""
+    name = preset_name if preset_name in PRESETS else "base"
+    usual = flatten(preset(name))
+    rows = [(k, v, SETTINGS[k].help, v != usual[k]) for k, v in flatten(config).items()]
+    return {"preset": name, "rows": rows}
+
+
+def series(log: Log, name: str) -> dict[float, float]:
+    return {line["step"]: line[name] for line in log if name in line}
+
+
+def _curves(log: Log) -> list[charts.Chart]:
+    speeds = {
+        now["step"]: (now["target_tokens"] - then["target_tokens"]) / elapsed
+        for then, now in itertools.pairwise(line for line in log if "loss" in line)
+        if (elapsed := now["seconds"] - then["seconds"]) > 0
+    }
+    blue, orange = charts.COLOURS[:2]
+    losses = [
+        charts.Curve("training objective", blue, [series(log, "loss")]),
+        charts.Curve("validation", orange, [series(log, "valid_loss")]),
+    ]
+    single = {
+        "Validation BLEU, greedy": series(log, "valid_bleu"),
+        "Learning rate": series(log, "learning_rate"),
+        "Speed, in target tokens a second": speeds,
+    }
+    drawn = [charts.curves("Loss, in nats a token", losses, has_legend=True)] if log else []
+    return drawn + [
+        charts.curves(title, [charts.Curve(title, blue, [values])])
+        for title, values in single.items()
+        if values
+    ]
+
+
+def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
+    pairs = stored_pairs(folder, config.data, "valid")
+    outcome, chrf = run_on(pairs, folder, config, devices=devices), CHRF()
+    examples = [
+        Example(chrf.sentence_score(translation, [target]).score, source, translation, target)
+        for (source, target), translation in zip(pairs.pairs, outcome.translations, strict=True)
+    ]
+    ranked = sorted(examples, key=lambda example: (example.chrf, len(example.source)))
+    count = min(_EXAMPLES, len(ranked) // 2)
+    with silenced():
+        _, vocabulary, params = read_model(folder, None)
+        translator = Translator(config, vocabulary, params, parallel.local_devices(devices))
+        lengths = list(map(len, vocabulary.encode_source([source for source, _ in pairs.pairs])))
+        short = [e for e, n in zip(examples, lengths, strict=True) if n <= _LONGEST_EXPLORED]
+        explored = [
+            translator.attention(example.source, max_length=min(config.decode.max_length, 256))
+            for example in short[:: max(len(short) // _EXPLORED, 1)][:_EXPLORED]
+        ]
+    return {
+        "scores": scores(pairs, outcome),
+        "by_length": _by_length(pairs, outcome.translations, lengths),
+        "best": ranked[::-1][: count or 1],
+        "worst": ranked[:count],
+        "explorer": for_explorer(explored),
+    }
+
+
+def _by_length(
+    pairs: ScoredPairs, translations: Sequence[str], lengths: Sequence[int]
+) -> charts.Chart:
+    """In groups of about equal size."""
+    borders = np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1)[1:]))
+    groups, labels, values = np.searchsorted(borders, lengths), [], []
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group).tolist()
+        own = sorted({lengths[i] for i in members})
+        span = f"{own[0]}–{own[-1]}" if len(own) > 1 else str(own[0])
+        labels.append(f"{span}\nn = {len(members):,}")
+        references = [[pairs.pairs[i][1] for i in members]]
+        lines = [translations[i] for i in members]
+        values.append(metrics.bleu(lines, references, pairs.tokenizer)[0])
+    return charts.bars("BLEU by sentence length", labels, values, "subwords in the source")

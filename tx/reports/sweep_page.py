@@ -1,0 +1,73 @@
+"""The page of a sweep. It reads the trials' logs, and loads no model."""
+
+from collections import defaultdict
+
+from tx import tables
+from tx.pictures.pages import page
+from tx.reports import charts
+from tx.reports.run_page import series, settings_rows
+from tx.sweeps.folder import SweepFolder
+from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally, with_spread
+from tx.sweeps.space import Range, parse_space
+
+_CURVES = {
+    "valid_bleu": "Validation BLEU, greedy",
+    "valid_loss": "Validation loss",
+    "loss": "Training objective",
+}
+_MOST_DRAWN = 40  # Points, from the best.
+
+
+def sweep_page(folder: SweepFolder) -> str:
+    basis, launch, sweep = folder.read()
+    points, space = sweep.points, parse_space(launch["space"])
+    colours = dict(zip((point.name for point in points), charts.COLOURS, strict=False))
+    has_winner = bool(points and points[0].complete)
+    return page(
+        "sweep.html",
+        folder.path.name,
+        sweep=sweep,
+        figures=OBJECTIVES,
+        points=points,
+        colours=defaultdict(lambda: charts.GREY, colours),
+        command=sweep.command if has_winner else None,
+        curves=_curves(folder, points[:_MOST_DRAWN], colours),
+        effects=[_effect(sweep, name, space.get(name)) for name in sweep.varied if has_winner],
+        settings=settings_rows(sweep.config, basis["preset"]),
+        tally=tally,
+        with_spread=with_spread,
+    )
+
+
+def _curves(
+    folder: SweepFolder, points: list[Point], colours: dict[str, str]
+) -> list[charts.Chart]:
+    logs = {
+        point.name: [folder.trial(t).read_metrics() for t in point.trials if t.state != "failed"]
+        for point in points
+    }
+    drawn = []
+    for figure, title in _CURVES.items():
+        lines = [
+            charts.Curve(name, colours.get(name, charts.GREY), seeds)
+            for name, own in logs.items()
+            if any(seeds := [series(log, figure) for log in own])
+        ]
+        drawn += [charts.curves(title, lines)] if lines else []
+    return drawn
+
+
+def _effect(sweep: Sweep, name: str, dimension: Range | list | None) -> charts.Chart:
+    axis = f"validation {OBJECTIVES[sweep.objective]}"
+    results = [
+        (point.settings[name], getattr(trial, sweep.objective))
+        for point in sweep.points
+        for trial in point.complete
+    ]
+    if isinstance(dimension, Range) and all(value for value, _ in results):
+        x, y = map(list, zip(*results, strict=True))
+        return charts.effect_of_range(name, x, y, axis, dimension.log)
+    groups = defaultdict(list)
+    for value, score in sorted(results, key=lambda result: (result[0] is not None, result[0])):
+        groups[tables.shown(value)].append(score)
+    return charts.effect_of_list(name, groups, axis)

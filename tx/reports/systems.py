@@ -1,0 +1,77 @@
+"""From the folders that a user names to systems: settings, each with one run for every seed."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tx import checkpoints
+from tx.config import flatten
+from tx.errors import UserError
+from tx.messages import say, warn
+from tx.sweeps.folder import SweepFolder
+from tx.workdir import Workdir
+
+
+class System(NamedTuple):
+    name: str
+    runs: list[Workdir]
+
+    def settings(self) -> dict[str, Any]:
+        return flatten(self.runs[0].read_config())
+
+
+def find_systems(paths: Sequence[str | os.PathLike[str]], all_points: bool) -> list[System]:
+    """A sweep stands for its winner, or for all its points. Runs that share settings are seeds."""
+    found: list[System] = []
+    for path in paths:
+        if (folder := SweepFolder(path)).holds_sweep():
+            found += _points(folder, all_points or len(paths) == 1)
+        else:
+            found.append(_run(Workdir(path)))
+    if len(found) < 2:
+        raise UserError("A comparison takes two runs or more, or a sweep with two points or more.")
+    merged = _merged(found)
+    return merged if len(merged) > 1 else found
+
+
+def _run(folder: Workdir) -> System:
+    if not (folder.path / "config.json").exists():
+        raise UserError(f"{folder.name} holds no run and no sweep.")
+    folder.read_config()
+    if (progress := checkpoints.newest(folder)) is None:
+        raise UserError(f"{folder.name} has no checkpoint yet. Train it further.")
+    if not progress.choice:
+        warn(f"{folder.name} has not finished: it is at step {progress.step}.")
+    return System(os.path.normpath(folder.name), [folder])
+
+
+def _points(folder: SweepFolder, all_points: bool) -> list[System]:
+    points = [point for point in folder.read()[2].points if point.complete]
+    if not points:
+        raise UserError(f"No trial in {folder.name} is complete yet.")
+    if len(points) > 1 and not all_points:
+        say(f"{folder.name} stands for point {points[0].name}, its best on validation.")
+    systems = []
+    for point in points if all_points else points[:1]:
+        runs = list(map(folder.trial, point.complete))
+        if missing := [run.name for run in runs if not run.holds_run()]:
+            raise UserError(f"{missing[0]} is not here. Copy it from the machine that trained it.")
+        systems.append(System(f"{Path(folder.name)}:{point.name}", runs))
+    return systems
+
+
+def _merged(systems: list[System]) -> list[System]:
+    groups = defaultdict(list)
+    for system in systems:
+        settings = frozenset((system.settings() | {"train.seed": 0}).items())
+        groups[settings, system.runs[0].read_origin()["corpus"]["train"]].append(system)
+    merged = []
+    for group in groups.values():
+        runs = [run for system in group for run in system.runs]
+        if len({run.read_config().train.seed for run in runs}) == len(runs) == len(group):
+            merged.append(System(" + ".join(system.name for system in group), runs))
+        else:  # With a seed twice, something other than settings tells them apart.
+            merged += group
+    return merged

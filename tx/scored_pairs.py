@@ -1,0 +1,90 @@
+"""The pairs that a run is scored on: its own, or the user's files."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tx.config import DataConfig
+from tx.data.corpus import Pair, held_out_spec, is_tokenised, read_pairs
+from tx.data.prepared import content_of
+from tx.data.text import clean, read_lines
+from tx.errors import UserError
+from tx.evaluation import metrics
+from tx.messages import warn
+from tx.workdir import Workdir
+
+
+class ScoredPairs(NamedTuple):
+    split: str
+    pairs: list[Pair]
+    references: metrics.References  # The pairs' targets, then any further translations.
+    tokenizer: str  # sacreBLEU's.
+
+
+def stored_pairs(
+    folder: Workdir, data: DataConfig, split: str | None = None, references: Sequence[Path] = ()
+) -> ScoredPairs:
+    """A split that the workdir keeps: by default its test pairs, or else its validation pairs."""
+    origin = folder.read_origin()
+    has_test = origin["corpus"]["test"] != content_of([])
+    split = split or ("test" if has_test else "valid")
+    if split == "test" and not has_test:
+        raise UserError(f"{folder.name} has no test pairs. Give --data.test=SPEC.")
+    pairs = folder.read_pairs(split)
+    if content_of(pairs) != origin["corpus"][split]:
+        raise UserError(f"{split}.jsonl in {folder.name} has changed. Give --data.test=SPEC.")
+    texts = _all_references(dict(enumerate(pairs)), len(pairs), references, data)
+    return ScoredPairs(split, pairs, texts, data.bleu_tokenizer or origin["bleu_tokenizers"][split])
+
+
+def given_pairs(
+    folder: Workdir, data: DataConfig, test: str | os.PathLike[str], references: Sequence[Path] = ()
+) -> ScoredPairs:
+    """The pairs of the SPEC `test`."""
+    rows, row_count = _read_rows(held_out_spec(os.fspath(test), "test"), data)
+    pairs, texts = list(rows.values()), _all_references(rows, row_count, references, data)
+    if content_of(pairs) == folder.read_origin()["corpus"]["train"]:
+        warn(f"{test} is the run's training corpus, so these scores say nothing of new text.")
+    tokenizer = bleu_tokenizer(data, os.fspath(test), [target for _, target in pairs])
+    return ScoredPairs("test", pairs, texts, tokenizer)
+
+
+def bleu_tokenizer(data: DataConfig, spec: str | None, references: Sequence[str]) -> str:
+    """sacreBLEU's tokeniser for pairs from `spec` or, without one, from the training corpus."""
+    if data.bleu_tokenizer:
+        return data.bleu_tokenizer
+    if all(map(is_tokenised, [spec] if spec else data.train)):
+        return "none"
+    return metrics.tokenizer_for(data.target, references)
+
+
+def _all_references(
+    rows: dict[int, Pair], row_count: int, paths: Sequence[Path], data: DataConfig
+) -> metrics.References:
+    further = (_read_references(path, list(rows), row_count, data) for path in paths)
+    return [[target for _, target in rows.values()], *further]
+
+
+def _read_rows(spec: str, data: DataConfig) -> tuple[dict[int, Pair], int]:
+    """The pairs under their row's index, which counts dropped rows too, and the number of rows."""
+    dropped: Counter[str] = Counter()
+    rows = {i + dropped.total(): pair for i, pair in enumerate(read_pairs([spec], data, dropped))}
+    for reason, count in dropped.items():
+        warn(f"{spec}: {count:,} dropped ({reason}), and not scored.")
+    return rows, len(rows) + dropped.total()
+
+
+def _read_references(
+    path: Path, kept: list[int], row_count: int, data: DataConfig
+) -> list[str | None]:
+    lines = [clean(line) or None for line in read_lines(path.expanduser(), data.encoding)]
+    while len(lines) > row_count and lines[-1] is None:
+        lines.pop()
+    if len(lines) != row_count:
+        raise UserError(
+            f"--references={path} has {len(lines):,} lines for {row_count:,} pairs. Give one line "
+            "for each; if the test files have blank lines, name those files with --data.test."
+        )
+    return [lines[i] for i in kept]

@@ -1,0 +1,1 @@
+"""Many runs that differ in a few settings, ranked on validation."""

@@ -1,0 +1,81 @@
+"""What lies where in a sweep's folder. It tells all without the storage, and can be moved."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, TypedDict
+
+from tx import tables
+from tx.config import Config
+from tx.errors import UserError
+from tx.files import read_json, write_json, write_whole
+from tx.sweeps.results import Sweep, Trial
+from tx.workdir import FORMAT, SWEEP_FILE, Workdir, stored_settings
+
+
+class Basis(TypedDict):
+    """What all trials of a sweep have in common, whenever and wherever they run."""
+
+    settings: dict[str, dict[str, Any]]
+    preset: str | None
+    given: list[str]  # The settings that did not come from the preset.
+    corpus: dict[str, str]  # The size and checksum of each split, unless `data.*` is varied.
+    objective: str
+
+
+class Launch(TypedDict):
+    """What the latest launch asked for. The next one starts from it."""
+
+    space: dict[str, Any]
+    seeds: list[int]
+    trials: int | None
+    sampler: str
+    prune: bool
+    study: str
+    in_database: bool
+
+
+def basis_config(basis: Basis) -> Config:
+    config = Config().override(basis["settings"])
+    return dataclasses.replace(config, _preset=basis["preset"], _given=frozenset(basis["given"]))
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)
+        if not self.name:
+            raise UserError("--workdir is empty. Give a folder for the sweep.")
+        self.path = Path(path).expanduser().absolute()
+        self.journal = self.path / "sweep.journal"
+        self.locks = self.path / "sweep.locks"
+        self._summary = self.path / SWEEP_FILE
+
+    def holds_sweep(self) -> bool:
+        return self._summary.exists()
+
+    def check_free_or_ours(self) -> None:
+        if self.path.exists() and not self.holds_sweep():
+            if not self.path.is_dir():
+                raise UserError(f"--workdir={self.name} is a file. Give a new or empty folder.")
+            names = sorted(path.name for path in self.path.iterdir())
+            others = [name for name in names if not name.startswith(self._summary.stem + ".")]
+            if others and not self.journal.exists() and not self.holds_sweep():
+                raise UserError(
+                    f"--workdir={self.name} holds no sweep, but other files, such as {others[0]}. "
+                    "Give a new or empty folder."
+                )
+
+    def trial(self, trial: Trial) -> Workdir:
+        return Workdir(Path(self.name, "trials", trial.name))
+
+    def write(self, basis: Basis, launch: Launch, sweep: Sweep) -> None:
+        trials = list(map(dataclasses.asdict, sweep.trials))
+        summary = {"basis": basis, "launch": launch, "varied": sweep.varied, "trials": trials}
+        write_json(self._summary, {"format": FORMAT, **summary})
+        write_whole(self.path / "results.csv", tables.comma_separated(sweep._results()).encode())
+
+    def read(self) -> tuple[Basis, Launch, Sweep]:
+        stored = stored_settings(read_json(self._summary), self._summary)
+        basis, trials = stored["basis"], list(map(Trial.from_json, stored["trials"]))
+        sweep = Sweep(self.name, basis_config(basis), stored["varied"], basis["objective"], trials)
+        return basis, stored["launch"], sweep

@@ -1,0 +1,200 @@
+"""`tx.sweep`: checks everything, joins the study, and runs what is left of it."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import optuna
+
+from tx.config import SETTINGS, Config, flatten
+from tx.data.prepared import read_corpus
+from tx.errors import UserError
+from tx.messages import say, warn
+from tx.sweeps.folder import Basis, Launch, SweepFolder, basis_config
+from tx.sweeps.ledger import Ledger, stored_basis
+from tx.sweeps.plan import MOST_TRIALS, Plan, wanted
+from tx.sweeps.results import Sweep, Trial
+from tx.sweeps.running import run_all
+from tx.sweeps.space import Range, Space, as_json, parse_space, read_space
+from tx.sweeps.storage import storage_for
+from tx.tables import shown
+from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
+
+_MOST_WORKERS = 256
+_CHOOSE_PAIRS = {*CORPUS_PLACE, "data.source", "data.target"}
+_CHANGE_THE_SCALE = "data.valid", "data.valid_size", "data.seed", "data.bleu_tokenizer"
+
+
+def sweep(
+    config: Config,
+    workdir: str | os.PathLike[str],
+    vary: Mapping[str, Any] | None = None,
+    *,
+    space: str | os.PathLike[str] | None = None,
+    seeds: int | None = None,
+    trials: int | None = None,
+    objective: str | None = None,
+    sampler: str | None = None,
+    prune: bool | None = None,
+    workers: int | None = None,
+    devices: int | None = None,
+    storage: str | None = None,
+    study: str | None = None,
+    retry_failed: bool = False,
+    dry_run: bool = False,
+) -> Sweep:
+    """Trains `config` with other values of some settings, and ranks them on validation.
+
+    `vary` maps a setting to a list, or to a range such as "log:1e-4:1e-2"; `space` is a TOML file
+    of the same. The same call again resumes, and what it leaves unset stays as it was. Trials run
+    in this process, or in `workers` others.
+    """
+    if not isinstance(config, Config):
+        raise UserError('tx.sweep takes settings and a folder: tx.sweep(tx.preset(), "dir", {…}).')
+    _check_counts(seeds=seeds, trials=trials, workers=workers, devices=devices)
+    folder = SweepFolder(workdir)
+    folder.check_free_or_ours()
+    first, before, earlier = _earlier(folder, config, objective, bool(storage))
+    asked = (read_space(Path(space).expanduser()) if space else {}) | parse_space(vary or {})
+    seed_list = _seeds(asked.pop("train.seed", None), seeds, config) or before["seeds"]
+    if not asked and before["trials"] and trials is None:  # The same points, whatever the seeds.
+        trials = before["trials"] // len(before["seeds"]) * len(seed_list)
+    launch = Launch(
+        space=as_json(asked) or before["space"],
+        seeds=seed_list,
+        trials=trials,
+        sampler=(sampler or before["sampler"]).lower(),
+        prune=before["prune"] if prune is None else prune,
+        study=study or before["study"],
+        in_database=bool(storage),
+    )
+    plan = _plan(first, launch, config, objective)
+    _warn_of_unlike_scores(plan)
+    with _quiet_optuna():
+        if dry_run:
+            return _dry_run(plan, folder, earlier)
+        if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:
+            _check_new(folder, before)
+        place = storage_for(storage, folder, launch["study"])
+        contents = _corpus(plan)
+        first["corpus"] = first["corpus"] or contents
+        with place.opened() as backend:
+            basis = stored_basis(place, backend, launch["study"], first)
+            plan = _plan(basis, launch, config, objective)
+            if basis["corpus"]:
+                check_same_corpus(basis["corpus"], contents)
+            folder.path.mkdir(parents=True, exist_ok=True)
+            ledger = Ledger(place, backend, folder, basis, launch, plan)
+            ledger.restore(earlier, retry_failed)
+            run_all(ledger, plan, folder, workers, devices)
+            results = ledger.results()
+    if not results.points[0].complete:
+        raise UserError(f"No trial is complete. The first: {results.trials[0].reason}")
+    return results
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        most = _MOST_WORKERS if name in ("workers", "devices") else MOST_TRIALS
+        if count is not None and not (isinstance(count, int) and 1 <= count <= most):
+            raise UserError(f"--{name} must be a whole number from 1 to {most:,}, not {count!r}.")
+
+
+def _earlier(
+    folder: SweepFolder, config: Config, objective: str | None, in_database: bool
+) -> tuple[Basis, Launch, list[Trial]]:
+    """What the folder holds, or the defaults of a new sweep."""
+    if folder.holds_sweep():
+        basis, launch, results = folder.read()
+        return basis, launch, results.trials
+    basis = Basis(
+        settings=config.to_dict(),
+        preset=config._preset,
+        given=sorted(config._given),
+        corpus={},
+        objective=(objective or "bleu").lower(),
+    )
+    launch = Launch(
+        space={},
+        seeds=[config.train.seed],
+        trials=None,
+        sampler="tpe",
+        prune=False,
+        study=folder.path.name if in_database else "sweep",
+        in_database=in_database,
+    )
+    return basis, launch, []
+
+
+def _seeds(listed: Range | list[int] | None, count: int | None, config: Config) -> list[int]:
+    if isinstance(listed, Range) or (listed and count):
+        raise UserError("Give the seeds either as --seeds=N or as a list, --vary=train.seed=1,2,3.")
+    following = range(config.train.seed, config.train.seed + (count or 0))
+    return listed or list(map(SETTINGS["train.seed"].parse, following))
+
+
+def _plan(basis: Basis, launch: Launch, asked: Config, objective: str | None) -> Plan:
+    """Results are comparable only on one basis, so all that may differ is the corpus's place."""
+    space: Space = parse_space(launch["space"])
+    base = basis_config(basis)
+    now = flatten(base) | {"objective": basis["objective"]}
+    given = given_settings(asked, basis["preset"]) | {
+        "objective": (objective or now["objective"]).lower()
+    }
+    changes = {k: v for k, v in given.items() if v != now[k] and k not in space}
+    for name, value in changes.items():
+        if name not in CORPUS_PLACE or not basis["corpus"]:
+            advice = "Give" if name == "objective" else "Add that value with --vary, or give"
+            raise UserError(
+                f"This sweep has --{name}={shown(now[name])}, and cannot go on with "
+                f"{shown(value)}. {advice} a new --workdir."
+            )
+    moved = {name: now[name] for name in CORPUS_PLACE} | changes if changes else {}
+    options = launch["seeds"], launch["trials"], basis["objective"], launch["sampler"]
+    return Plan(base.override(moved), space, *options)
+
+
+def _check_new(folder: SweepFolder, before: Launch) -> None:
+    if folder.holds_sweep():
+        flags = f"its --storage, and --study={before['study']}" if before["in_database"] else ""
+        raise UserError(f"This sweep goes on only with {flags or 'no --storage and no --study'}.")
+
+
+def _corpus(plan: Plan) -> dict[str, str]:
+    """Reads each corpus now, so that a mistake there stops the sweep and fails no trial."""
+    varied = {name: x for name, x in plan.lists.items() if name in _CHOOSE_PAIRS}
+    if not varied:
+        return read_corpus(plan.config.data).contents
+    if len(varied) == 1:  # Of several, only some combinations may make sense.
+        for name, values in varied.items():
+            for value in values:
+                read_corpus(plan.config.override({name: value}).data)
+    return {}
+
+
+def _warn_of_unlike_scores(plan: Plan) -> None:
+    unlike = [*_CHANGE_THE_SCALE, *["data.train", "data.test_size"] * (not plan.config.data.valid)]
+    unlike += ["data.vocab_size", "data.max_pairs", "data.train"] * (plan.objective == "loss")
+    for name in plan.space:
+        if name in unlike:
+            warn(f"{name} changes what validation measures, so the ranking may mislead.")
+
+
+def _dry_run(plan: Plan, folder: SweepFolder, earlier: list[Trial]) -> Sweep:
+    trials = list(wanted(plan, earlier))
+    waiting = sum(trial.state in ("waiting", "running") for trial in trials)
+    guided = " TPE will move the later ones." if plan.ranges and plan.sampler == "tpe" else ""
+    say(f"{len(trials):,} trials, of which {waiting:,} are still to run.{guided}")
+    return plan.results(folder.name, trials)
+
+
+@contextlib.contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)

@@ -1,0 +1,131 @@
+"""A sweep's Optuna study, from which workers take trials and to which they report."""
+
+import dataclasses
+import datetime
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import optuna
+from optuna.storages import BaseStorage
+from optuna.trial import TrialState
+
+from tx.progress import Validation
+from tx.sweeps.folder import Basis, Launch, SweepFolder
+from tx.sweeps.plan import Plan, wanted
+from tx.sweeps.results import ENDED, Sweep, Trial, merit
+from tx.sweeps.storage import Lock, Storage, held
+
+_STATES = {"complete": TrialState.COMPLETE, "failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
+_PRUNE_AFTER = 3  # Complete trials.
+
+
+class Claim(NamedTuple):
+    trial: Trial
+    number: int  # Optuna's.
+    lock: Lock
+
+
+def stored_basis(storage: Storage, backend: BaseStorage, study: str, first: Basis) -> Basis:
+    """The basis of the study with this name, which starts from `first` if it is new."""
+    with held(storage, "study"):
+        found = optuna.create_study(
+            storage=backend, study_name=study, direction="maximize", load_if_exists=True
+        )
+        if "basis" not in found.user_attrs:
+            found.set_user_attr("basis", first)
+        return found.user_attrs["basis"]
+
+
+class Ledger:
+    """Any number of threads, processes and machines may hold one for the same study."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        backend: BaseStorage,
+        folder: SweepFolder,
+        basis: Basis,
+        launch: Launch,
+        plan: Plan,
+    ) -> None:
+        self._storage, self._backend, self._folder = storage, backend, folder
+        self._basis, self._launch, self._plan = basis, launch, plan
+        self._study = optuna.load_study(study_name=launch["study"], storage=backend)
+        self._id = backend.get_study_id_from_name(launch["study"])
+
+    def restore(self, trials: Iterable[Trial], retry_failed: bool) -> None:
+        """Takes in what the folder knows and the storage has lost, and reopens failed trials."""
+        with held(self._storage, "study"):
+            known = self._read()
+            for trial in (trial for trial in trials if trial.name not in known):
+                self._record(trial, self._create(trial))
+            for _, trial in self._read().values():
+                if retry_failed and trial.state == "failed":
+                    self._create(Trial(trial.name, trial.settings, trial.seed, "running"))
+            self._publish()
+
+    def claim(self) -> Claim | None:
+        """The first trial that is neither ended nor locked."""
+        with held(self._storage, "study"):
+            known = self._read()
+            for trial in wanted(self._plan, [trial for _, trial in known.values()]):
+                if trial.state not in ENDED and (lock := self._storage.lock(trial.name, False)):
+                    trial = dataclasses.replace(trial, state="running")
+                    number = known[trial.name][0] if trial.name in known else self._create(trial)
+                    self._publish()
+                    return Claim(trial, number, lock)
+        return None
+
+    def should_prune(self, claim: Claim, validation: Validation) -> bool:
+        """Whether the trial's best so far is below the median of complete trials at this step."""
+        claim.lock.check()
+        figure = "loss" if self._plan.objective == "loss" else "bleu"
+        value, trial_id = merit(figure, getattr(validation, figure)), self._trial_id(claim.number)
+        with held(self._storage, "study"):
+            self._backend.set_trial_intermediate_value(trial_id, validation.step, value)
+            pruner = optuna.pruners.MedianPruner(_PRUNE_AFTER, n_min_trials=_PRUNE_AFTER)
+            trial = self._backend.get_trial(trial_id)
+            return self._launch["prune"] and pruner.prune(self._study, trial)
+
+    def end(self, claim: Claim, trial: Trial) -> None:
+        claim.lock.check()
+        with held(self._storage, "study"):
+            self._record(trial, claim.number)
+            self._publish()
+
+    def is_done(self) -> bool:
+        return all(trial.state in ENDED for trial in wanted(self._plan, self.results().trials))
+
+    def results(self) -> Sweep:
+        with held(self._storage, "study"):
+            return self._publish()
+
+    def _read(self) -> dict[str, tuple[int, Trial]]:
+        """Each trial under its name, with Optuna's number. A retry replaces its failure."""
+        stored = self._backend.get_all_trials(self._id, deepcopy=False)
+        trials = ((each.number, Trial.from_json(each.user_attrs["trial"])) for each in stored)
+        return {trial.name: (number, trial) for number, trial in trials}
+
+    def _create(self, trial: Trial) -> int:
+        attributes = {"trial": dataclasses.asdict(trial)}
+        template = optuna.create_trial(state=TrialState.RUNNING, user_attrs=attributes)
+        template.datetime_start = datetime.datetime.now()
+        return self._backend.get_trial_number_from_id(
+            self._backend.create_new_trial(self._id, template)
+        )
+
+    def _record(self, trial: Trial, number: int) -> None:
+        if trial.state in ENDED:
+            objective, trial_id = self._plan.objective, self._trial_id(number)
+            value = getattr(trial, objective)
+            self._backend.set_trial_user_attr(trial_id, "trial", dataclasses.asdict(trial))
+            values = None if value is None else [merit(objective, value)]
+            self._backend.set_trial_state_values(trial_id, _STATES[trial.state], values)
+
+    def _trial_id(self, number: int) -> int:
+        return self._backend.get_trial_id_from_study_id_trial_number(self._id, number)
+
+    def _publish(self) -> Sweep:
+        sweep = self._plan.results(self._folder.name, [trial for _, trial in self._read().values()])
+        self._folder.write(self._basis, self._launch, sweep)
+        return sweep

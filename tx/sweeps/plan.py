@@ -1,0 +1,168 @@
+"""Which trials a sweep asks for: a pure function of its plan and of the trials so far."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import optuna
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+
+from tx.config import SETTINGS, Config, flatten
+from tx.errors import UserError
+from tx.sweeps.results import OBJECTIVES, Settings, Sweep, Trial, key, merit
+from tx.sweeps.space import Range, Space
+
+MOST_TRIALS = 10_000
+SAMPLERS = "tpe", "random"
+_RANDOM_POINTS = 5  # TPE starts when this many points have a result.
+_DRAWS = 100  # A range of whole numbers counts as used up after so many repeats in a row.
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    space: Space
+    seeds: list[int]
+    trials: int | None
+    objective: str
+    sampler: str
+
+    def __post_init__(self) -> None:
+        for flag, value, known in (
+            ("objective", self.objective, OBJECTIVES),
+            ("sampler", self.sampler, SAMPLERS),
+        ):
+            if value not in known:
+                raise UserError(f"--{flag} must be one of {', '.join(known)}, not {value!r}.")
+        if self.ranges and not self.trials:
+            raise UserError(f"{next(iter(self.ranges))} has a range. Say how many --trials to run.")
+        if self.trials and self.trials % (seeds := len(self.seeds)):
+            raise UserError(
+                f"--trials={self.trials} does not give each point its {seeds} seeds. A trial is "
+                f"one point with one seed, so give a multiple of {seeds}."
+            )
+        if (count := self.point_count * len(self.seeds)) > MOST_TRIALS:
+            raise UserError(f"That is {count:,} trials. Give --trials={MOST_TRIALS} at most.")
+
+    @property
+    def lists(self) -> dict[str, list]:
+        return {name: x for name, x in self.space.items() if not isinstance(x, Range)}
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {name: x for name, x in self.space.items() if isinstance(x, Range)}
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(map(len, self.lists.values()))
+
+    @property
+    def point_count(self) -> int:
+        asked = self.trials // len(self.seeds) if self.trials else self.grid_size
+        return asked if self.ranges else min(asked, self.grid_size)
+
+    def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
+        varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])
+        return Sweep(workdir, self.config, list(varied), self.objective, list(trials))
+
+
+def wanted(plan: Plan, trials: Sequence[Trial]) -> Iterator[Trial]:
+    """The plan's trials in order: those that exist as they stand, and the others as waiting."""
+    known = {(key(trial.settings), trial.seed): trial for trial in trials}
+    numbers = {point: i for i, point in enumerate(dict.fromkeys(point for point, _ in known), 1)}
+    for settings in _searched(plan, trials) if plan.ranges else _grid(plan):
+        number = numbers.setdefault(key(settings), len(numbers) + 1)
+        for seed in plan.seeds:
+            yield known.get((key(settings), seed), Trial(f"{number:03}-seed{seed}", settings, seed))
+
+
+def _grid(plan: Plan) -> Iterator[Settings]:
+    return (
+        _departures(plan, corner) for corner in itertools.islice(_corners(plan), plan.point_count)
+    )
+
+
+def _corners(plan: Plan) -> Iterator[Settings]:
+    """The combinations of listed values, again and again; at random if not all can be tried."""
+    draws, size = random.Random(0), plan.grid_size
+    if plan.point_count >= size:
+        order = list(range(size))
+    else:
+        chosen: dict[int, None] = {}
+        while len(chosen) < plan.point_count:
+            chosen[draws.randrange(size)] = None
+        order = list(chosen)
+    for index in itertools.cycle(order):
+        corner = {}
+        for name, values in reversed(plan.lists.items()):
+            index, place = divmod(index, len(values))
+            corner[name] = values[place]
+        yield corner
+
+
+def _searched(plan: Plan, trials: Sequence[Trial]) -> Iterator[Settings]:
+    """The points that lie in the space already, then new ones as they are asked for."""
+    base = flatten(plan.config)
+    earlier = [p for p in plan.results("", trials).points if _is_inside(plan, p.trials[0].settings)]
+    earlier.sort(key=lambda point: int(point.name))
+    yield from (point.trials[0].settings for point in earlier)
+    seen = {key(trial.settings) for trial in trials}
+    history = [
+        ({name: (base | point.settings)[name] for name in plan.ranges}, point.mean)
+        for point in earlier
+        if point.mean is not None and plan.sampler == "tpe"
+    ]
+    for corner in itertools.islice(_corners(plan), len(earlier), plan.point_count):
+        for draw in range(_DRAWS):
+            values = _sample(plan, [] if draw else history, seed=len(seen) * _DRAWS + draw)
+            if key(settings := _departures(plan, corner | values)) not in seen:
+                seen.add(key(settings))
+                yield settings
+                break
+        else:
+            return
+
+
+def _sample(plan: Plan, history: list[tuple[Settings, float]], seed: int) -> Settings:
+    """Optuna's next values for the ranges, given each earlier point's mean over its seeds."""
+    distributions: dict[str, BaseDistribution] = {
+        name: IntDistribution(int(low), int(high), log)
+        if SETTINGS[name].kind is int
+        else FloatDistribution(low, high, log)
+        for name, (low, high, log) in plan.ranges.items()
+    }
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_POINTS, seed=seed)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for values, mean in history:
+        value = merit(plan.objective, mean)
+        study.add_trial(
+            optuna.create_trial(params=values, distributions=distributions, value=value)
+        )
+    values = study.ask(distributions).params
+    return {name: _rounded(value, plan.ranges[name]) for name, value in values.items()}
+
+
+def _rounded(value: float, limits: Range) -> float:
+    """To four digits, which a table can show and a person can type."""
+    short = value if isinstance(value, int) else float(f"{value:.4g}")
+    return short if limits.low <= short <= limits.high else value
+
+
+def _departures(plan: Plan, values: Settings) -> Settings:
+    """So a point is the same whether a setting was left alone, or varied to its usual value."""
+    base = flatten(plan.config)
+    return {name: values[name] for name in plan.space if values[name] != base[name]}
+
+
+def _is_inside(plan: Plan, settings: Settings) -> bool:
+    values = flatten(plan.config) | settings
+    return (
+        settings.keys() <= plan.space.keys()
+        and all(values[name] in listed for name, listed in plan.lists.items())
+        and all(
+            values[name] is not None and low <= values[name] <= high
+            for name, (low, high, _) in plan.ranges.items()
+        )
+    )

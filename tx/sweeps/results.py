@@ -1,0 +1,162 @@
+"""Trials, the points that they belong to, and the ranking of those."""
+
+import dataclasses
+import shlex
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tx import tables
+from tx.config import Config, flatten, parse_settings
+from tx.errors import UserError
+from tx.presets import preset
+
+OBJECTIVES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}
+ENDED = "complete", "failed", "pruned"
+
+Settings = dict[str, Any]  # By dotted name.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One point with one seed."""
+
+    name: str  # Of its folder under trials/.
+    settings: Settings  # Where its point departs from the sweep's settings.
+    seed: int
+    state: str = "waiting"  # Then "running", and at last one of ENDED.
+    reason: str = ""
+    bleu: float | None = None  # These three are on the validation pairs.
+    chrf: float | None = None
+    loss: float | None = None
+    seconds: float | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Trial":
+        return dataclasses.replace(cls(**stored), settings=parse_settings(stored["settings"]))
+
+
+@dataclass(frozen=True)
+class Point:
+    """One choice of settings, with all its seeds."""
+
+    settings: Settings  # Every varied setting.
+    trials: list[Trial]
+    mean: float | None  # Of the objective, over the complete trials.
+    spread: float | None  # Their standard deviation.
+
+    @property
+    def name(self) -> str:
+        return self.trials[0].name.partition("-")[0]
+
+    @property
+    def complete(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == "complete"]
+
+
+def merit(objective: str, value: float) -> float:
+    """Higher is better."""
+    return -value if objective == "loss" else value
+
+
+def key(settings: Settings) -> frozenset[tuple[str, Any]]:
+    return frozenset(settings.items())
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `tx.sweep` returns. `print` gives the ranked table."""
+
+    workdir: str
+    config: Config  # What the trials depart from.
+    varied: list[str]
+    objective: str
+    trials: list[Trial]
+
+    @property
+    def points(self) -> list[Point]:
+        """Best first. A point that lacks seeds comes later, as its mean may rest on luck."""
+        by_point = defaultdict(list)
+        for trial in self.trials:
+            by_point[key(trial.settings)].append(trial)
+        points = list(map(self._point, by_point.values()))
+        return sorted(points, key=lambda p: (-len(p.complete), -merit(self.objective, p.mean or 0)))
+
+    @property
+    def winner(self) -> Config:
+        """The best point's settings, ready for `tx.train`."""
+        if not (points := self.points) or not points[0].complete:
+            raise UserError(f"No trial in {self.workdir} is complete.")
+        return self.config.override(points[0].trials[0].settings)
+
+    @property
+    def command(self) -> str:
+        """The shell command that trains the winner."""
+        wanted, name = flatten(self.winner), self.config._preset or "base"
+        start = preset(name)
+        changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
+        implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
+        flags = [
+            f"--{k}={tables.shown(item)}"
+            for k, v in wanted.items()
+            if v != implied[k] or (k in changes and v is not None)
+            for item in (v or [""] if isinstance(v, tuple) else [v])
+        ]
+        workdir = f"--workdir={Path(self.workdir, 'winner')}"
+        return shlex.join(["tx", "train", workdir, f"--preset={name}", *flags])
+
+    def __str__(self) -> str:
+        states = {trial.state for trial in self.trials}
+        if "waiting" in states or "complete" not in states:
+            rows = ([t.name, *self._cells(t), str(t.seed), t.state] for t in self.trials)
+            return tables.text([["trial", *self.varied, "seed", "state"], *rows])
+        return f"{tables.text(self._ranking())}\n\nTrain the winner with\n  {self.command}"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def _point(self, trials: list[Trial]) -> Point:
+        values = [getattr(trial, self.objective) for trial in trials if trial.state == "complete"]
+        mean = statistics.mean(values) if values else None
+        spread = statistics.stdev(values) if len(values) > 1 else None
+        return Point(self._varied(trials[0]), trials, mean, spread)
+
+    def _varied(self, trial: Trial) -> Settings:
+        values = flatten(self.config) | trial.settings
+        return {name: values[name] for name in self.varied}
+
+    def _cells(self, trial: Trial) -> list[str]:
+        return list(map(tables.shown, self._varied(trial).values()))
+
+    def _ranking(self) -> tables.Rows:
+        figure = f"validation {OBJECTIVES[self.objective]}"
+        rows = [["rank", "point", *self.varied, figure, "trials"]]
+        for rank, point in enumerate(self.points, 1):
+            score = with_spread(point.mean, point.spread, self.objective)
+            place = str(rank) if point.complete else ""
+            rows.append([place, point.name, *self._cells(point.trials[0]), score, tally(point)])
+        return rows
+
+    def _results(self) -> tables.Rows:
+        """One row for each trial that has ended."""
+        figures = [f"valid_{name}" for name in OBJECTIVES]
+        rows = [["trial", "state", *self.varied, "seed", *figures, "seconds", "reason"]]
+        for trial in (trial for trial in self.trials if trial.state in ENDED):
+            numbers = map(dataclasses.asdict(trial).get, [*OBJECTIVES, "seconds"])
+            cells = [*self._cells(trial), str(trial.seed)]
+            cells += ["" if number is None else repr(number) for number in numbers]
+            rows.append([trial.name, trial.state, *cells, trial.reason])
+        return rows
+
+
+def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
+    digits = 3 if figure == "loss" else 2
+    return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
+
+
+def tally(point: Point) -> str:
+    """Such as "2 complete, 1 failed"."""
+    states = [trial.state for trial in point.trials]
+    return ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
