@@ -34,7 +34,7 @@ def lowered(platform, function, arguments, monkeypatch, **options):
     monkeypatch.setattr(jax, "pmap", lambda *a, **k: pmap(*a, **k | {"devices": local}))
     with jax.default_matmul_precision("default"):
         spread = parallel.spread(function, (DEVICES[platform],), **options)
-        text = spread.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+        text = jax.jit(spread).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     assert "callback" not in text and "f64" not in text
     return text, re.findall(r"stablehlo.dot_general.*", text)
 
