@@ -31,7 +31,7 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/input_pipeline.py
 	$(BENCH)/start_up.py
 	$(BENCH)/sweep_speed.py
-	$(BIN)/tx train --workdir=runs/multi30k --preset=multi30k
+	$(BIN)/tx train --workdir=runs/multi30k/seed0 --preset=multi30k
 	$(BENCH)/decoding.py
 
 colab:

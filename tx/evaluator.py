@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from tx import parallel
 from tx.config import Config, DataConfig
 from tx.data.corpus import Pair
 from tx.data.vocabulary import Vocabulary
 from tx.evaluation import metrics
 from tx.inference import Inference
 from tx.messages import warn
-from tx.models import build_model
 from tx.scored_pairs import ScoredPairs, bleu_tokenizer, given_pairs, stored_pairs
-from tx.translator import cut, read_model
+from tx.translator import Translator, cut, load_with
 from tx.workdir import Workdir
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
@@ -94,7 +92,7 @@ def evaluate(
             "The references look tokenised. Scores published on such text use "
             "--data.bleu_tokenizer=none."
         )
-    return scores(pairs, run_on(pairs, folder, config, checkpoint, devices))
+    return scores(pairs, run_on(pairs, load_with(config, folder, checkpoint, devices)))
 
 
 def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -102,18 +100,9 @@ def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
     return {f"{'data' if k in DATA_SETTINGS else 'decode'}.{k}": v for k, v in keywords.items()}
 
 
-def run_on(
-    pairs: ScoredPairs,
-    folder: Workdir,
-    config: Config,
-    checkpoint: str | int | None = None,
-    devices: int | None = None,
-) -> Outcome:
-    """The translations and the loss of a workdir's model, which decodes as `config` says."""
-    local = parallel.local_devices(devices)
-    _, vocabulary, params = read_model(folder, checkpoint)
-    inference = Inference(build_model(config.model, vocabulary.size), vocabulary, params, local)
-    return HeldOut(pairs.pairs, vocabulary, config).run(inference, config.decode.beam)
+def run_on(pairs: ScoredPairs, translator: Translator) -> Outcome:
+    held_out = HeldOut(pairs.pairs, translator._vocabulary, translator.config)
+    return held_out.run(translator._inference, translator.config.decode.beam)
 
 
 def scores(pairs: ScoredPairs, outcome: Outcome) -> Evaluation:

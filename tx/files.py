@@ -38,3 +38,16 @@ def reading(path: Path) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", "it is damaged")
         raise UserError(f"Cannot read {path}: {cause}. Restore it from a copy.") from None
+
+
+@contextlib.contextmanager
+def parsing(flag: str, path: Path, kind: str) -> Iterator[None]:
+    """For a file of this kind that the user wrote, and named with this flag."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read --{flag}={path}: {error.strerror}.") from None
+    except UserError as error:
+        raise UserError(f"In --{flag}={path}: {error}") from None
+    except ValueError as error:
+        raise UserError(f"--{flag}={path} is not {kind} in UTF-8: {error}.") from None

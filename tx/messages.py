@@ -8,20 +8,20 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
-_is_silent = contextvars.ContextVar("is_silent", default=False)
+_hidden: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("hidden", default=())
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    token = _is_silent.set(True)
+def silenced(warnings: bool = True) -> Iterator[None]:
+    token = _hidden.set(("progress", "warnings") if warnings else ("progress", *_hidden.get()))
     try:
         yield
     finally:
-        _is_silent.reset(token)
+        _hidden.reset(token)
 
 
 def is_silent() -> bool:
-    return _is_silent.get()
+    return "progress" in _hidden.get()
 
 
 def without_passwords(text: str) -> str:
@@ -36,4 +36,5 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    say(f"Warning: {text}")
+    if "warnings" not in _hidden.get():
+        tqdm.write(f"Warning: {text}", file=sys.stderr)

@@ -29,6 +29,11 @@ def shown(value: object) -> str:
     return "null" if value is None else str(value).removesuffix(".0" * isinstance(value, float))
 
 
+def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
+    digits = 3 if figure == "loss" else 2
+    return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
+
+
 def text(rows: Rows) -> str:
     rows = [[_one_line(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]

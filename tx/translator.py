@@ -117,8 +117,16 @@ def load(
 
     `checkpoint` is "best", "last", "average" or a step; by default, the run's own choice.
     """
+    folder = Workdir(workdir)
+    return load_with(folder.read_config(), folder, checkpoint, devices)
+
+
+def load_with(
+    config: Config, folder: Workdir, checkpoint: str | int | None, devices: int | None
+) -> Translator:
+    """`load`, with other settings for decoding than the workdir's."""
     local = parallel.local_devices(devices)
-    return Translator(*read_model(Workdir(workdir), checkpoint), local)
+    return Translator(config, *read_model(folder, checkpoint)[1:], local)
 
 
 def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:

@@ -16,7 +16,7 @@ from measuring import machine, spread
 
 import tx
 
-WORKDIR = flags.DEFINE_string("workdir", "runs/multi30k", "A trained run with test pairs.")
+WORKDIR = flags.DEFINE_string("workdir", "runs/multi30k/seed0", "A run with test pairs.")
 BEAM = flags.DEFINE_integer("beam", 5, "Beam size.")
 ROUNDS = flags.DEFINE_integer("rounds", 5, "Turns for each contender.")
 

@@ -8,7 +8,10 @@ import scipy.stats
 
 from tx.evaluation import significance
 from tx.evaluation.metrics import bleu_metric
-from tx.reports.comparison import LEVEL, Measured, compared
+from tx.reports.comparison import Comparison
+from tx.reports.differences import LEVEL, Measured
+from tx.reports.differences import tested as rows_of
+from tx.reports.systems import System, possible_comparisons
 from tx.scored_pairs import ScoredPairs
 
 BLEU = bleu_metric("none")
@@ -30,7 +33,8 @@ def comparison(lines, *systems):
         Measured(str(i), {}, 1, seeds, [1.0] * len(seeds), [1.0] * len(seeds))
         for i, seeds in enumerate(systems)
     ]
-    return compared(measured, ScoredPairs("test", [("", x) for x in lines], [lines], "none"), [])
+    pairs = ScoredPairs("test", [("", line) for line in lines], [lines], "none")
+    return Comparison("test", len(lines), "", rows_of(measured, pairs), [])
 
 
 def test_scores_intervals_and_p_values_are_those_of_sacrebleus_command(tmp_path):
@@ -78,6 +82,22 @@ def test_equal_systems_are_called_different_as_rarely_as_the_level_says():
     rates = [*np.mean(np.less(by_sentences, LEVEL), axis=0), np.mean(np.less(by_seeds, LEVEL))]
     print("False findings: equal seeds, unequal seeds, either after Holm, by seeds:", rates)
     assert all(0.01 < rate < 0.075 for rate in rates)
+
+
+@pytest.mark.parametrize("is_alone", [True, False], ids=["among its rivals", "against a run"])
+def test_the_best_of_six_equal_points_is_seldom_called_better(is_alone):
+    random, found = np.random.default_rng(0), []
+    alone = [System("", [], leads=6), *[System("", [])] * 5]
+    systems = alone if is_alone else [System("", []), System("", [], stands_for=6)]
+    unseen = possible_comparisons(systems) - (len(systems) - 1)
+    for _ in range(500):
+        best, *rivals = sorted(random.normal(size=(6, 5)).tolist(), key=sum, reverse=True)
+        others = rivals if is_alone else [random.normal(size=5).tolist()]
+        p_values = [significance.seeds_p(best, other) for other in others]
+        found.append([min(significance.holm(p_values, n)) < LEVEL for n in (unseen, 0)])
+    corrected, naive = np.mean(found, axis=0)
+    print("False findings, with and without the correction for choosing:", corrected, naive)
+    assert corrected < LEVEL < naive
 
 
 def test_outputs_that_are_equal_or_differ_in_one_sentence_are_within_noise():

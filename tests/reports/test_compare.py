@@ -41,6 +41,13 @@ def test_what_folders_stand_for(swept, trained):
     assert "One seed can't tell" in str(two_seeds)
 
 
+def test_a_complete_trial_whose_last_checkpoint_is_gone_is_refused(swept, tmp_path):
+    copy = shutil.copytree(swept, tmp_path / "copy")
+    shutil.rmtree(trial(copy, 2, 1) / "checkpoints" / "40")
+    with pytest.raises(tx.UserError, match="002-seed1 is not whole"):
+        tx.compare([copy])
+
+
 def test_each_format_keeps_a_folders_name_as_text(trained, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained, name := "=1+1_5%|<b>")

@@ -83,6 +83,15 @@ def test_tpe_closes_in_on_the_best_value(objective):
     assert late_mean("tpe") > late_mean("random") / 1.5
 
 
+def test_tpe_learns_to_avoid_values_that_fail():
+    search, trials = plan({"optimizer.learning_rate": "0:1"}, trials=30), []
+    while trial := next((t for t in wanted(search, trials) if t.state == "waiting"), None):
+        works = trial.settings["optimizer.learning_rate"] < 0.4
+        ending = {"state": "complete", "bleu": 1.0} if works else {"state": "failed"}
+        trials.append(dataclasses.replace(trial, **ending))
+    assert sum(trial.state == "failed" for trial in trials[10:]) < 8  # Chance gives 12.
+
+
 def test_points_rank_by_their_mean_and_a_lucky_survivor_does_not_win():
     scores = {1: [30, 10], 2: [22, 24], 8: [40, None]}
     trials = [
@@ -90,10 +99,12 @@ def test_points_rank_by_their_mean_and_a_lucky_survivor_does_not_win():
         for heads, values in scores.items()
         for seed, x in enumerate(values)
     ]
-    sweep = Sweep("s", DEMO, ["model.heads"], "bleu", trials)
+    sweep = Sweep("s", DEMO, ["model.heads"], "bleu", 2, trials)
     assert [point.mean for point in sweep.points] == [23, 20, 40]
     assert sweep.points[0].spread == pytest.approx(2**0.5)
     assert sweep.winner == DEMO.override({"model.heads": 2})
+    extra = dataclasses.replace(trials[0], seed=2, bleu=20)  # More seeds are no merit.
+    assert dataclasses.replace(sweep, trials=[*trials, extra]).winner == sweep.winner
 
 
 @pytest.mark.parametrize(
@@ -106,7 +117,7 @@ def test_points_rank_by_their_mean_and_a_lucky_survivor_does_not_win():
 )
 def test_the_winners_command_gives_the_winners_settings(changes):
     sweep = Sweep(
-        "my sweep", DEMO.override(changes), [], "bleu", [Trial("1", {}, 0, "complete", "", 1)]
+        "my sweep", DEMO.override(changes), [], "bleu", 1, [Trial("1", {}, 0, "complete", "", 1)]
     )
     assert resolve(parse(COMMANDS["train"], shlex.split(sweep.command)[2:])) == sweep.winner
 

@@ -90,8 +90,8 @@ def test_an_interrupted_trial_goes_on_from_its_checkpoint(stop, trained, tmp_pat
 
 def test_pruning_stops_a_trial_that_falls_behind(swept, tmp_path):
     copy = shutil.copytree(swept, tmp_path / "copy")
-    tx.sweep(small(), copy, {RATE: [1e-9, 0.03]}, seeds=1, prune=True, devices=1)
-    assert [row["state"] for row in rows(copy)[4:]] == ["pruned", "complete"]
+    tx.sweep(small(), copy, {RATE: [1e-9, 0.03]}, prune=True, devices=1)
+    assert [row["state"] for row in rows(copy)[4:]] == ["pruned"] * 2 + ["complete"] * 2
     assert logged(copy / "trials" / "003-seed0")[-1]["step"] == 15
 
 
@@ -142,6 +142,17 @@ def test_a_dry_run_lists_what_is_left_and_writes_nothing(swept, cli):
     status, output, messages = cli("sweep", f"--workdir={swept}", "--seeds=3", "--dry_run")
     assert (status, output.count("complete"), output.count("waiting")) == (0, 4, 2)
     assert "6 trials, of which 2" in messages and files(swept) == before
+
+
+def test_the_presets_value_of_a_varied_setting_need_not_fit(tmp_path, cli):
+    flags = "--model.d_model=90", "--vary=model.heads=4,3,5", "--dry_run"
+    assert cli("sweep", f"--workdir={tmp_path}", *flags)[1].count("waiting") == 3
+
+
+def test_a_mistake_in_the_launch_fails_no_trial(tmp_path):
+    with pytest.raises(tx.UserError, match="Ask for fewer"):
+        tx.sweep(small(), tmp_path, devices=99)
+    assert rows(tmp_path) == []
 
 
 def test_it_ends_with_the_ranking_and_a_command(swept, cli):

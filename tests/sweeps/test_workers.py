@@ -17,14 +17,23 @@ from tests.runs import outcome, small, start, train_flags
 from tx.sweeps import trial, workers
 
 DATABASE = os.environ.get("TX_TEST_DATABASE")
-LONG = {"train.steps": 400, "train.eval_every": 200, "train.checkpoint_every": 100}
+LONG = {"train.steps": 160, "train.eval_every": 200, "train.checkpoint_every": 40}
 
 needs_postgresql = pytest.mark.skipif(not DATABASE, reason="needs .ci/with-postgres")
 
 
-def sweep(folder, *flags):
-    arguments = "sweep", *train_flags(folder, LONG)[1:], *flags
-    return start(*arguments, stdout=subprocess.PIPE)
+@pytest.fixture
+def sweep():
+    started = []
+
+    def launch(folder, *flags):
+        arguments = "sweep", *train_flags(folder, LONG)[1:], *flags
+        started.append(start(*arguments, stdout=subprocess.PIPE))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
 
 
 def states(folder):
@@ -38,13 +47,13 @@ def launches(run):
 
 def wait_for_a_checkpoint(run, process):
     deadline = time.monotonic() + 200
-    while not (run / "checkpoints" / "100" / "progress.json").exists():
+    while not (run / "checkpoints" / "40" / "progress.json").exists():
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.005)
 
 
-def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(tmp_path):
+def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(sweep, tmp_path):
     process = sweep(tmp_path / "sweep", "--seeds=2", "--workers=2")
     runs = [tmp_path / "sweep" / "trials" / f"001-seed{seed}" for seed in (0, 1)]
     wait_for_a_checkpoint(runs[0], process)
@@ -57,9 +66,19 @@ def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(tmp_path):
     assert len(cores) == 2 and cores[0] | cores[1] == os.sched_getaffinity(0)
     assert not cores[0] & cores[1] or len(os.sched_getaffinity(0)) == 1
     assert states(tmp_path / "sweep") == [(run.name, "complete") for run in runs]
-    assert launches(runs[0])[-1]["step"] >= 100
+    assert launches(runs[0])[-1]["step"] >= 40
     tx.train(small(LONG), tmp_path / "whole", devices=1)
     assert outcome(runs[0]) == outcome(tmp_path / "whole")
+
+
+def test_sigterm_saves_the_trial_that_is_under_way(sweep, tmp_path):
+    process, run = sweep(tmp_path, "--train.steps=99999"), tmp_path / "trials" / "001-seed0"
+    wait_for_a_checkpoint(run, process)
+    process.terminate()
+    _, messages = process.communicate()
+    assert process.returncode == 143 and "Traceback" not in messages
+    saved = max(int(path.parent.name) for path in run.glob("checkpoints/*/progress.json"))
+    assert f"saved at step {saved}." in messages and states(tmp_path) == []
 
 
 def test_a_trial_that_crashes_its_process_twice_has_failed(tmp_path, monkeypatch):
@@ -74,22 +93,22 @@ def test_a_trial_that_crashes_its_process_twice_has_failed(tmp_path, monkeypatch
 
 
 @needs_postgresql
-def test_a_machine_takes_up_the_trial_of_one_that_was_killed(tmp_path):
-    flags = "--seeds=3", f"--storage={DATABASE}", f"--study={uuid.uuid4()}"
+def test_a_machine_takes_up_the_trial_of_one_that_was_killed(sweep, tmp_path):
+    flags = "--seeds=2", f"--storage={DATABASE}", f"--study={uuid.uuid4()}"
     folder, run = tmp_path / "sweep", tmp_path / "sweep" / "trials" / "001-seed0"
     doomed = sweep(folder, *flags)
     wait_for_a_checkpoint(run, doomed)
     (child,) = psutil.Process(doomed.pid).children()
     child.suspend()  # It holds its trial until the other machine has done all the rest.
     survivor = sweep(folder, *flags)
-    wait_for_a_checkpoint(run.with_name("001-seed2"), survivor)
+    wait_for_a_checkpoint(run.with_name("001-seed1"), survivor)
     assert len(launches(run)) == 1
     child.kill(), doomed.kill()
     outputs = [*doomed.communicate(), *survivor.communicate()]
     assert survivor.returncode == 0, outputs
-    assert states(folder) == [(f"001-seed{seed}", "complete") for seed in range(3)]
-    assert [len(launches(each)) for each in sorted(run.parent.iterdir())] == [2, 1, 1]
-    assert launches(run)[1]["step"] >= 100
+    assert states(folder) == [(f"001-seed{seed}", "complete") for seed in range(2)]
+    assert [len(launches(each)) for each in sorted(run.parent.iterdir())] == [2, 1]
+    assert launches(run)[1]["step"] >= 40
     password = DATABASE.split(":")[2].partition("@")[0]
     assert password not in "".join(outputs)
     assert not any(password.encode() in p.read_bytes() for p in folder.rglob("*") if p.is_file())

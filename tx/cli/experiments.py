@@ -1,10 +1,12 @@
 """The commands that try an idea, test it and show why: sweep, compare, report and attention."""
 
+import contextlib
 import json
 
 import tx
 from tx.cli.common import ALL_SETTINGS, CHECKPOINT, DEVICES, JSON, SCORING, SOURCES, WORKDIR
 from tx.cli.flags import Command, Flag, Values, setting_flags
+from tx.config import Config
 from tx.errors import UserError
 from tx.tables import FORMATS
 
@@ -25,7 +27,6 @@ _SWEEP_OPTIONS = [
 
 
 def _sweep(values: Values) -> None:
-    from tx.cli.settings import resolve
     from tx.sweeps.folder import SweepFolder
 
     vary = {}
@@ -38,10 +39,27 @@ def _sweep(values: Values) -> None:
             )
         vary[name] = text
     folder = SweepFolder(values["workdir"])
-    config = resolve(values, folder.read()[2].config if folder.holds_sweep() else None)
+    config = _shared_settings(
+        values, vary, folder.read()[2].config if folder.holds_sweep() else None
+    )
     options = {flag.name: values[flag.name] for flag in _SWEEP_OPTIONS if flag.name in values}
     options.setdefault("workers", 1)  # So that a crash costs one trial, and not the sweep.
     print(tx.sweep(config, values["workdir"], vary, **options))
+
+
+def _shared_settings(values: Values, vary: dict[str, str], stored: Config | None) -> Config:
+    """Where the preset's value of a varied setting does not fit the flags, one of its own does."""
+    from tx.cli.settings import resolve
+    from tx.sweeps.space import asked_space
+
+    try:
+        return resolve(values, stored)
+    except UserError:
+        for name, choices in asked_space(vary, values.get("space")).items():
+            for choice in choices if isinstance(choices, list) else ():
+                with contextlib.suppress(UserError):
+                    return resolve(values | {name: choice}, stored)
+        raise
 
 
 def _compare(values: Values) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from tx.cli.flags import Values
 from tx.config import SETTINGS, Config, parse_settings
 from tx.errors import UserError
+from tx.files import parsing
 from tx.presets import DEFAULT_PRESET, preset
 from tx.workdir import stored_settings
 
@@ -33,15 +34,8 @@ def keywords(values: Values) -> dict[str, Any]:
 def _read_file(path: Path) -> dict[str, Any]:
     path = path / "config.json" if path.is_dir() else path
     is_json = path.suffix.lower() == ".json"
-    try:
+    with parsing("config", path, "JSON" if is_json else "TOML"):
         stored = (json if is_json else tomllib).loads(path.read_text("utf-8-sig"))
         if not isinstance(stored, dict):
             raise UserError("It must hold settings by section.")
         return parse_settings(stored_settings(stored, path))
-    except OSError as error:
-        raise UserError(f"Cannot read --config={path}: {error.strerror}.") from None
-    except UserError as error:
-        raise UserError(f"In --config={path}: {error}") from None
-    except ValueError as error:
-        kind = "JSON" if is_json else "TOML"
-        raise UserError(f"--config={path} is not {kind} in UTF-8: {error}.") from None

@@ -66,13 +66,16 @@ def seeds_p(first: Sequence[float], other: Sequence[float]) -> float | None:
     return float(scipy.stats.ttest_ind_from_stats(*a, *b, equal_var=False).pvalue)
 
 
-def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Holm's correction, under which the level bounds the chance of any false finding."""
+def holm(p_values: Sequence[float | None], unseen: int = 0) -> list[float | None]:
+    """Holm's correction, under which the level bounds the chance of any false finding.
+
+    `unseen` more tests could have been shown in place of these.
+    """
     ranked = sorted((p, i) for i, p in enumerate(p_values) if p is not None)
     corrected: list[float | None] = [None] * len(p_values)
     highest = 0.0
     for rank, (p, index) in enumerate(ranked):
-        corrected[index] = highest = min(max(highest, (len(ranked) - rank) * p), 1.0)
+        corrected[index] = highest = min(max(highest, (len(ranked) + unseen - rank) * p), 1.0)
     return corrected
 
 

@@ -6,12 +6,15 @@ from typing import Any
 
 from tx.config import Config
 from tx.errors import UserError
+from tx.evaluation.metrics import bleu
 from tx.evaluator import keyword_settings, run_on
 from tx.messages import say
 from tx.models import count_parameters
-from tx.reports.comparison import Comparison, Measured, compared
-from tx.reports.systems import System, find_systems
+from tx.reports.comparison import Comparison
+from tx.reports.differences import Measured, tested
+from tx.reports.systems import System, find_systems, possible_comparisons
 from tx.scored_pairs import ScoredPairs, given_pairs, stored_pairs
+from tx.translator import load_with
 from tx.workdir import Workdir
 
 
@@ -38,7 +41,9 @@ def compare(
     measured = []
     for system, differing in zip(systems, _differences(systems, changes), strict=True):
         say(f"Translating {len(pairs.pairs):,} sentences with {system.name}.")
-        outcomes = [run_on(pairs, run, configs[run], devices=devices) for run in system.runs]
+        outcomes = [
+            run_on(pairs, load_with(configs[run], run, None, devices)) for run in system.runs
+        ]
         translations, losses = map(list, zip(*outcomes, strict=True))
         seconds = [run.read_seconds() for run in system.runs]
         parameters = count_parameters(configs[system.runs[0]])
@@ -46,7 +51,16 @@ def compare(
     notes = []
     if len({run.read_vocabulary().checksum for run in configs}) > 1:
         notes.append("The vocabularies differ, so the losses, which are per token, do not compare.")
-    return compared(measured, pairs, notes)
+    possible = possible_comparisons(systems)
+    if unseen := possible - (len(systems) - 1):
+        which = "both p-values are" if pairs.split == "valid" else "the seeds' p-value is"
+        notes.append(
+            f"A sweep's best point was chosen on validation, so {which} corrected for all "
+            f"{possible} comparisons that could have come up."
+        )
+    signature = bleu(measured[0].translations[0], pairs.references, pairs.tokenizer)[1]
+    rows = tested(measured, pairs, unseen)
+    return Comparison(pairs.split, len(pairs.pairs), signature, rows, notes)
 
 
 def _same_pairs(

@@ -1,78 +1,14 @@
-"""Systems side by side: the figures, what they mean in plain words, and their table."""
+"""A comparison as a table and in plain words."""
 
 import dataclasses
 import json
-import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
-from jaxtyping import Float
-from sacrebleu.metrics import CHRF
-from sacrebleu.metrics.base import Metric
+from typing import Any
 
 from tx import tables
 from tx.errors import UserError
-from tx.evaluation import metrics, significance
-from tx.scored_pairs import ScoredPairs
-from tx.sweeps.results import with_spread
-
-LEVEL = 0.05
-
-
-class Measured(NamedTuple):
-    """A system before any statistics. Each list has one item for every seed."""
-
-    name: str
-    settings: dict[str, Any]  # Only those that differ among the systems.
-    parameters: int
-    translations: list[list[str]]
-    losses: list[float]
-    seconds: list[float]
-
-
-@dataclass(frozen=True)
-class Figure:
-    mean: float
-    spread: float | None  # The standard deviation over seeds.
-    values: list[float]
-    margin: float | None = None  # Half of the 95% interval over resampled test sets.
-
-    @classmethod
-    def of(cls, values: Sequence[float], margin: float | None = None) -> "Figure":
-        spread = statistics.stdev(values) if len(values) > 1 else None
-        return cls(statistics.mean(values), spread, list(values), margin)
-
-
-@dataclass(frozen=True)
-class Difference:
-    """In BLEU, against the first system. `p_*` are corrected for the number of comparisons."""
-
-    bleu: float
-    margin: float
-    p_sentences: float
-    p_seeds: float | None
-    uncorrected_p_sentences: float
-    uncorrected_p_seeds: float | None
-
-    @property
-    def verdict(self) -> str:
-        if self.p_sentences >= LEVEL or (self.p_seeds or 0) >= LEVEL:
-            return "within noise"
-        return "needs seeds" if self.p_seeds is None else "better" if self.bleu > 0 else "worse"
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    settings: dict[str, Any]
-    parameters: int
-    bleu: Figure
-    chrf: Figure
-    loss: Figure
-    seconds: Figure
-    difference: Difference | None = None
+from tx.reports.differences import LEVEL, Row
+from tx.tables import with_spread
 
 
 @dataclass(frozen=True)
@@ -137,7 +73,8 @@ class Comparison:
             if gain := row.difference:
                 record |= {"gain": gain.bleu, "gain_margin": gain.margin, "verdict": gain.verdict}
                 record |= {"p_sentences": gain.p_sentences, "p_seeds": gain.p_seeds}
-            records.append(record)
+            record |= {"split": self.split, "signature": self.signature}
+            records.append(record | {"notes": " ".join(self.notes)})
         header = list(records[-1])
         cells = ([record.get(name) for name in header] for record in records)
         return [header, *(["" if x is None else tables.shown(x) for x in row] for row in cells)]
@@ -176,43 +113,6 @@ def check_format(format: str) -> str:
     if format.lower() not in tables.FORMATS:
         raise UserError(f"--format must be one of {', '.join(tables.FORMATS)}, not {format!r}.")
     return format.lower()
-
-
-def compared(systems: Sequence[Measured], pairs: ScoredPairs, notes: list[str]) -> Comparison:
-    """The systems' figures, and each one's difference from the first."""
-    bleu, chrf = metrics.bleu_metric(pairs.tokenizer), CHRF()
-    bleus, pooled, resampled = zip(*(_scored(bleu, s, pairs) for s in systems), strict=True)
-    rows = [
-        Row(
-            system.name,
-            system.settings,
-            system.parameters,
-            bleu=figure,
-            chrf=_scored(chrf, system, pairs)[0],
-            loss=Figure.of(system.losses),
-            seconds=Figure.of(system.seconds),
-        )
-        for system, figure in zip(systems, bleus, strict=True)
-    ]
-    by_sentences = [significance.sentences_p(bleu, pooled[0], other) for other in pooled[1:]]
-    by_seeds = [significance.seeds_p(rows[0].bleu.values, row.bleu.values) for row in rows[1:]]
-    tests: list[list] = [*map(significance.holm, (by_sentences, by_seeds)), by_sentences, by_seeds]
-    for i, p_values in enumerate(zip(*tests, strict=True), 1):
-        gain = rows[i].bleu.mean - rows[0].bleu.mean
-        margin = significance.margin(resampled[i] - resampled[0])
-        rows[i] = dataclasses.replace(rows[i], difference=Difference(gain, margin, *p_values))
-    return Comparison(pairs.split, len(pairs.pairs), str(bleu.get_signature()), rows, notes)
-
-
-def _scored(
-    metric: Metric, system: Measured, pairs: ScoredPairs
-) -> tuple[Figure, significance.Counts, Float[np.ndarray, " resamples"]]:
-    """A system's seeds are pooled sentence by sentence, so more seeds make no more sentences."""
-    seeds = [significance.counts(metric, lines, pairs.references) for lines in system.translations]
-    pooled = np.mean(seeds, axis=0)
-    resampled = significance.resampled(metric, pooled)
-    values = [significance.score(metric, seed) for seed in seeds]
-    return Figure.of(values, significance.margin(resampled)), pooled, resampled
 
 
 def _interval(centre: float, margin: float) -> str:

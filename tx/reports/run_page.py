@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sacrebleu.metrics import CHRF
 
-from tx import checkpoints, parallel
-from tx.config import SETTINGS, Config, flatten
+from tx import checkpoints
+from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.evaluator import run_on, scores
@@ -16,18 +16,16 @@ from tx.messages import silenced
 from tx.models import count_parameters
 from tx.pictures.attention import for_explorer
 from tx.pictures.pages import page
-from tx.presets import PRESETS, preset
 from tx.reports import charts
+from tx.reports.page_parts import Log, series, settings_rows
 from tx.scored_pairs import ScoredPairs, stored_pairs
-from tx.translator import Translator, read_model
+from tx.translator import load_with
 from tx.workdir import Workdir
 
 _EXAMPLES = 6  # Of the best translations, and of the worst.
 _EXPLORED = 6  # Sentences.
 _LENGTH_GROUPS = 5
 _LONGEST_EXPLORED = 64  # Subwords a side.
-
-Log = list[dict[str, float]]
 
 
 class Example(NamedTuple):
@@ -40,14 +38,14 @@ class Example(NamedTuple):
 def run_page(folder: Workdir, devices: int | None) -> str:
     config, origin, log = folder.read_config(), folder.read_origin(), folder.read_metrics()
     progress, absent, model = checkpoints.newest(folder), "There is no checkpoint yet.", None
-    parallel.local_devices(devices)
     if progress:
         try:
             model = _model_sections(folder, config, devices)
-        except UserError as error:
+        except (UserError, RuntimeError) as error:
             if progress.choice:
                 raise
-            absent = str(error)  # A run that is going can remove a checkpoint as it is read.
+            # A run that is going can own the accelerator, or remove a checkpoint as it is read.
+            absent = f"The model could not be loaded: {error}"
     return page(
         "run.html",
         folder.path.name,
@@ -62,18 +60,6 @@ def run_page(folder: Workdir, devices: int | None) -> str:
         absent=absent,
         settings=settings_rows(config, origin["preset"]),
     )
-
-
-def settings_rows(config: Config, preset_name: str | None) -> dict[str, Any]:
-    """Each setting's value and help, and whether it departs from the preset."""
-    name = preset_name if preset_name in PRESETS else "base"
-    usual = flatten(preset(name))
-    rows = [(k, v, SETTINGS[k].help, v != usual[k]) for k, v in flatten(config).items()]
-    return {"preset": name, "rows": rows}
-
-
-def series(log: Log, name: str) -> dict[float, float]:
-    return {line["step"]: line[name] for line in log if name in line}
 
 
 def _curves(log: Log) -> list[charts.Chart]:
@@ -102,7 +88,8 @@ def _curves(log: Log) -> list[charts.Chart]:
 
 def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
     pairs = stored_pairs(folder, config.data, "valid")
-    outcome, chrf = run_on(pairs, folder, config, devices=devices), CHRF()
+    translator, vocabulary = load_with(config, folder, None, devices), folder.read_vocabulary()
+    outcome, chrf = run_on(pairs, translator), CHRF()
     examples = [
         Example(chrf.sentence_score(translation, [target]).score, source, translation, target)
         for (source, target), translation in zip(pairs.pairs, outcome.translations, strict=True)
@@ -110,8 +97,6 @@ def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dic
     ranked = sorted(examples, key=lambda example: (example.chrf, len(example.source)))
     count = min(_EXAMPLES, len(ranked) // 2)
     with silenced():
-        _, vocabulary, params = read_model(folder, None)
-        translator = Translator(config, vocabulary, params, parallel.local_devices(devices))
         lengths = list(map(len, vocabulary.encode_source([source for source, _ in pairs.pairs])))
         short = [e for e, n in zip(examples, lengths, strict=True) if n <= _LONGEST_EXPLORED]
         explored = [

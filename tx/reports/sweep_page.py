@@ -5,9 +5,9 @@ from collections import defaultdict
 from tx import tables
 from tx.pictures.pages import page
 from tx.reports import charts
-from tx.reports.run_page import series, settings_rows
+from tx.reports.page_parts import series, settings_rows
 from tx.sweeps.folder import SweepFolder
-from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally, with_spread
+from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
 
 _CURVES = {
@@ -35,7 +35,7 @@ def sweep_page(folder: SweepFolder) -> str:
         effects=[_effect(sweep, name, space.get(name)) for name in sweep.varied if has_winner],
         settings=settings_rows(sweep.config, basis["preset"]),
         tally=tally,
-        with_spread=with_spread,
+        with_spread=tables.with_spread,
     )
 
 

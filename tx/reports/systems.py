@@ -1,5 +1,6 @@
 """From the folders that a user names to systems: settings, each with one run for every seed."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from tx import checkpoints
 from tx.config import flatten
 from tx.errors import UserError
 from tx.messages import say, warn
+from tx.progress import Progress
 from tx.sweeps.folder import SweepFolder
 from tx.workdir import Workdir
 
@@ -17,6 +19,8 @@ from tx.workdir import Workdir
 class System(NamedTuple):
     name: str
     runs: list[Workdir]
+    stands_for: int = 1  # A sweep's winner: the number of points that it was chosen from.
+    leads: int = 1  # The same, where the other points follow as systems of their own.
 
     def settings(self) -> dict[str, Any]:
         return flatten(self.runs[0].read_config())
@@ -32,14 +36,20 @@ def find_systems(paths: Sequence[str | os.PathLike[str]], all_points: bool) -> l
             found.append(_run(Workdir(path)))
     if len(found) < 2:
         raise UserError("A comparison takes two runs or more, or a sweep with two points or more.")
-    merged = _merged(found)
+    merged = _merged(found) if all(s.stands_for == s.leads == 1 for s in found) else found
     return merged if len(merged) > 1 else found
 
 
+def possible_comparisons(systems: list[System]) -> int:
+    """How many pairs could have been tested, had validation ranked the sweeps' points otherwise."""
+    first, *others = systems
+    outside = sum(system.stands_for for system in others) - (first.leads - 1)
+    return math.comb(first.leads, 2) + first.leads * first.stands_for * outside
+
+
 def _run(folder: Workdir) -> System:
-    if not (folder.path / "config.json").exists():
+    if not folder.holds_run():
         raise UserError(f"{folder.name} holds no run and no sweep.")
-    folder.read_config()
     if (progress := checkpoints.newest(folder)) is None:
         raise UserError(f"{folder.name} has no checkpoint yet. Train it further.")
     if not progress.choice:
@@ -56,10 +66,15 @@ def _points(folder: SweepFolder, all_points: bool) -> list[System]:
     systems = []
     for point in points if all_points else points[:1]:
         runs = list(map(folder.trial, point.complete))
-        if missing := [run.name for run in runs if not run.holds_run()]:
-            raise UserError(f"{missing[0]} is not here. Copy it from the machine that trained it.")
+        for run in runs:
+            if not (checkpoints.newest(run) or Progress()).choice:
+                raise UserError(f"{run.name} is not whole. Copy it from the machine that ended it.")
         systems.append(System(f"{Path(folder.name)}:{point.name}", runs))
-    return systems
+    best, count = systems[0], len(points)
+    return [
+        best._replace(leads=count) if all_points else best._replace(stands_for=count),
+        *systems[1:],
+    ]
 
 
 def _merged(systems: list[System]) -> list[System]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from tx import tables
-from tx.config import Config
+from tx.config import Config, flatten
 from tx.errors import UserError
 from tx.files import read_json, write_json, write_whole
-from tx.sweeps.results import Sweep, Trial
+from tx.sweeps.results import ENDED, OBJECTIVES, Sweep, Trial
 from tx.workdir import FORMAT, SWEEP_FILE, Workdir, stored_settings
 
 
@@ -72,10 +72,23 @@ class SweepFolder:
         trials = list(map(dataclasses.asdict, sweep.trials))
         summary = {"basis": basis, "launch": launch, "varied": sweep.varied, "trials": trials}
         write_json(self._summary, {"format": FORMAT, **summary})
-        write_whole(self.path / "results.csv", tables.comma_separated(sweep._results()).encode())
+        write_whole(self.path / "results.csv", tables.comma_separated(_results(sweep)).encode())
 
     def read(self) -> tuple[Basis, Launch, Sweep]:
         stored = stored_settings(read_json(self._summary), self._summary)
         basis, trials = stored["basis"], list(map(Trial.from_json, stored["trials"]))
-        sweep = Sweep(self.name, basis_config(basis), stored["varied"], basis["objective"], trials)
+        ranked_by = basis["objective"], len(stored["launch"]["seeds"])
+        sweep = Sweep(self.name, basis_config(basis), stored["varied"], *ranked_by, trials)
         return basis, stored["launch"], sweep
+
+
+def _results(sweep: Sweep) -> tables.Rows:
+    """One row for each trial that has ended."""
+    figures, base = [f"valid_{name}" for name in OBJECTIVES], flatten(sweep.config)
+    rows = [["trial", "state", *sweep.varied, "seed", *figures, "seconds", "reason"]]
+    for trial in (trial for trial in sweep.trials if trial.state in ENDED):
+        values = [tables.shown(trial.settings.get(name, base[name])) for name in sweep.varied]
+        numbers = trial.seed, trial.bleu, trial.chrf, trial.loss, trial.seconds
+        values += ["" if number is None else repr(number) for number in numbers]
+        rows.append([trial.name, trial.state, *values, trial.reason])
+    return rows

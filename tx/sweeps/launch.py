@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import optuna
@@ -17,14 +16,16 @@ from tx.sweeps.ledger import Ledger, stored_basis
 from tx.sweeps.plan import MOST_TRIALS, Plan, wanted
 from tx.sweeps.results import Sweep, Trial
 from tx.sweeps.running import run_all
-from tx.sweeps.space import Range, Space, as_json, parse_space, read_space
+from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.storage import storage_for
 from tx.tables import shown
 from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
 
 _MOST_WORKERS = 256
 _CHOOSE_PAIRS = {*CORPUS_PLACE, "data.source", "data.target"}
-_CHANGE_THE_SCALE = "data.valid", "data.valid_size", "data.seed", "data.bleu_tokenizer"
+_CHANGE_THE_SCALE = [
+    f"data.{x}" for x in ["valid", "valid_size", "seed", "source", "target", "bleu_tokenizer"]
+]
 
 
 def sweep(
@@ -57,9 +58,10 @@ def sweep(
     folder = SweepFolder(workdir)
     folder.check_free_or_ours()
     first, before, earlier = _earlier(folder, config, objective, bool(storage))
-    asked = (read_space(Path(space).expanduser()) if space else {}) | parse_space(vary or {})
+    asked = asked_space(vary or {}, space)
     seed_list = _seeds(asked.pop("train.seed", None), seeds, config) or before["seeds"]
-    if not asked and before["trials"] and trials is None:  # The same points, whatever the seeds.
+    is_same_space = not asked or asked == parse_space(before["space"])
+    if is_same_space and before["trials"] and not trials:  # The same points, whatever the seeds.
         trials = before["trials"] // len(before["seeds"]) * len(seed_list)
     launch = Launch(
         space=as_json(asked) or before["space"],
@@ -74,7 +76,7 @@ def sweep(
     _warn_of_unlike_scores(plan)
     with _quiet_optuna():
         if dry_run:
-            return _dry_run(plan, folder, earlier)
+            return _dry_run(plan, folder, earlier, retry_failed)
         if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:
             _check_new(folder, before)
         place = storage_for(storage, folder, launch["study"])
@@ -91,7 +93,10 @@ def sweep(
             run_all(ledger, plan, folder, workers, devices)
             results = ledger.results()
     if not results.points[0].complete:
-        raise UserError(f"No trial is complete. The first: {results.trials[0].reason}")
+        raise UserError(
+            f"No trial is complete. The first: {results.trials[0].reason}\n"
+            "--retry_failed runs them again."
+        )
     return results
 
 
@@ -175,16 +180,18 @@ def _corpus(plan: Plan) -> dict[str, str]:
 
 
 def _warn_of_unlike_scores(plan: Plan) -> None:
-    unlike = [*_CHANGE_THE_SCALE, *["data.train", "data.test_size"] * (not plan.config.data.valid)]
+    has_own_valid = plan.config.data.valid and "data.valid" in plan.config._given
+    unlike = [*_CHANGE_THE_SCALE, *["data.train"] * (not has_own_valid)]
     unlike += ["data.vocab_size", "data.max_pairs", "data.train"] * (plan.objective == "loss")
     for name in plan.space:
         if name in unlike:
             warn(f"{name} changes what validation measures, so the ranking may mislead.")
 
 
-def _dry_run(plan: Plan, folder: SweepFolder, earlier: list[Trial]) -> Sweep:
+def _dry_run(plan: Plan, folder: SweepFolder, earlier: list[Trial], retry_failed: bool) -> Sweep:
     trials = list(wanted(plan, earlier))
-    waiting = sum(trial.state in ("waiting", "running") for trial in trials)
+    to_run = "waiting", "running", *["failed"] * retry_failed
+    waiting = sum(trial.state in to_run for trial in trials)
     guided = " TPE will move the later ones." if plan.ranges and plan.sampler == "tpe" else ""
     say(f"{len(trials):,} trials, of which {waiting:,} are still to run.{guided}")
     return plan.results(folder.name, trials)

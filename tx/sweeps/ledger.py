@@ -59,8 +59,8 @@ class Ledger:
             known = self._read()
             for trial in (trial for trial in trials if trial.name not in known):
                 self._record(trial, self._create(trial))
-            for _, trial in self._read().values():
-                if retry_failed and trial.state == "failed":
+            for trial in wanted(self._plan, self._trials()) if retry_failed else ():
+                if trial.state == "failed":
                     self._create(Trial(trial.name, trial.settings, trial.seed, "running"))
             self._publish()
 
@@ -71,13 +71,22 @@ class Ledger:
             for trial in wanted(self._plan, [trial for _, trial in known.values()]):
                 if trial.state not in ENDED and (lock := self._storage.lock(trial.name, False)):
                     trial = dataclasses.replace(trial, state="running")
-                    number = known[trial.name][0] if trial.name in known else self._create(trial)
-                    self._publish()
+                    try:
+                        number = (
+                            known[trial.name][0] if trial.name in known else self._create(trial)
+                        )
+                        self._publish()
+                    except BaseException:
+                        lock.release()
+                        raise
                     return Claim(trial, number, lock)
         return None
 
     def should_prune(self, claim: Claim, validation: Validation) -> bool:
-        """Whether the trial's best so far is below the median of complete trials at this step."""
+        """Whether the trial's best so far is below the median of complete trials at this step.
+
+        A point's seeds share the fate of the first that ends, or its mean would be of the lucky.
+        """
         claim.lock.check()
         figure = "loss" if self._plan.objective == "loss" else "bleu"
         value, trial_id = merit(figure, getattr(validation, figure)), self._trial_id(claim.number)
@@ -85,7 +94,10 @@ class Ledger:
             self._backend.set_trial_intermediate_value(trial_id, validation.step, value)
             pruner = optuna.pruners.MedianPruner(_PRUNE_AFTER, n_min_trials=_PRUNE_AFTER)
             trial = self._backend.get_trial(trial_id)
-            return self._launch["prune"] and pruner.prune(self._study, trial)
+            fates = {t.state for t in self._trials() if t.point == claim.trial.point}
+            if not self._launch["prune"] or "complete" in fates:
+                return False
+            return "pruned" in fates or pruner.prune(self._study, trial)
 
     def end(self, claim: Claim, trial: Trial) -> None:
         claim.lock.check()
@@ -93,8 +105,9 @@ class Ledger:
             self._record(trial, claim.number)
             self._publish()
 
-    def is_done(self) -> bool:
-        return all(trial.state in ENDED for trial in wanted(self._plan, self.results().trials))
+    def unended(self) -> Trial | None:
+        trials = wanted(self._plan, self.results().trials)
+        return next((trial for trial in trials if trial.state not in ENDED), None)
 
     def results(self) -> Sweep:
         with held(self._storage, "study"):
@@ -105,6 +118,9 @@ class Ledger:
         stored = self._backend.get_all_trials(self._id, deepcopy=False)
         trials = ((each.number, Trial.from_json(each.user_attrs["trial"])) for each in stored)
         return {trial.name: (number, trial) for number, trial in trials}
+
+    def _trials(self) -> list[Trial]:
+        return [trial for _, trial in self._read().values()]
 
     def _create(self, trial: Trial) -> int:
         attributes = {"trial": dataclasses.asdict(trial)}
@@ -126,6 +142,6 @@ class Ledger:
         return self._backend.get_trial_id_from_study_id_trial_number(self._id, number)
 
     def _publish(self) -> Sweep:
-        sweep = self._plan.results(self._folder.name, [trial for _, trial in self._read().values()])
+        sweep = self._plan.results(self._folder.name, self._trials())
         self._folder.write(self._basis, self._launch, sweep)
         return sweep

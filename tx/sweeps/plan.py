@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, FloatDistribution, IntDistrib
 
 from tx.config import SETTINGS, Config, flatten
 from tx.errors import UserError
-from tx.sweeps.results import OBJECTIVES, Settings, Sweep, Trial, key, merit
+from tx.sweeps.results import ENDED, OBJECTIVES, Point, Settings, Sweep, Trial, key, merit
 from tx.sweeps.space import Range, Space
 
 MOST_TRIALS = 10_000
@@ -65,15 +65,18 @@ class Plan:
 
     def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
         varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])
-        return Sweep(workdir, self.config, list(varied), self.objective, list(trials))
+        return Sweep(
+            workdir, self.config, list(varied), self.objective, len(self.seeds), list(trials)
+        )
 
 
 def wanted(plan: Plan, trials: Sequence[Trial]) -> Iterator[Trial]:
     """The plan's trials in order: those that exist as they stand, and the others as waiting."""
     known = {(key(trial.settings), trial.seed): trial for trial in trials}
-    numbers = {point: i for i, point in enumerate(dict.fromkeys(point for point, _ in known), 1)}
+    numbers = {key(trial.settings): int(trial.point) for trial in trials}
+    unused = itertools.count(max(numbers.values(), default=0) + 1)
     for settings in _searched(plan, trials) if plan.ranges else _grid(plan):
-        number = numbers.setdefault(key(settings), len(numbers) + 1)
+        number = numbers.get(key(settings)) or next(unused)
         for seed in plan.seeds:
             yield known.get((key(settings), seed), Trial(f"{number:03}-seed{seed}", settings, seed))
 
@@ -104,17 +107,12 @@ def _corners(plan: Plan) -> Iterator[Settings]:
 
 def _searched(plan: Plan, trials: Sequence[Trial]) -> Iterator[Settings]:
     """The points that lie in the space already, then new ones as they are asked for."""
-    base = flatten(plan.config)
     earlier = [p for p in plan.results("", trials).points if _is_inside(plan, p.trials[0].settings)]
     earlier.sort(key=lambda point: int(point.name))
     yield from (point.trials[0].settings for point in earlier)
     seen = {key(trial.settings) for trial in trials}
-    history = [
-        ({name: (base | point.settings)[name] for name in plan.ranges}, point.mean)
-        for point in earlier
-        if point.mean is not None and plan.sampler == "tpe"
-    ]
     for corner in itertools.islice(_corners(plan), len(earlier), plan.point_count):
+        history = _history(plan, earlier, corner) if plan.sampler == "tpe" else []
         for draw in range(_DRAWS):
             values = _sample(plan, [] if draw else history, seed=len(seen) * _DRAWS + draw)
             if key(settings := _departures(plan, corner | values)) not in seen:
@@ -125,8 +123,20 @@ def _searched(plan: Plan, trials: Sequence[Trial]) -> Iterator[Settings]:
             return
 
 
+def _history(plan: Plan, points: list[Point], corner: Settings) -> list[tuple[Settings, float]]:
+    """The ended points with these listed values. One that failed or was pruned counts as worst."""
+    alike = [point for point in points if corner.items() <= point.settings.items()]
+    merits = [None if p.mean is None else merit(plan.objective, p.mean) for p in alike]
+    worst = min((value for value in merits if value is not None), default=0.0) - 1
+    return [
+        ({name: point.settings[name] for name in plan.ranges}, worst if value is None else value)
+        for point, value in zip(alike, merits, strict=True)
+        if value is not None or all(trial.state in ENDED for trial in point.trials)
+    ]
+
+
 def _sample(plan: Plan, history: list[tuple[Settings, float]], seed: int) -> Settings:
-    """Optuna's next values for the ranges, given each earlier point's mean over its seeds."""
+    """Optuna's next values for the ranges, given each earlier point's merit over its seeds."""
     distributions: dict[str, BaseDistribution] = {
         name: IntDistribution(int(low), int(high), log)
         if SETTINGS[name].kind is int
@@ -135,8 +145,7 @@ def _sample(plan: Plan, history: list[tuple[Settings, float]], seed: int) -> Set
     }
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_POINTS, seed=seed)
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    for values, mean in history:
-        value = merit(plan.objective, mean)
+    for values, value in history:
         study.add_trial(
             optuna.create_trial(params=values, distributions=distributions, value=value)
         )

@@ -33,6 +33,10 @@ class Trial:
     loss: float | None = None
     seconds: float | None = None
 
+    @property
+    def point(self) -> str:
+        return self.name.partition("-")[0]
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Trial":
         return dataclasses.replace(cls(**stored), settings=parse_settings(stored["settings"]))
@@ -49,7 +53,7 @@ class Point:
 
     @property
     def name(self) -> str:
-        return self.trials[0].name.partition("-")[0]
+        return self.trials[0].point
 
     @property
     def complete(self) -> list[Trial]:
@@ -73,6 +77,7 @@ class Sweep:
     config: Config  # What the trials depart from.
     varied: list[str]
     objective: str
+    seeds: int  # How many each point should have.
     trials: list[Trial]
 
     @property
@@ -82,7 +87,8 @@ class Sweep:
         for trial in self.trials:
             by_point[key(trial.settings)].append(trial)
         points = list(map(self._point, by_point.values()))
-        return sorted(points, key=lambda p: (-len(p.complete), -merit(self.objective, p.mean or 0)))
+        points.sort(key=lambda point: -merit(self.objective, point.mean or 0))
+        return sorted(points, key=lambda point: -min(len(point.complete), self.seeds))
 
     @property
     def winner(self) -> Config:
@@ -134,26 +140,10 @@ class Sweep:
         figure = f"validation {OBJECTIVES[self.objective]}"
         rows = [["rank", "point", *self.varied, figure, "trials"]]
         for rank, point in enumerate(self.points, 1):
-            score = with_spread(point.mean, point.spread, self.objective)
+            score = tables.with_spread(point.mean, point.spread, self.objective)
             place = str(rank) if point.complete else ""
             rows.append([place, point.name, *self._cells(point.trials[0]), score, tally(point)])
         return rows
-
-    def _results(self) -> tables.Rows:
-        """One row for each trial that has ended."""
-        figures = [f"valid_{name}" for name in OBJECTIVES]
-        rows = [["trial", "state", *self.varied, "seed", *figures, "seconds", "reason"]]
-        for trial in (trial for trial in self.trials if trial.state in ENDED):
-            numbers = map(dataclasses.asdict(trial).get, [*OBJECTIVES, "seconds"])
-            cells = [*self._cells(trial), str(trial.seed)]
-            cells += ["" if number is None else repr(number) for number in numbers]
-            rows.append([trial.name, trial.state, *cells, trial.reason])
-        return rows
-
-
-def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
-    digits = 3 if figure == "loss" else 2
-    return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
 
 
 def tally(point: Point) -> str:

@@ -4,19 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import os
-import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
-from tx import hardware, tables
+from tx import hardware, signals, tables
 from tx.errors import UserError
 from tx.messages import say
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.ledger import Claim, Ledger
 from tx.sweeps.plan import Plan
-from tx.sweeps.results import OBJECTIVES, with_spread
+from tx.sweeps.results import OBJECTIVES
 from tx.sweeps.workers import Stopped, Worker, shares
 
 Runner = Callable[..., dict[str, Any]]  # Such as `run_trial`.
@@ -41,7 +40,7 @@ def run_all(
     pool = [
         Worker(share, is_quiet=workers > 1) for share in shares(workers, hardware.cores(), gpus)
     ]
-    with _signals_raise(), ThreadPoolExecutor(workers) as threads:
+    with signals.handled_by(_stop), ThreadPoolExecutor(workers) as threads:
         try:
             jobs = [threads.submit(work, worker) for worker in pool]
             for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
@@ -72,15 +71,19 @@ def _work(
     runner: Runner,
 ) -> None:
     """While others hold the last trials it waits, to take them up if those workers die."""
+    has_told = False
     with contextlib.suppress(Stopped):
         while not stop.is_set():
             if claim := ledger.claim():
                 with contextlib.ExitStack() as stack:
                     stack.callback(claim.lock.release)
                     _run(ledger, plan, folder, devices, runner, claim)
-            elif ledger.is_done():
+            elif not (held := ledger.unended()):
                 return
             else:
+                if not has_told:
+                    say(f"A worker is waiting: trial {held.name} is with another.")
+                has_told = True
                 stop.wait(_POLL_SECONDS)
 
 
@@ -102,22 +105,11 @@ def _run(
     else:
         ending = runner(config, path, devices, functools.partial(ledger.should_prune, claim))
     ledger.end(claim, trial := dataclasses.replace(trial, **ending))
-    score = with_spread(getattr(trial, plan.objective), None, plan.objective)
+    score = tables.with_spread(getattr(trial, plan.objective), None, plan.objective)
     outcome = trial.reason or f"validation {OBJECTIVES[plan.objective]} {score}."
     say(f"Trial {trial.name} {trial.state}: {outcome}")
 
 
-@contextlib.contextmanager
-def _signals_raise() -> Iterator[None]:
-    def stop(number: int, _: object) -> None:
-        say("Stopping. Run the same command to resume.")
-        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _stop(number: int) -> None:
+    say("Stopping. Run the same command to resume.")
+    signals.stop(number)

@@ -1,6 +1,7 @@
 """The settings that a sweep varies, and the values that each may take."""
 
 import json
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tx.config import SETTINGS, Setting
 from tx.errors import UserError, suggestion
+from tx.files import parsing
 
 
 class Range(NamedTuple):
@@ -39,17 +41,16 @@ def parse_space(vary: Mapping[str, Any], prefix: str = "") -> Space:
 
 
 def read_space(path: Path) -> Space:
-    try:
+    with parsing("space", path, "TOML"):
         space = parse_space(tomllib.loads(path.read_text("utf-8-sig")))
-    except OSError as error:
-        raise UserError(f"Cannot read --space={path}: {error.strerror}.") from None
-    except UserError as error:
-        raise UserError(f"In --space={path}: {error}") from None
-    except ValueError as error:
-        raise UserError(f"--space={path} is not TOML in UTF-8: {error}.") from None
     if not space:
         raise UserError(f"--space={path} is empty. Give it lines like model.dropout = [0.1, 0.3].")
     return space
+
+
+def asked_space(vary: Mapping[str, Any], path: str | os.PathLike[str] | None) -> Space:
+    """`vary` overrides the file."""
+    return (read_space(Path(path).expanduser()) if path else {}) | parse_space(vary)
 
 
 def as_json(space: Space) -> dict[str, Any]:

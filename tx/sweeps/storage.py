@@ -42,7 +42,7 @@ class Storage(Protocol):
 
 def storage_for(url: str | None, folder: SweepFolder, study: str) -> Storage:
     if not url:
-        return _Files(folder, None)
+        return _Files(folder, None, "")
     if url.count("@") > 1:
         raise UserError("--storage has more than one @. Write the one in the password as %40.")
     try:
@@ -52,7 +52,7 @@ def storage_for(url: str | None, folder: SweepFolder, study: str) -> Storage:
     if parsed.get_backend_name() in ("postgresql", "postgres"):
         return _PostgreSQL(parsed.set(drivername="postgresql+psycopg"), study)
     if parsed.get_backend_name() == "sqlite" and parsed.database:
-        return _Files(folder, parsed)
+        return _Files(folder, parsed, study)
     raise UserError("--storage takes postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
 
 
@@ -74,8 +74,9 @@ class _FileLock:
 class _Files:
     """For one machine, or for several with a file system that shares locks. It uses no symlink."""
 
-    def __init__(self, folder: SweepFolder, sqlite: sqlalchemy.URL | None) -> None:
+    def __init__(self, folder: SweepFolder, sqlite: sqlalchemy.URL | None, study: str) -> None:
         self._journal, self._sqlite = folder.journal, sqlite
+        self._prefix = f"{urllib.parse.quote(study, safe='')}-" if study else ""
         self._locks = Path(f"{sqlite.database}.locks") if sqlite else folder.locks
 
     @contextlib.contextmanager
@@ -86,7 +87,7 @@ class _Files:
             yield storage
 
     def lock(self, name: str, wait: bool) -> Lock | None:
-        lock = _FileLock(self._locks / name)
+        lock = _FileLock(self._locks / f"{self._prefix}{name}")
         return lock if lock.acquire(wait) else None
 
     def _open_journal(self) -> BaseStorage:

@@ -4,18 +4,24 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from tx import parallel
 from tx.config import Config
 from tx.errors import UserError, WorkdirError
 from tx.evaluator import run_on, scores
-from tx.messages import say
+from tx.messages import warn
 from tx.progress import Validation
 from tx.scored_pairs import stored_pairs
 from tx.training.launch import train_to_end
+from tx.translator import load_with
 from tx.workdir import Workdir
 
 
-class _Stopped(Exception):
-    """Carries a pruning, or a failure of the storage, past the handlers of a trial's own faults."""
+class _Pruned(Exception):
+    pass
+
+
+class _StorageFailed(Exception):
+    """Carries its cause past the handlers of a trial's own faults."""
 
 
 def run_trial(
@@ -27,25 +33,26 @@ def run_trial(
         try:
             is_pruned = should_prune(validation)
         except Exception as error:
-            raise _Stopped from error
+            raise _StorageFailed from error
         if is_pruned:
-            raise _Stopped(f"Below the median at step {validation.step}.")
+            raise _Pruned(f"Its point was below the median by step {validation.step}.")
 
     folder = Workdir(path)
+    parallel.local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
         train_to_end(config, folder, devices, watch=watch)
         pairs = stored_pairs(folder, config.data, "valid")
-        result = scores(pairs, run_on(pairs, folder, config, devices=devices))
-    except _Stopped as stop:
-        if stop.__cause__:
-            raise stop.__cause__ from None
+        result = scores(pairs, run_on(pairs, load_with(config, folder, None, devices)))
+    except _StorageFailed as failure:
+        raise failure.__cause__ or failure from None
+    except _Pruned as stop:
         return {"state": "pruned", "reason": str(stop), "seconds": folder.read_seconds()}
     except (WorkdirError, OSError):
         raise
     except UserError as error:
         return {"state": "failed", "reason": str(error)}
     except Exception as error:
-        say(traceback.format_exc())
+        warn(f"{path} crashed.\n{traceback.format_exc()}")
         return {"state": "failed", "reason": f"{type(error).__name__}: {error}"}
     figures = {"bleu": result["bleu"], "chrf": result["chrf"], "loss": result["loss"]}
     return {"state": "complete", "seconds": folder.read_seconds(), **figures}

@@ -61,21 +61,19 @@ class Worker:
         """A trial goes on in a new process once. If that dies too, the trial is to blame."""
         for is_last_try in False, True:
             process = self._started()
-            try:
-                self._connection.send((config, path, devices))
-                while isinstance(answer := self._connection.recv(), Validation):
-                    self._connection.send(should_prune(answer))
-            except (EOFError, ConnectionError):
-                status = process.wait()
-                if self._is_stopped:
-                    raise Stopped from None
-                cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-                if not is_last_try:
-                    warn(f"The process of {path} ended with {cause}. Trying once more.")
-                continue
+            answer = self._ask((config, path, devices))
+            while isinstance(answer, Validation):
+                answer = self._ask(should_prune(answer))
             if isinstance(answer, Exception):
                 raise answer
-            return answer
+            if answer is not None:
+                return answer
+            status = process.wait()
+            if self._is_stopped:
+                raise Stopped
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            if not is_last_try:
+                warn(f"The process of {path} ended with {cause}. Trying once more.")
         return {"state": "failed", "reason": f"Its process crashed twice, last with {cause}."}
 
     def stop(self) -> None:
@@ -87,8 +85,16 @@ class Worker:
 
     def wait(self) -> None:
         if self._process:
-            self._process.wait()
-            self._process.communicate()
+            with self._process:  # Its standard input is closed only once it has saved.
+                self._process.wait()
+
+    def _ask(self, message: object) -> Any:
+        """The process's answer, or None if it has died."""
+        try:
+            self._connection.send(message)
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            return None
 
     def _started(self) -> "subprocess.Popen[bytes]":
         with self._starting:
@@ -96,13 +102,15 @@ class Worker:
                 raise Stopped
             if self._process is None or self._process.poll() is not None:
                 self._connection, theirs = multiprocessing.Pipe()
+                self._connection.send((self._share.cores, self._is_quiet))
+                paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
                 with theirs:
                     self._process = subprocess.Popen(
-                        [sys.executable, "-m", "tx.sweeps.worker", str(theirs.fileno())],
+                        # With -P and these paths, it imports the modules that this process would.
+                        [sys.executable, "-P", "-m", "tx.sweeps.serve", str(theirs.fileno())],
                         stdin=subprocess.PIPE,  # Its end tells the worker that the sweep has died.
-                        env=os.environ | self._share.environment,
+                        env=os.environ | paths | self._share.environment,
                         pass_fds=[theirs.fileno()],
                         process_group=0,  # Ctrl-C reaches the sweep alone, which passes it on.
                     )
-                self._connection.send((self._share.cores, self._is_quiet))
             return self._process

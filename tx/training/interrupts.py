@@ -2,12 +2,10 @@
 
 import contextlib
 import signal
-import threading
 from collections.abc import Iterator
-from types import FrameType
 from typing import NoReturn
 
-from tx import checkpoints, parallel
+from tx import checkpoints, parallel, signals
 from tx.messages import say
 from tx.workdir import Workdir
 
@@ -22,19 +20,14 @@ class Interrupts:
     @contextlib.contextmanager
     def handled(self, workdir: Workdir) -> Iterator[None]:
         """Within this, a signal raises an exception, and the user is told how to go on."""
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        before = {number: signal.signal(number, self._note) for number in numbers}
         try:
-            yield
+            with signals.handled_by(self._note):
+                yield
         except (KeyboardInterrupt, SystemExit):
             newest = checkpoints.newest(workdir)
             where = f", and saved at step {newest.step}" if newest else ""
             say(f"Stopped{where}. Run the same command to resume.")
             raise
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
@@ -54,9 +47,9 @@ class Interrupts:
         return bool(agreed)
 
     def act(self) -> NoReturn:
-        raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
+        signals.stop(self._signal)
 
-    def _note(self, number: int, _: FrameType | None) -> None:
+    def _note(self, number: int) -> None:
         is_second, self._signal = self._signal == number == signal.SIGINT, number
         if is_second or not self._is_deferred:
             self.act()

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 
 from tx import checkpoints, messages, parallel
 from tx.config import Config
-from tx.errors import UserError
+from tx.errors import UserError, WorkdirError
 from tx.messages import say, warn, without_passwords
 from tx.models import build_model, count_parameters
 from tx.progress import Progress
@@ -27,7 +27,7 @@ from tx.training.profiling import profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.state import State, first_state, restored_state
 from tx.training.step import compile_step, step_inputs
-from tx.translator import Translator, read_model
+from tx.translator import Translator, load_with
 from tx.workdir import Workdir
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
@@ -50,9 +50,8 @@ def train(
         raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
     folder = Workdir(workdir)
     run = train_to_end(config, folder, devices, hosts, profile)
-    stored, vocabulary, params = read_model(folder, None)
-    config = dataclasses.replace(stored, decode=run.config.decode)
-    return Translator(config, vocabulary, params, parallel.local_devices(devices))
+    config = dataclasses.replace(folder.read_config(), decode=run.config.decode)
+    return load_with(config, folder, None, devices)
 
 
 def train_to_end(
@@ -177,7 +176,7 @@ def _check_untouched(workdir: Workdir, run: Run, progress: Progress) -> None:
     stored = workdir.read_config() if workdir.holds_run() else None
     with messages.silenced():
         if stored != run.stored or checkpoints.resumable(workdir) != progress:
-            raise UserError(f"Another process has just trained in {workdir.name}. Run again.")
+            raise WorkdirError(f"Another process has just trained in {workdir.name}. Run again.")
 
 
 def _launch(progress: Progress, devices: parallel.Devices, precision: str) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def serve(connection: Connection) -> None:
         connection.send(validation)
         return connection.recv()
 
-    with messages.silenced() if is_quiet else contextlib.nullcontext():
+    with messages.silenced(warnings=False) if is_quiet else contextlib.nullcontext():
         while True:
             config, path, devices = connection.recv()
             try:

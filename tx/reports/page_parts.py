@@ -1,0 +1,20 @@
+"""What the pages of runs and of sweeps both show."""
+
+from typing import Any
+
+from tx.config import SETTINGS, Config, flatten
+from tx.presets import PRESETS, preset
+
+Log = list[dict[str, float]]
+
+
+def settings_rows(config: Config, preset_name: str | None) -> dict[str, Any]:
+    """Each setting's value and help, and whether it departs from the preset."""
+    name = preset_name if preset_name in PRESETS else "base"
+    usual = flatten(preset(name))
+    rows = [(k, v, SETTINGS[k].help, v != usual[k]) for k, v in flatten(config).items()]
+    return {"preset": name, "rows": rows}
+
+
+def series(log: Log, name: str) -> dict[float, float]:
+    return {line["step"]: line[name] for line in log if name in line}
