@@ -65,7 +65,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.average_last": 2,
     },
     "tiny": _TINY,
-    "multi30k": _TINY | _built_in("multi30k-tok", "en", "de"),
+    "multi30k": _TINY
+    | _built_in("multi30k-tok", "en", "de")
+    | {
+        "optimizer.learning_rate": 0.007,
+        "optimizer.weight_decay": 0.2,
+        "train.epochs": 20,
+        "train.eval_every": 400,
+        "train.checkpoint_every": 400,
+        "decode.length_penalty": 1.8,
+        "decode.extra_length": 10,
+    },
     "base": {},
     "big": {
         "model.d_model": 1024,

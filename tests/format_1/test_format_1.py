@@ -1,4 +1,4 @@
-"""`run` is a workdir of format 1. Every later version must pass these; never write it anew."""
+"""`run` and `sweep` are of format 1. Later versions must pass these; never write them anew."""
 
 import shutil
 from pathlib import Path
@@ -24,3 +24,15 @@ def test_it_resumes_with_the_same_batches_dropout_and_optimizer_state(tmp_path, 
     assert logged(copy)[:-4] == logged(HERE / "run")
     losses = [line["loss"] for line in logged(copy)[-4:-1]]
     assert losses == pytest.approx([0.933179, 0.927228, 0.938510], abs=2e-5)
+
+
+def test_a_sweep_compares_reports_and_goes_on(tmp_path):
+    copy = shutil.copytree(HERE / "sweep", tmp_path / "sweep")
+    ended = (copy / "results.csv").read_text()
+    assert len(tx.compare([copy], devices=1).systems) == 2
+    assert "does not divide" in tx.report(copy).read_text("utf-8")
+    config = tx.load(HERE / "run", devices=1).config
+    config = config.override({"data.train": HERE / "pairs.tsv", "train.steps": 20})
+    result = tx.sweep(config, copy, {"model.heads": [2]}, seeds=2, devices=1)
+    assert (copy / "results.csv").read_text().startswith(ended)
+    assert [trial.name for trial in result.trials[3:]] == ["001-seed1"]

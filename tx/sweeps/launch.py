@@ -23,9 +23,14 @@ from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
 
 _MOST_WORKERS = 256
 _CHOOSE_PAIRS = {*CORPUS_PLACE, "data.source", "data.target"}
-_CHANGE_THE_SCALE = [
-    f"data.{x}" for x in ["valid", "valid_size", "seed", "source", "target", "bleu_tokenizer"]
-]
+_CHANGE_THE_SCALE = (
+    "data.valid",
+    "data.valid_size",
+    "data.seed",
+    "data.source",
+    "data.target",
+    "data.bleu_tokenizer",
+)
 
 
 def sweep(
