@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH := $(BIN)/python experiments/benchmarks
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
 
-.PHONY: install demo test lint docs bench colab
+.PHONY: install demo test notebook lint docs bench colab
 
 install: $(VENV)/installed
 
@@ -13,7 +13,10 @@ demo: $(VENV)/installed
 	@$(BIN)/python experiments/show_demo.py runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal --ignore=tests/test_notebook.py
+
+notebook: $(VENV)/installed-dev
+	$(BIN)/pytest tests/test_notebook.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -45,16 +46,17 @@ def test_scores_intervals_and_p_values_are_those_of_sacrebleus_command(tmp_path)
         (tmp_path / name).write_text("\n".join(text) + "\n")
 
     def command(*flags):
-        arguments = "r", "-i", "a", "b", "c", "-tok", "none", "-f", "json", "-q", *flags
+        arguments = "r", "-i", "a", "b", "c", "-tok", "none", "-q", *flags
         program = sys.executable, "-m", "sacrebleu"
-        return json.loads(subprocess.check_output([*program, *arguments], cwd=tmp_path))
+        return subprocess.check_output([*program, *arguments], cwd=tmp_path, encoding="utf-8")
 
     rows = comparison(lines, *([system] for system in systems)).systems
-    for row, theirs in zip(rows, command("--paired-bs", "-m", "bleu", "chrf"), strict=True):
-        for figure, name in (row.bleu, "BLEU"), (row.chrf, "chrF2"):
-            expected = theirs[name]["score"], theirs[name]["ci"]
-            assert (figure.mean, figure.margin) == pytest.approx(expected, abs=1e-4)
-    p_values = [theirs["BLEU"]["p_value"] for theirs in command("--paired-ar")[1:]]
+    table = command("--paired-bs", "-m", "bleu", "chrf", "-f", "text", "-w", "4")
+    expected = np.array(re.findall(r"([\d.]+) \([\d.]+ ± ([\d.]+)\)", table), float)
+    ours = [(figure.mean, figure.margin) for row in rows for figure in (row.bleu, row.chrf)]
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    tests = json.loads(command("--paired-ar", "-f", "json"))[1:]
+    p_values = [theirs["BLEU"]["p_value"] for theirs in tests]
     assert [row.difference.uncorrected_p_sentences for row in rows[1:]] == pytest.approx(p_values)
     assert [row.difference.p_sentences for row in rows[1:]] == significance.holm(p_values)
 

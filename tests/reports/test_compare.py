@@ -33,7 +33,7 @@ def test_what_folders_stand_for(swept, trained):
         return [len(row.bleu.values) for row in tx.compare(folders, devices=1, **options).systems]
 
     a0, a1, b0, b1 = (trial(swept, point, seed) for point in (1, 2) for seed in (0, 1))
-    assert seeds(b0, swept) == [1, 2]
+    assert seeds(b0, b1, swept) == [2, 2]
     assert seeds(trained, swept, all_points=True) == [1, 2, 2]
     assert seeds(a0, b0, a1, b1) == [2, 2]
     two_seeds = tx.compare([a0, a1], devices=1)

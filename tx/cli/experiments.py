@@ -116,7 +116,7 @@ COMMANDS = (
     Command(
         "compare",
         "Score runs or sweeps side by side, and say whether they differ from the first.",
-        ["tx compare runs/default runs/idea", "tx compare runs/dropout --format=markdown"],
+        ["tx compare runs/default runs/idea", "tx compare --format=markdown runs/dropout"],
         [
             Flag("data.test", "SPEC", "Pairs to score in place of the runs' own."),
             Flag("split", "valid|test", "The runs' own pairs to score; test if they have any."),

@@ -14,6 +14,7 @@ from matplotlib.font_manager import FontProperties
 from tx.pictures.fonts import drawable
 
 _CELL = 0.15  # Inches.
+_SMALLEST = 0.5  # Inches a side of one map, which leaves room for its title.
 _LARGEST = 60  # Inches a side; cells shrink to fit.
 _MARGIN = 1.7  # Inches, for labels and titles.
 
@@ -29,7 +30,8 @@ class Panel(NamedTuple):
 def draw(panels: Sequence[Panel]) -> Figure:
     mosaics = [_mosaic(panel.weights) for panel in panels]
     rows, columns = sum(len(m) for m in mosaics), max(m.shape[1] for m in mosaics)
-    cell = min(_CELL, _LARGEST / max(rows, columns))
+    shortest = min(min(panel.weights.shape[2:]) for panel in panels)
+    cell = min(max(_CELL, _SMALLEST / shortest), _LARGEST / max(rows, columns))
     width, height = columns * cell + 2 * _MARGIN, rows * cell + len(panels) * _MARGIN
     figure, top = Figure((width, height), facecolor="white"), height
     for panel, mosaic in zip(panels, mosaics, strict=True):
@@ -48,7 +50,7 @@ def draw(panels: Sequence[Panel]) -> Figure:
             (axes.xaxis, panel.keys, heads),
             (axes.yaxis, panel.queries, panel.layers),
         ):
-            _label(axis, labels, len(copies), size=cell * 56)
+            _label(axis, labels, len(copies), size=min(cell, _CELL) * 56)
         for i, head in enumerate(heads):
             axes.text(_middle(i, panel.keys), -0.9, f"head {head}", ha="center", fontsize=9)
         for i, layer in enumerate(panel.layers):

@@ -12,7 +12,7 @@ from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.evaluator import run_on, scores
-from tx.messages import silenced
+from tx.messages import say, silenced
 from tx.models import count_parameters
 from tx.pictures.attention import for_explorer
 from tx.pictures.pages import page
@@ -88,6 +88,7 @@ def _curves(log: Log) -> list[charts.Chart]:
 
 def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
     pairs = stored_pairs(folder, config.data, "valid")
+    say(f"Translating {len(pairs.pairs):,} validation sentences.")
     translator, vocabulary = load_with(config, folder, None, devices), folder.read_vocabulary()
     outcome, chrf = run_on(pairs, translator), CHRF()
     examples = [

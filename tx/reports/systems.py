@@ -36,7 +36,7 @@ def find_systems(paths: Sequence[str | os.PathLike[str]], all_points: bool) -> l
             found.append(_run(Workdir(path)))
     if len(found) < 2:
         raise UserError("A comparison takes two runs or more, or a sweep with two points or more.")
-    merged = _merged(found) if all(s.stands_for == s.leads == 1 for s in found) else found
+    merged = _merged(found)
     return merged if len(merged) > 1 else found
 
 
@@ -78,15 +78,24 @@ def _points(folder: SweepFolder, all_points: bool) -> list[System]:
 
 
 def _merged(systems: list[System]) -> list[System]:
-    groups = defaultdict(list)
+    groups: dict[object, list[System]] = defaultdict(list)
     for system in systems:
         settings = frozenset((system.settings() | {"train.seed": 0}).items())
-        groups[settings, system.runs[0].read_origin()["corpus"]["train"]].append(system)
+        corpus = system.runs[0].read_origin()["corpus"]["train"]
+        is_chosen = system.stands_for > 1 or system.leads > 1  # A sweep's best keeps its own row.
+        groups[system.name if is_chosen else (settings, corpus)].append(system)
     merged = []
     for group in groups.values():
         runs = [run for system in group for run in system.runs]
         if len({run.read_config().train.seed for run in runs}) == len(runs) == len(group):
-            merged.append(System(" + ".join(system.name for system in group), runs))
+            merged.append(group[0]._replace(name=_joint_name(group), runs=runs))
         else:  # With a seed twice, something other than settings tells them apart.
             merged += group
     return merged
+
+
+def _joint_name(group: list[System]) -> str:
+    """As a shell would write them: runs/seed{0,1,2}."""
+    start = os.path.commonprefix([system.name for system in group])
+    ends = ",".join(system.name.removeprefix(start) for system in group)
+    return f"{start}{{{ends}}}" if len(group) > 1 else start
