@@ -207,7 +207,7 @@ def test_devices_and_accumulation_give_the_loss_and_update_of_one(subject, way):
 
 @pytest.mark.parametrize(("variant", "count"), list(zip(itertools.cycle(VARIANTS), [1, 2, 4])))
 def test_a_resumed_run_ends_with_the_very_bits(variant, count, tmp_path, monkeypatch):
-    config = small(VARIANTS[variant] | {"optimizer.schedule": "cosine"})
+    config = small(VARIANTS[variant] | {"optimizer.schedule": "cosine", "train.consistency": 0})
     tx.train(config, tmp_path / "whole", devices=len(devices(count)))
 
     def crash(_, progress):

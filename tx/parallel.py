@@ -51,16 +51,13 @@ def connect(hosts: Hosts) -> None:
     """Joins the other hosts. It must come before any use of a device."""
     if jax.distributed.is_initialized():
         return
-    # Otherwise JAX takes SIGTERM for itself, and the run would not save on it.
-    jax.config.update("jax_enable_preemption_service", False)
+    timeouts: dict[str, Any] = {"heartbeat_timeout_seconds": 30}
+    if jax.__version_info__ >= (0, 10):  # Colab's JAX has neither of these options.
+        timeouts["shutdown_timeout_seconds"] = 30
+        # Otherwise JAX takes SIGTERM for itself until training sets its own handler.
+        jax.config.update("jax_enable_preemption_service", False)
     try:
-        jax.distributed.initialize(
-            hosts.coordinator,
-            hosts.count,
-            hosts.index,
-            heartbeat_timeout_seconds=30,
-            shutdown_timeout_seconds=30,
-        )
+        jax.distributed.initialize(hosts.coordinator, hosts.count, hosts.index, **timeouts)
     except (ValueError, RuntimeError) as error:
         raise UserError(
             f"Cannot join the other hosts: {str(error).splitlines()[0]}\n"

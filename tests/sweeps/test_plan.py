@@ -92,6 +92,11 @@ def test_tpe_learns_to_avoid_values_that_fail():
     assert sum(trial.state == "failed" for trial in trials[10:]) < 8  # Chance gives 12.
 
 
+def test_the_loss_decides_a_tie():
+    trials = [Trial(f"{n}", {"model.d_ff": n}, 0, "complete", bleu=0, loss=1 / n) for n in (1, 2)]
+    assert Sweep("s", DEMO, ["model.d_ff"], "bleu", 1, trials).winner.model.d_ff == 2
+
+
 def test_points_rank_by_their_mean_and_a_lucky_survivor_does_not_win():
     scores = {1: [30, 10], 2: [22, 24], 8: [40, None]}
     trials = [

@@ -141,7 +141,12 @@ def test_a_dry_run_lists_what_is_left_and_writes_nothing(swept, cli):
     before = files(swept)
     status, output, messages = cli("sweep", f"--workdir={swept}", "--seeds=3", "--dry_run")
     assert (status, output.count("complete"), output.count("waiting")) == (0, 4, 2)
-    assert "6 trials, of which 2" in messages and files(swept) == before
+    assert "to run: 2 of 6" in messages and files(swept) == before
+
+
+def test_a_setting_that_is_no_longer_varied_is_named(swept, cli):
+    messages = cli("sweep", f"--workdir={swept}", "--vary=model.heads=1", "--dry_run")[2]
+    assert f"{RATE} is no longer varied. New trials have 0.02." in messages
 
 
 def test_the_presets_value_of_a_varied_setting_need_not_fit(tmp_path, cli):
@@ -151,8 +156,9 @@ def test_the_presets_value_of_a_varied_setting_need_not_fit(tmp_path, cli):
 
 def test_a_mistake_in_the_launch_fails_no_trial(tmp_path):
     with pytest.raises(tx.UserError, match="Ask for fewer"):
-        tx.sweep(small(), tmp_path, devices=99)
+        tx.sweep(small(), tmp_path, seeds=3, devices=99)
     assert rows(tmp_path) == []
+    assert "<b>0 of 3</b>trials complete" in tx.report(tmp_path).read_text("utf-8")
 
 
 def test_it_ends_with_the_ranking_and_a_command(swept, cli):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tx import tables
 from tx.errors import UserError
-from tx.reports.differences import LEVEL, Row
+from tx.reports.differences import LEVEL, Figure, Row
 from tx.tables import with_spread
 
 
@@ -35,7 +35,8 @@ class Comparison:
             return tables.comma_separated(self._numbers()).removesuffix("\n")
         escape = {"markdown": tables.markdown_text, "latex": tables.latex_text}.get(name, str)
         paragraphs = [*map(self._words, self.systems[1:]), self._legend(), *self.notes]
-        return "\n\n".join([tables.FORMATS[name](self._table()), *map(escape, paragraphs)])
+        parts = self._tables() if name != "markdown" else [self._joined_table()]
+        return "\n\n".join([*map(tables.FORMATS[name], parts), *map(escape, paragraphs)])
 
     def __str__(self) -> str:
         return self.format()
@@ -43,22 +44,27 @@ class Comparison:
     def _repr_markdown_(self) -> str:
         return self.format("markdown")
 
-    def _table(self) -> tables.Rows:
-        figures = "seeds", "BLEU", "95% CI", "chrF", "95% CI", "loss", "parameters", "minutes"
-        tests = "BLEU gain", "95% CI", "p sentences", "p seeds", "verdict"
-        rows = [["system", *self.systems[0].settings, *figures, *tests]]
+    def _tables(self) -> list[tables.Rows]:
+        """What the systems are, their scores, and the tests. As one, they outgrow a page."""
+        systems = [["system", *self.systems[0].settings, "seeds", "parameters", "minutes"]]
+        scores = [["system", "BLEU", "BLEU 95% CI", "chrF", "chrF 95% CI", "loss"]]
+        tests = [["system", "BLEU gain", "gain 95% CI", "p sentences", "p seeds", "verdict"]]
         for row in self.systems:
-            cells = [row.name, *map(tables.shown, row.settings.values()), str(len(row.bleu.values))]
-            for figure in row.bleu, row.chrf:
-                cells.append(with_spread(figure.mean, figure.spread, "bleu"))
-                cells.append(_interval(figure.mean, figure.margin or 0))
-            cells.append(with_spread(row.loss.mean, row.loss.spread, "loss"))
-            cells += [f"{row.parameters:,}", f"{row.seconds.mean / 60:.1f}"]
+            sizes = str(len(row.bleu.values)), f"{row.parameters:,}", f"{row.seconds.mean / 60:.1f}"
+            systems.append([row.name, *map(tables.shown, row.settings.values()), *sizes])
+            loss = with_spread(row.loss.mean, row.loss.spread, "loss")
+            scores.append([row.name, *_score(row.bleu), *_score(row.chrf), loss])
             if gain := row.difference:
-                cells += [f"{gain.bleu:+.2f}", _interval(gain.bleu, gain.margin)]
-                cells += [_p(gain.p_sentences), _p(gain.p_seeds), gain.verdict]
-            rows.append(cells + [""] * (len(rows[0]) - len(cells)))
-        return rows
+                size = f"{gain.bleu:+.2f}", _interval(gain.bleu, gain.margin)
+                tests.append(
+                    [row.name, *size, _p(gain.p_sentences), _p(gain.p_seeds), gain.verdict]
+                )
+        return [systems, scores, tests]
+
+    def _joined_table(self) -> tables.Rows:
+        systems, scores, (header, *tests) = self._tables()
+        rows = zip(systems, scores, [header, [""] * len(header), *tests], strict=True)
+        return [[*system, *score[1:], *test[1:]] for system, score, test in rows]
 
     def _numbers(self) -> tables.Rows:
         """One number a cell, for programs."""
@@ -115,8 +121,13 @@ def check_format(format: str) -> str:
     return format.lower()
 
 
-def _interval(centre: float, margin: float) -> str:
-    return f"{centre - margin:.1f} to {centre + margin:.1f}"
+def _score(figure: Figure) -> tuple[str, str]:
+    mean = with_spread(figure.mean, figure.spread, "bleu")
+    return mean, _interval(figure.mean, figure.margin or 0, lowest=0)
+
+
+def _interval(centre: float, margin: float, lowest: float = -100) -> str:
+    return f"{max(centre - margin, lowest):.1f} to {min(centre + margin, 100):.1f}"
 
 
 def _p(p: float | None) -> str:

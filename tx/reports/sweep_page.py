@@ -7,6 +7,7 @@ from tx.pictures.pages import page
 from tx.reports import charts
 from tx.reports.page_parts import series, settings_rows
 from tx.sweeps.folder import SweepFolder
+from tx.sweeps.plan import Plan, quiet_optuna, wanted
 from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
 
@@ -23,10 +24,14 @@ def sweep_page(folder: SweepFolder) -> str:
     points, space = sweep.points, parse_space(launch["space"])
     colours = dict(zip((point.name for point in points), charts.COLOURS, strict=False))
     has_winner = bool(points and points[0].complete)
+    plan = Plan(sweep.config, space, launch["seeds"], launch["trials"], sweep.objective, "random")
+    with quiet_optuna():
+        waiting = sum(trial.state == "waiting" for trial in wanted(plan, sweep.trials))
     return page(
         "sweep.html",
         folder.path.name,
         sweep=sweep,
+        waiting=waiting,
         figures=OBJECTIVES,
         points=points,
         colours=defaultdict(lambda: charts.GREY, colours),

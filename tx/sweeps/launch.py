@@ -1,11 +1,8 @@
 """`tx.sweep`: checks everything, joins the study, and runs what is left of it."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import optuna
 
 from tx.config import SETTINGS, Config, flatten
 from tx.data.prepared import read_corpus
@@ -13,7 +10,7 @@ from tx.errors import UserError
 from tx.messages import say, warn
 from tx.sweeps.folder import Basis, Launch, SweepFolder, basis_config
 from tx.sweeps.ledger import Ledger, stored_basis
-from tx.sweeps.plan import MOST_TRIALS, Plan, wanted
+from tx.sweeps.plan import MOST_TRIALS, Plan, quiet_optuna, wanted
 from tx.sweeps.results import Sweep, Trial
 from tx.sweeps.running import run_all
 from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
@@ -79,7 +76,9 @@ def sweep(
     )
     plan = _plan(first, launch, config, objective)
     _warn_of_unlike_scores(plan)
-    with _quiet_optuna():
+    for name in (name for name in before["space"] if name not in plan.space):
+        warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")
+    with quiet_optuna():
         if dry_run:
             return _dry_run(plan, folder, earlier, retry_failed)
         if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:
@@ -180,7 +179,11 @@ def _corpus(plan: Plan) -> dict[str, str]:
     if len(varied) == 1:  # Of several, only some combinations may make sense.
         for name, values in varied.items():
             for value in values:
-                read_corpus(plan.config.override({name: value}).data)
+                try:
+                    read_corpus(plan.config.override({name: value}).data)
+                except UserError as error:
+                    advice = f"""A value with a comma needs JSON: --vary='{name}=["a,b", "c,d"]'."""
+                    raise UserError(f"{error}\n{advice}") from None
     return {}
 
 
@@ -198,15 +201,5 @@ def _dry_run(plan: Plan, folder: SweepFolder, earlier: list[Trial], retry_failed
     to_run = "waiting", "running", *["failed"] * retry_failed
     waiting = sum(trial.state in to_run for trial in trials)
     guided = " TPE will move the later ones." if plan.ranges and plan.sampler == "tpe" else ""
-    say(f"{len(trials):,} trials, of which {waiting:,} are still to run.{guided}")
+    say(f"Trials still to run: {waiting:,} of {len(trials):,}.{guided}")
     return plan.results(folder.name, trials)
-
-
-@contextlib.contextmanager
-def _quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)

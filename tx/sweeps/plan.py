@@ -1,5 +1,6 @@
 """Which trials a sweep asks for: a pure function of its plan and of the trials so far."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -175,3 +176,13 @@ def _is_inside(plan: Plan, settings: Settings) -> bool:
             for name, (low, high, _) in plan.ranges.items()
         )
     )
+
+
+@contextlib.contextmanager
+def quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)

@@ -87,6 +87,7 @@ class Sweep:
         for trial in self.trials:
             by_point[key(trial.settings)].append(trial)
         points = list(map(self._point, by_point.values()))
+        points.sort(key=_mean_loss)  # This decides ties, as between runs too short for any BLEU.
         points.sort(key=lambda point: -merit(self.objective, point.mean or 0))
         return sorted(points, key=lambda point: -min(len(point.complete), self.seeds))
 
@@ -144,6 +145,10 @@ class Sweep:
             place = str(rank) if point.complete else ""
             rows.append([place, point.name, *self._cells(point.trials[0]), score, tally(point)])
         return rows
+
+
+def _mean_loss(point: Point) -> float:
+    return statistics.mean([trial.loss or 0.0 for trial in point.complete] or [0.0])
 
 
 def tally(point: Point) -> str:

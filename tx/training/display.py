@@ -12,7 +12,8 @@ from tx.progress import Progress, Validation
 
 class Display:
     def __init__(self, start: Progress, total_steps: int) -> None:
-        is_watched = (sys.stderr.isatty() or "ipykernel" in sys.modules) and not is_silent()
+        is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        is_watched = (sys.stderr.isatty() or is_notebook) and not is_silent()
         self._bar = tqdm(
             total=total_steps, initial=start.step, unit="step", leave=False, disable=not is_watched
         )

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from tx import checkpoints, messages, parallel
@@ -31,6 +32,7 @@ from tx.translator import Translator, load_with
 from tx.workdir import Workdir
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
+_COMPILED: set[tuple] = set()  # Steps with their shapes. Older JAX would lower them again.
 
 
 def train(
@@ -157,9 +159,14 @@ def _compile_ahead(
     inputs = (
         step_inputs(run.batches.at(s), s, run.total_steps, run.config, devices) for s in steps
     )
+    by_shape = {
+        (id(step), *(x.shape for x in jax.tree.leaves((state, each)))): each for each in inputs
+    }
     with ThreadPoolExecutor() as threads:
-        for job in [threads.submit(step.lower(state, *each).compile) for each in inputs]:
+        new = [each for shape, each in by_shape.items() if shape not in _COMPILED]
+        for job in [threads.submit(step.lower(state, *each).compile) for each in new]:
             job.result()
+    _COMPILED.update(by_shape)
 
 
 def _check_hosts_agree(run: Run, progress: Progress) -> None:
@@ -203,6 +210,11 @@ def _report_start(run: Run, progress: Progress, parameters: int, hardware: str) 
         warn(
             f"The run ends inside its warm-up of {warmup:,} steps, and may learn little. Raise "
             "--train.epochs or --train.steps, or lower --train.batch_tokens."
+        )
+    if run.config.optimizer.name == "adam" and (decay := run.config.optimizer.weight_decay) >= 0.01:
+        warn(
+            f"Under adam, --optimizer.weight_decay={decay} is an L2 penalty that can wipe out the "
+            "weights. Set it to 0, or give --optimizer.name=adamw."
         )
     if run.stored and progress.step:
         say(f"Resuming from step {progress.step}.")
