@@ -29,7 +29,7 @@ docs: $(VENV)/installed
 
 bench: $(VENV)/installed-dev
 	$(BENCH)/training.py
-	$(BENCH)/training.py --shape=base --steps=4
+	$(BENCH)/training.py --shape=base --steps=3 --rounds=2
 	$(BENCH)/step_profile.py
 	$(BENCH)/input_pipeline.py
 	$(BENCH)/start_up.py

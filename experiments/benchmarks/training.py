@@ -34,7 +34,7 @@ class Turn(NamedTuple):
 
 
 def warm_up() -> int:
-    return max(STEPS.value // 8, 1)
+    return max(STEPS.value // 8, 3)  # The first steps touch their memory for the first time.
 
 
 def run_tx(workdir: Path) -> tuple[Turn, float]:

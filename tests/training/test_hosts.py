@@ -35,11 +35,12 @@ def losses(workdir):
 
 
 def test_two_hosts_of_two_devices_give_the_losses_of_four_devices(tmp_path):
-    with two_hosts(tmp_path / "two") as processes:
+    calm = {"optimizer.epsilon": 1e-3}  # Or Adam blows up rounding in gradients near zero.
+    with two_hosts(tmp_path / "two", calm) as processes:
         leader, follower = (process.communicate(timeout=300)[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], leader + follower
     assert "4 × cpu on 2 hosts" in leader and "loss" not in follower
-    tx.train(small(), tmp_path / "one", devices=4)
+    tx.train(small(calm), tmp_path / "one", devices=4)
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-4)
 
 
