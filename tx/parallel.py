@@ -168,7 +168,7 @@ def has_fused_attention(precision: str, devices: Devices) -> bool:
 
 def micro_batch_tokens(d_model: int, devices: Devices) -> int:
     """Tokens in one pass on a device: what stays in a CPU's cache, or fits an accelerator."""
-    return max(256, 2 * d_model) if devices[0].platform == "cpu" else 2**22 // d_model
+    return max(512, 2 * d_model) if devices[0].platform == "cpu" else 2**22 // d_model
 
 
 def spread(

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tx.nn.linear import product
 from tx.nn.types import Heads, Mask
 
 _FUSED_FROM = 128  # Tokens. In shorter rows, the weights are no larger than Q and K.
@@ -21,7 +22,7 @@ def attention(
 ) -> Heads:
     """Attention(Q, K, V) = softmax(QKᵀ / √d_k) V, over the keys where `mask` is True."""
     weights = attention_weights(q, k, mask, scale=scale, bias=bias)
-    return (weights.astype(v.dtype) @ v.swapaxes(1, 2)).swapaxes(1, 2)
+    return product(weights, v.swapaxes(1, 2), jnp.float32).swapaxes(1, 2)
 
 
 def attention_weights(
@@ -35,7 +36,7 @@ def attention_weights(
     """softmax(scale · QKᵀ + bias), in float32, with scale = 1 / √d_k unless it is given."""
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     q, k_transposed = q.swapaxes(1, 2), k.transpose(0, 2, 3, 1)  # One matrix for each head.
-    scores = scale * jnp.matmul(q, k_transposed, preferred_element_type=jnp.float32)
+    scores = scale * product(q, k_transposed, jnp.float32)
     if bias is not None:
         scores += bias
     if mask is not None:

@@ -24,24 +24,32 @@ def linear(x: Inputs, params: LinearParams, dtype: DTypeLike = jnp.float32) -> O
 
 def matmul(x: Inputs, w: Kernel, dtype: DTypeLike = jnp.float32) -> Outputs:
     """x W, with both rounded to `dtype`. Sums, the result and the gradients are float32."""
-    return _matmul(x.reshape(-1, x.shape[-1]), w, dtype).reshape(*x.shape[:-1], -1)
+    return product(x.reshape(-1, x.shape[-1]), w, dtype).reshape(*x.shape[:-1], -1)
 
 
-def _dot(a: Array, b: Array, dtype: DTypeLike) -> Array:
-    return jnp.dot(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+def _product(a: Array, b: Array, dtype: DTypeLike) -> Array:
+    """a b, for two matrices or for two equal stacks of them."""
+    return jnp.matmul(_operand(a, dtype), _operand(b, dtype), preferred_element_type=jnp.float32)
 
 
-def _forward(x: Inputs, w: Kernel, dtype: DTypeLike) -> tuple[Outputs, tuple[Inputs, Kernel]]:
-    x, w = x.astype(dtype), w.astype(dtype)
-    return _dot(x, w, dtype), (x, w)
+def _operand(x: Array, dtype: DTypeLike) -> Array:
+    return x if dtype == jnp.float32 else _row_major(x.astype(dtype))
 
 
-def _backward(dtype: DTypeLike, saved: tuple[Inputs, Kernel], dy: Outputs) -> tuple[Inputs, Kernel]:
-    x, w = saved
-    # XLA would fold the transposes around xᵀ dy into it, and then miss its fast CPU kernels.
-    barrier = jax.lax.optimization_barrier
-    return _dot(dy, w.T, dtype), barrier(_dot(barrier(x.T), dy, dtype))
+def _row_major(x: Array) -> Array:
+    """x, written out in order. XLA's fast CPU kernels take no other left or bfloat16 operand."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
-_matmul = jax.custom_vjp(_dot, nondiff_argnums=(2,))
-_matmul.defvjp(_forward, _backward)
+def _forward(a: Array, b: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
+    a, b = _operand(a, dtype), _operand(b, dtype)
+    return _product(a, b, dtype), (a, b)
+
+
+def _backward(dtype: DTypeLike, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    a, b = saved
+    return _product(dy, b.mT, dtype), _row_major(_product(_row_major(a.mT), dy, dtype))
+
+
+product = jax.custom_vjp(_product, nondiff_argnums=(2,))
+product.defvjp(_forward, _backward)

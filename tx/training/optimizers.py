@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from tx import parallel
 from tx.config import OptimizerConfig
+from tx.nn.linear import product
 from tx.nn.types import Params
 
 _MUON_MOMENTUM = 0.95
@@ -45,17 +46,11 @@ def orthogonalise(
     x: Float[Array, "matrices rows columns"], dtype: DTypeLike = jnp.float32
 ) -> Float[Array, "matrices rows columns"]:
     """Nearly U Vᵀ, where X = U S Vᵀ: five steps of X ← aX + (bA + cA²) X with A = X Xᵀ."""
-
-    def product(left: Array, right: Array) -> Array:
-        return jnp.matmul(
-            left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32
-        )
-
     a, b, c = _NEWTON_SCHULZ
     x = x / (jnp.linalg.norm(x, axis=(1, 2), keepdims=True) + 1e-8)
     for _ in range(5):
-        gram = product(x, x.mT)
-        x = a * x + product(b * gram + c * product(gram, gram), x)
+        gram = product(x, x.mT, dtype)
+        x = a * x + product(b * gram + c * product(gram, gram, dtype), x, dtype)
     return x
 
 
