@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from tx.decoding.search import Beams, Found
 
-_GROUPS = 8  # An eighth of the slots is filled at once: the encoder is slow on one sentence.
+_GROUPS = 16  # One of these is filled at once: the encoder is slow on a single sentence.
 
 
 class _Work(NamedTuple):
