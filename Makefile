@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH := $(BIN)/python experiments/benchmarks
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
 
-.PHONY: install demo test notebook lint docs bench colab
+.PHONY: install demo test slow notebook variants lint docs bench colab
 
 install: $(VENV)/installed
 
@@ -13,10 +13,16 @@ demo: $(VENV)/installed
 	@$(BIN)/python experiments/show_demo.py runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal --ignore=tests/test_notebook.py
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal --ignore=tests/test_notebook.py -m "not slow"
 
 notebook: $(VENV)/installed-dev
 	$(BIN)/pytest tests/test_notebook.py
+
+slow: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow
+
+variants: $(VENV)/installed-dev
+	TX_EVERY_VARIANT=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal tests/test_contract.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

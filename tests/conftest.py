@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -54,6 +55,15 @@ def swept(tmp_path_factory):
     )
     tx.sweep(small(), folder, vary, seeds=2, objective="loss", devices=1)
     return folder
+
+
+@pytest.fixture
+def registry():
+    """Forgets what a test registers."""
+    from tx import config, registry
+
+    with mock.patch.dict(config.SETTINGS), mock.patch.dict(registry._ENTRIES):
+        yield
 
 
 @pytest.fixture

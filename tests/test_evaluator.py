@@ -42,7 +42,7 @@ def test_the_loss_is_plain_cross_entropy_a_token_over_every_sentence(trained):
     sources, targets = zip(*Workdir(trained).read_pairs("test"), strict=True)
     sides = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
     batch = teacher_forcing(*(one_per_row(side, (10, 60)) for side in sides), vocabulary.start_id)
-    model = build_model(translator.config.model, vocabulary.size)
+    model = build_model(translator.config)
     x, embedding = jax.jit(model.apply)({"params": translator.params}, batch.source, batch.target)
     losses = optax.softmax_cross_entropy_with_integer_labels(x @ embedding.T, batch.labels)
     expected = float(np.asarray(losses)[batch.target.segments > 0].mean())

@@ -11,6 +11,7 @@ import tx
 from tests.runs import checksum, logged, small
 from tx import parallel
 from tx.config import SETTINGS
+from tx.contract.subject import Subject, sentences, unpacked
 from tx.data.corpus import read_pairs
 from tx.models import build_model, param_shapes
 from tx.training.preparation import prepare
@@ -39,6 +40,20 @@ SHAPES = {
     "model.d_k": 4,
     "model.d_ff": 8,
     "model.norm_position": "post",
+    "model.arch": "lstm",
+    "model.kv_heads": 1,
+    "model.norm": "rms",
+    "model.activation": "swiglu",
+    "model.positions": "learned",
+}
+# Each with the settings that it needs. The other values of a choice are in models/test_variants.py.
+OUTPUTS = {
+    "model.attention": ("linear", {}),
+    "model.window": (1, {"model.attention": "local"}),
+    "model.max_positions": (300, {"model.positions": "learned"}),
+    "model.attention_scale": ("one", {}),
+    "model.residual": (False, {}),
+    "model.causal_mask": (False, {}),
 }
 TRAINING = {
     "data.bleu_tokenizer": "none",
@@ -67,13 +82,15 @@ TRAINING = {
     "train.ema_decay": 0.9,
 }
 DECODING = {"beam": 1, "length_penalty": 9.0, "max_length": 2, "extra_length": 0}
-# Not meant to change a healthy run's result: see training/ and test_translator.py.
-ELSEWHERE = {"train.patience", "train.rematerialise", "decode.batch_size"}
+# Not meant to change a healthy run's result: see training/ and test_translator.py. And
+# train.loss has one value until a plug-in adds another: see test_plugins.py.
+ELSEWHERE = {"train.patience", "train.rematerialise", "decode.batch_size", "train.loss"}
 
 
 def test_every_setting_is_listed():
     decoding = {f"decode.{name}" for name in DECODING}
-    assert {*CORPUS, *READING, *SHAPES, *TRAINING, *decoding, *ELSEWHERE} == set(SETTINGS)
+    listed = {*CORPUS, *READING, *SHAPES, *OUTPUTS, *TRAINING, *decoding, *ELSEWHERE}
+    assert listed == set(SETTINGS)
 
 
 @functools.cache
@@ -104,10 +121,15 @@ def test_reading(name, tmp_path):
 @pytest.mark.parametrize("name", SHAPES)
 def test_shapes(name):
     configs = small(), small({name: SHAPES[name]})
-    before, after = (
-        jax.tree.map(lambda x: x.shape, param_shapes(build_model(c.model, 9))) for c in configs
-    )
+    before, after = (jax.tree.map(lambda x: x.shape, param_shapes(build_model(c))) for c in configs)
     assert before != after
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_outputs(name):
+    (value, needed), batch = OUTPUTS[name], unpacked(sentences(0, [6]), sentences(1, [6]))
+    before, after = (Subject(small(needed | c)).logits(batch) for c in ({}, {name: value}))
+    assert abs(before - after).max() > 1e-3
 
 
 def result(workdir):

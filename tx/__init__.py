@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tx import nn
     from tx.config import Config
+    from tx.contract.checks import check_contract
     from tx.data.corpus import corpus
     from tx.errors import UserError
     from tx.evaluator import evaluate
     from tx.interop.export import export
-    from tx.models import count_parameters
+    from tx.models import build_model, count_parameters
+    from tx.models.attentions import FullAttention
+    from tx.models.model import Model
     from tx.parallel import Hosts, devices
     from tx.pictures.attention import Attention
     from tx.presets import preset
+    from tx.registry import load_plugin, register
     from tx.reports.compare import compare
     from tx.reports.comparison import Comparison
     from tx.reports.report import report
@@ -29,10 +33,14 @@ __all__ = [
     "Attention",
     "Comparison",
     "Config",
+    "FullAttention",
     "Hosts",
+    "Model",
     "Sweep",
     "Translator",
     "UserError",
+    "build_model",
+    "check_contract",
     "compare",
     "corpus",
     "count_parameters",
@@ -40,8 +48,10 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "load_plugin",
     "nn",
     "preset",
+    "register",
     "report",
     "sweep",
     "train",
@@ -51,10 +61,14 @@ _HOMES = {
     "Attention": "tx.pictures.attention",
     "Comparison": "tx.reports.comparison",
     "Config": "tx.config",
+    "FullAttention": "tx.models.attentions",
     "Hosts": "tx.parallel",
+    "Model": "tx.models.model",
     "Sweep": "tx.sweeps.results",
     "Translator": "tx.translator",
     "UserError": "tx.errors",
+    "build_model": "tx.models",
+    "check_contract": "tx.contract.checks",
     "compare": "tx.reports.compare",
     "corpus": "tx.data.corpus",
     "count_parameters": "tx.models",
@@ -62,7 +76,9 @@ _HOMES = {
     "evaluate": "tx.evaluator",
     "export": "tx.interop.export",
     "load": "tx.translator",
+    "load_plugin": "tx.registry",
     "preset": "tx.presets",
+    "register": "tx.registry",
     "report": "tx.reports.report",
     "sweep": "tx.sweeps.launch",
     "train": "tx.training.launch",

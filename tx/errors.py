@@ -1,7 +1,8 @@
 """The exception that means "change your input", as opposed to a fault in tx."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
@@ -10,6 +11,26 @@ class UserError(ValueError):
 
 class WorkdirError(UserError):
     """A workdir is locked or its disk is full. The same command may succeed later."""
+
+
+class MissingPlugin(UserError):
+    """A name is unknown that a plug-in could bring."""
+
+    def __init__(self, mistake: str, needed: str = "") -> None:
+        super().__init__(mistake + " If it is a plug-in's, give --plugin=FILE." * bool(needed))
+        self.needed = needed
+
+
+@contextlib.contextmanager
+def needing_plugins(folder: str) -> Iterator[None]:
+    """For reading stored settings, in which an unknown name is no misspelling."""
+    try:
+        yield
+    except MissingPlugin as error:
+        raise UserError(
+            f"{folder} needs the plug-in that adds {error.needed}. "
+            "Give --plugin=FILE, or call tx.load_plugin(FILE) first."
+        ) from None
 
 
 def suggestion(wrong: str, names: Iterable[str], cutoff: float = 0.7) -> str:

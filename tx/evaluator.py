@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from tx.config import Config, DataConfig
+from tx.config import Config
 from tx.data.corpus import Pair
 from tx.data.vocabulary import Vocabulary
 from tx.evaluation import metrics
 from tx.inference import Inference
 from tx.messages import warn
 from tx.scored_pairs import ScoredPairs, bleu_tokenizer, given_pairs, stored_pairs
+from tx.sections import DataConfig
 from tx.translator import Translator, cut, load_with
 from tx.workdir import Workdir
 

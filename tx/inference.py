@@ -12,19 +12,20 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tx import nn, parallel
-from tx.config import DecodeConfig
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.data.vocabulary import Vocabulary
 from tx.decoding import search
 from tx.decoding.search import Beams, Found, Rules
 from tx.decoding.slots import search_queue
 from tx.models import Model
-from tx.nn.types import Batch, Params, Tokens, Weights
+from tx.models.model import AttentionMaps
+from tx.nn.types import Batch, Params, Tokens
+from tx.sections import DecodeConfig
 
 Ids = Sequence[int]
 
 _NARROWEST = 32  # Rows are this wide times a power of two.
-_QUEUE = 32  # Sentences for each slot in one call. Slots stand idle only at its end.
+_QUEUE = 48  # Sentences for each slot in one call. Slots stand idle only at its end.
 _WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows with the square.
 
 
@@ -93,14 +94,20 @@ class Inference:
         return result
 
     def attention(self, source: Ids, target: Ids) -> dict[str, np.ndarray]:
-        """The weights of each kind of attention in one pair: [layers, heads, queries, keys]."""
+        """The weights of each kind of attention in one pair: [layers, heads, queries, keys].
+
+        A kind that the model lacks has no layers.
+        """
         (width,) = _by_width([max(len(source), len(target))])
         weights = self._run(
             _attention, (), self._pairs([source], [target], len(self._devices), width)
         )
         s, t = len(source), len(target)
         sizes = {"encoder": (s, s), "decoder": (t, t), "cross": (t, s)}
-        return {kind: weights[kind][0, ..., :q, :k] for kind, (q, k) in sizes.items()}
+        return {
+            kind: weights[kind][0, ..., :q, :k] if kind in weights else np.zeros((0, 0, q, k))
+            for kind, (q, k) in sizes.items()
+        }
 
     def _pairs(self, sources: list[Ids], targets: list[Ids], rows: int, width: int) -> Batch:
         source, target = (one_per_row(side, (rows, width)) for side in (sources, targets))
@@ -110,7 +117,7 @@ class Inference:
         """A device's batch, in one of three sizes. Wider rows are fewer, to keep memory level."""
         share = -(-sentences // len(self._devices))
         most = -(-most * _NARROWEST // width)
-        return 1 if share == 1 else min(4, most) if share <= 16 else most
+        return 1 if share == 1 else min(8, most) if share <= 16 else most
 
     def _run(self, function: Callable[..., Any], options: tuple, *rows: Any) -> Any:
         """Deals the rows out to the devices in turn, so that each gets long and short ones."""
@@ -165,6 +172,6 @@ def _log_probs(model: Model, params: Params, batch: Batch) -> Float[Array, " bat
     return -jnp.sum(losses, axis=1, where=batch.target.segments > 0)
 
 
-def _attention(model: Model, params: Params, batch: Batch) -> dict[str, Weights]:
+def _attention(model: Model, params: Params, batch: Batch) -> AttentionMaps:
     bound = model.bind({"params": params}, mutable="attention")
     return bound.attention_weights(batch.source, batch.target)

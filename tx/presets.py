@@ -68,13 +68,20 @@ PRESETS: dict[str, dict[str, Any]] = {
     "multi30k": _TINY
     | _built_in("multi30k-tok", "en", "de")
     | {
+        "model.dropout": 0.25,
         "optimizer.learning_rate": 0.007,
         "optimizer.weight_decay": 0.2,
-        "train.epochs": 20,
-        "train.eval_every": 400,
-        "train.checkpoint_every": 400,
+        "train.epochs": 30,
+        "train.eval_every": 600,
+        "train.checkpoint_every": 600,
         "decode.length_penalty": 1.8,
         "decode.extra_length": 10,
+    },
+    "lstm": _TINY
+    | {
+        "model.arch": "lstm",
+        "model.encoder_layers": 2,
+        "model.decoder_layers": 1,
     },
     "base": {},
     "big": {
@@ -91,7 +98,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def preset(name: str = DEFAULT_PRESET) -> Config:
-    """The settings of a named recipe: demo, tiny, multi30k, base or big."""
+    """The settings of a named recipe: demo, tiny, multi30k, lstm, base or big."""
     if name not in PRESETS:
         raise UserError(
             f"There is no preset {name}.{suggestion(name, PRESETS, cutoff=0.4)} "

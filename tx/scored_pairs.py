@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tx.config import DataConfig
 from tx.data.corpus import Pair, held_out_spec, is_tokenised, read_pairs
 from tx.data.prepared import content_of
 from tx.data.text import clean, read_lines
 from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.messages import warn
+from tx.sections import DataConfig
 from tx.workdir import Workdir
 
 

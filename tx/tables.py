@@ -26,6 +26,8 @@ def shown(value: object) -> str:
     """A setting's value as a flag takes it."""
     if isinstance(value, list | tuple):
         return " ".join(value)
+    if isinstance(value, bool):
+        return str(value).lower()
     return "null" if value is None else str(value).removesuffix(".0" * isinstance(value, float))
 
 

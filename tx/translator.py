@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
 from tx import checkpoints, parallel
-from tx.config import Config, DecodeConfig
+from tx.config import Config
 from tx.data.text import clean
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
@@ -15,6 +15,7 @@ from tx.messages import warn
 from tx.models import build_model, param_shapes
 from tx.nn.types import Params
 from tx.pictures.attention import Attention
+from tx.sections import DecodeConfig
 from tx.workdir import Workdir
 
 _MOST_ATTENDED = 256  # Tokens a side. The weights grow with the square.
@@ -27,8 +28,7 @@ class Translator:
         self, config: Config, vocabulary: Vocabulary, params: Params, devices: parallel.Devices
     ) -> None:
         self._config, self._vocabulary, self._params = config, vocabulary, params
-        model = build_model(config.model, vocabulary.size)
-        self._inference = Inference(model, vocabulary, params, devices)
+        self._inference = Inference(build_model(config), vocabulary, params, devices)
 
     @property
     def config(self) -> Config:
@@ -132,5 +132,5 @@ def load_with(
 def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:
     config, vocabulary = workdir.read_config(), workdir.read_vocabulary()
     steps = checkpoints.select(workdir, checkpoint)
-    shapes = param_shapes(build_model(config.model, vocabulary.size))
+    shapes = param_shapes(build_model(config))
     return config, vocabulary, checkpoints.load_weights(workdir, steps, shapes)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from tx.config import Config
 from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary
-from tx.errors import UserError, WorkdirError
+from tx.errors import UserError, WorkdirError, needing_plugins
 from tx.files import read_json, reading, write_json, write_whole
 
 FORMAT = 1
@@ -104,7 +104,8 @@ class Workdir:
         stored = read_json(self._config)
         if not isinstance(stored, dict) or "format" not in stored:
             raise UserError(f"--workdir={self.name} has a config.json that tx did not write.")
-        return Config().override(stored_settings(stored, self._config))
+        with needing_plugins(self.name):
+            return Config().override(stored_settings(stored, self._config))
 
     def read_origin(self) -> Origin:
         return read_json(self._origin)

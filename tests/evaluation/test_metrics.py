@@ -1,7 +1,7 @@
 import pytest
 
-from tx.config import DataConfig
 from tx.evaluator import bleu_tokenizer
+from tx.sections import DataConfig
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+import tx
 from tx import nn
-from tx.config import ModelConfig
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.models import build_model, param_shapes
 
@@ -44,7 +44,7 @@ def torch_weights(params):
     return weights
 
 
-def torch_logits(params, batch, norm_position):
+def torch_logits(params, batch, norm_position, activation):
     body = torch.nn.Transformer(
         D_MODEL,
         HEADS,
@@ -52,6 +52,7 @@ def torch_logits(params, batch, norm_position):
         LAYERS,
         D_FF,
         0.0,
+        activation,
         batch_first=True,
         norm_first=norm_position == "pre",
     )
@@ -78,10 +79,12 @@ def torch_logits(params, batch, norm_position):
 
 
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor")
-@pytest.mark.parametrize("norm_position", ["post", "pre"])
-def test_logits_loss_and_gradients(norm_position):
-    config = ModelConfig(LAYERS, LAYERS, D_MODEL, HEADS, d_ff=D_FF, norm_position=norm_position)
-    model, random = build_model(config, VOCABULARY), np.random.default_rng(0)
+@pytest.mark.parametrize(("norm_position", "activation"), [("post", "relu"), ("pre", "gelu")])
+def test_logits_loss_and_gradients(norm_position, activation):
+    layers = {"encoder_layers": LAYERS, "decoder_layers": LAYERS, "norm_position": norm_position}
+    widths = {"d_model": D_MODEL, "heads": HEADS, "d_ff": D_FF, "activation": activation}
+    config = tx.preset("base").override({"model": layers | widths, "data.vocab_size": VOCABULARY})
+    model, random = build_model(config), np.random.default_rng(0)
     params = jax.tree.map(lambda x: random.normal(0, 0.4, x.shape).astype("f"), param_shapes(model))
     source, target = (
         one_per_row([random.integers(VOCABULARY, size=n) for n in lengths], (3, max(lengths)))
@@ -97,7 +100,7 @@ def test_logits_loss_and_gradients(norm_position):
     (our_loss, our_logits), gradients = jax.jit(jax.value_and_grad(loss, has_aux=True))(params)
 
     tensors = jax.tree.map(lambda x: torch.tensor(x, requires_grad=True), params)
-    logits = torch_logits(tensors, batch, norm_position)[torch.tensor(real)]
+    logits = torch_logits(tensors, batch, norm_position, activation)[torch.tensor(real)]
     labels = torch.tensor(batch.labels[real]).long()
     their_loss = torch.nn.functional.cross_entropy(
         logits, labels, reduction="sum", label_smoothing=0.1

@@ -42,4 +42,4 @@ def test_a_query_that_sees_nothing_gives_no_nan(dtype):
 def test_the_triangular_mask_starts_anew_in_each_sentence():
     tokens = Tokens(None, np.array([[1, 1, 2, 2]]), np.array([[0, 1, 0, 1]]))
     expected = [[1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 1, 1]]
-    np.testing.assert_array_equal(nn.causal_mask(tokens)[0, 0], expected)
+    np.testing.assert_array_equal(nn.causal_mask(tokens, tokens)[0, 0], expected)

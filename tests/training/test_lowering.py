@@ -47,7 +47,7 @@ def stacked(shapes, count):
 def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monkeypatch):
     precision = parallel.matmul_precision("auto", (DEVICES[platform],))
     model, local = (
-        build_model(CONFIG.model, 600, dtype=jnp.dtype(precision)),
+        build_model(CONFIG, dtype=jnp.dtype(precision)),
         parallel.local_devices(),
     )
     state = jax.eval_shape(lambda params: new_state(params, CONFIG), param_shapes(model))
@@ -63,7 +63,7 @@ def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monk
 
 @pytest.mark.parametrize("platform", DEVICES)
 def test_the_search_is_in_full_float32(platform, monkeypatch):
-    model = build_model(CONFIG.model, 600)
+    model = build_model(CONFIG)
     search = functools.partial(inference._search, model, Rules(5, 82, 2, 3, (0, 1, 2)), 87, 2)
     arguments = stacked((param_shapes(model), TOKENS, np.zeros(4, "i"), np.zeros(4, "f")), 1)
     text, products = lowered(platform, search, arguments, monkeypatch)

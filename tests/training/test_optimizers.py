@@ -5,7 +5,7 @@ import pytest
 
 import tx
 from tx import parallel
-from tx.config import OptimizerConfig
+from tx.sections import OptimizerConfig
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 

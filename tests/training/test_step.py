@@ -1,6 +1,7 @@
 """The objective against PyTorch, and the step as accelerators get it."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from tx import nn
 from tx.models import build_model, param_shapes
 from tx.nn.types import Batch, Tokens
 from tx.training import launch
+from tx.training.optimizers import orthogonalise
 from tx.training.step import Objective, loss_sum
 
 
@@ -71,13 +73,33 @@ def test_fused_attention_gives_the_plain_loss(length, d_k, calls, monkeypatch):
     monkeypatch.setattr(jax.nn, "dot_product_attention", counted)
     random, index = np.random.default_rng(0), np.tile(np.arange(length), (2, 1))
     tokens = Tokens(random.integers(0, 9, index.shape), (index // 20 + 1) % 6, index % 20)
-    config = small({"model.d_k": d_k}).model
-    shapes = param_shapes(build_model(config, 9))
+    config = small({"model.d_k": d_k})
+    shapes = param_shapes(build_model(config))
     params = jax.tree.map(lambda x: random.normal(0, 0.3, x.shape).astype("f"), shapes)
     batch = Batch(tokens, tokens, tokens.ids)
     plain, fused = (
         jax.jit(loss_sum, static_argnums=(0, 1))(model, Objective(0.1, 0, ()), params, batch, None)
-        for model in (build_model(config, 9, fuses_attention=fuses) for fuses in (False, True))
+        for model in (build_model(config, fuses_attention=fuses) for fuses in (False, True))
     )
     assert seen == ["cudnn"] * calls
     assert float(fused) == pytest.approx(float(plain), rel=1e-3)
+
+
+def test_the_cpu_multiplies_in_bfloat16_wherever_it_is_asked_to():
+    """XLA falls back to float32 in silence, if an operand is transposed."""
+
+    def in_bfloat16(function, *arguments):
+        text = jax.jit(function).lower(*arguments).compile().as_text()
+        types = dict(re.findall(r"%([\w.-]+) = (\w+)\[", text))
+        return [types[name] == "bf16" for name in re.findall(r" dot\(%([\w.-]+),", text)]
+
+    x, w = np.ones((2, 256, 256), jnp.bfloat16)
+    if in_bfloat16(lambda x, w: jnp.dot(x, w, preferred_element_type="float32"), x, w) != [True]:
+        pytest.skip("needs a CPU and an XLA with bfloat16 kernels")
+    tied = jax.value_and_grad(
+        lambda x, w: (nn.output_logits(x, w, jnp.bfloat16) ** 2).sum(), (0, 1)
+    )
+    assert in_bfloat16(tied, x.astype("f"), w.astype("f")) == [True] * 3
+    assert (
+        in_bfloat16(lambda x: orthogonalise(x, jnp.bfloat16), np.ones((4, 128, 256))) == [True] * 15
+    )

@@ -10,6 +10,9 @@ CHECKPOINT = Flag(
     "best|last|average|STEP",
     "The weights to use. The default is the run's own choice, made on validation.",
 )
+PLUGIN = Flag(
+    "plugin", "FILE", "Python that calls tx.register, to add a model's part. Repeatable.", "texts"
+)
 JSON = Flag("json", "", "Print one JSON object.", "switch")
 SOURCES = [
     Flag("preset", "|".join(PRESETS), f"The recipe to start from; {DEFAULT_PRESET} by default."),

@@ -1,5 +1,6 @@
 """A command's flags: its own, and one generated for each setting that it takes."""
 
+import contextlib
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,9 @@ from typing import Any, Literal
 
 from absl import flags
 
-from tx.config import SETTINGS, Setting
+from tx.config import SETTINGS
 from tx.errors import UserError, suggestion
+from tx.setting import Setting
 
 Values = dict[str, Any]  # Only the flags that were given, by name.
 
@@ -40,7 +42,8 @@ def setting_flags(*prefixes: str) -> list[Flag]:
 
 
 def _setting_flag(setting: Setting) -> Flag:
-    value = "|".join(setting.choices) or {int: "N", float: "X"}.get(setting.kind, "TEXT")
+    by_kind = {int: "N", float: "X", bool: "true|false"}
+    value = "|".join(setting.choices) or by_kind.get(setting.kind, "TEXT")
     if setting.name in ("data.train", "data.valid", "data.test"):
         value = "SPEC"
     return Flag(setting.name, value, setting.help, "texts" if setting.kind is tuple else "text")
@@ -64,6 +67,8 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
         _, *extra = registry(["tx", *arguments])
     except flags.UnrecognizedFlagError as error:
         offer = suggestion(error.flagname, registry).replace("mean ", "mean --") or f" {see_help}"
+        if error.flagname.startswith("custom."):
+            offer += " A custom.* flag needs its --plugin=FILE."
         raise UserError(f"tx {command.name} has no flag --{error.flagname}.{offer}") from None
     except flags.Error as error:
         raise UserError(f"{error}. {see_help}") from None
@@ -74,6 +79,16 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
         if flag.required and not values.get(flag.name):
             raise UserError(f"tx {command.name} needs --{flag.name}={flag.value}. {see_help}")
     return values | ({"operands": extra} if extra else {})
+
+
+def only(flag: Flag, arguments: Sequence[str]) -> list[str]:
+    """The values of one repeatable flag, whatever the others are."""
+    registry = flags.FlagValues()
+    flags.DEFINE_multi_string(flag.name, [], flag.help, flag_values=registry, module_name=__name__)
+    registry.set_gnu_getopt()
+    with contextlib.suppress(flags.Error):  # `parse` will report it.
+        registry(["tx", *arguments], known_only=True)
+    return registry[flag.name].value or []
 
 
 def help_text(command: Command) -> str:

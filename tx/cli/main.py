@@ -1,5 +1,6 @@
 """`tx COMMAND`: picks the command, and turns a user's mistake into a line or two."""
 
+import dataclasses
 import io
 import os
 import signal
@@ -7,9 +8,11 @@ import sys
 from collections.abc import Sequence
 
 from tx.cli.commands import COMMANDS
-from tx.cli.flags import help_text, parse
+from tx.cli.common import PLUGIN
+from tx.cli.flags import Command, help_text, only, parse, setting_flags
 from tx.errors import UserError, suggestion
 from tx.messages import without_passwords
+from tx.registry import load_plugin
 
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 
@@ -41,15 +44,28 @@ def run(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: Sequence[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in _HELP or name == "help":
-        print(help_text(COMMANDS[rest[0]]) if rest and rest[0] in COMMANDS else _overview())
+        command = COMMANDS.get(rest[0]) if rest else None
+        print(help_text(_with_plugins(command, ())) if command else _overview())
     elif name not in COMMANDS:
         raise UserError(
             f"There is no command {name}.{suggestion(name, COMMANDS, cutoff=0.5)} See tx --help."
         )
-    elif _HELP & set(rest):
-        print(help_text(COMMANDS[name]))
     else:
-        COMMANDS[name].run(parse(COMMANDS[name], rest))
+        command = _with_plugins(COMMANDS[name], rest)
+        if _HELP & set(rest):
+            print(help_text(command))
+        else:
+            command.run(parse(command, rest))
+
+
+def _with_plugins(command: Command, arguments: Sequence[str]) -> Command:
+    """Plug-ins run before the other flags are parsed, as they add some of those."""
+    for file in only(PLUGIN, arguments):
+        load_plugin(file)
+    takes_settings = any(flag.name.startswith("model.") for flag in command.flags)
+    shared = setting_flags("model.", "train.", "custom.") if takes_settings else []
+    flags = {flag.name: flag for flag in (*command.flags, *shared, PLUGIN)}
+    return dataclasses.replace(command, flags=list(flags.values()))
 
 
 def _overview() -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tx.config import Config, DataConfig
+from tx.config import Config
 from tx.data.readers.aligned import aligned_pairs
 from tx.data.readers.delimited import csv_pairs, tsv_pairs
 from tx.data.readers.demo import demo_pairs
@@ -18,6 +18,7 @@ from tx.data.readers.spreadsheet import xlsx_pairs
 from tx.data.readers.tfds import tfds_pairs
 from tx.data.text import Pair, clean
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 __all__ = [
     "Pair",

@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from tx.cache import cached
-from tx.config import DataConfig
 from tx.data.corpus import Pair, held_out_spec, read_pairs
 from tx.data.splits import source_hash, split
 from tx.data.vocabulary import Vocabulary, learn_vocabulary
 from tx.errors import UserError
 from tx.messages import say
+from tx.sections import DataConfig
 
 _CACHE_VERSION = 1  # Raise it when the same pairs and settings would give other files.
 _SAMPLE_CHARACTERS = 30_000_000  # Learning subwords from more only takes more time and memory.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, UInt64
 
-from tx.config import DataConfig
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 
 class Splits(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tx import nn
+from tx.combinations import variant_flags
 from tx.config import Config
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
@@ -16,6 +17,10 @@ _POSITIONS = 1024  # CTranslate2 cuts its input at this length by default.
 
 def write_ctranslate2(config: Config, vocabulary: Vocabulary, params: Params, folder: Path) -> None:
     model = config.model
+    for flag in [f"--model.arch={model.arch}"] * (model.arch != "transformer") + variant_flags(
+        model
+    ):
+        raise UserError(f"Only the paper's layers export to CTranslate2, and this run has {flag}.")
     if model.heads * model.head_width != model.d_model:
         raise UserError(
             f"CTranslate2 needs heads of width d_model / heads, and this run has "

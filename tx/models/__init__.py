@@ -6,17 +6,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tx.config import Config, ModelConfig
-from tx.models.layers import Execution
+from tx.config import Config
+from tx.models.attentions import FullAttention, LinearAttention, LocalAttention
+from tx.models.layer import Execution
+from tx.models.lstm import Lstm
+from tx.models.model import Model
 from tx.models.transformer import Transformer
 from tx.nn.types import Params, Tokens
+from tx.registry import chosen
 
-Model = Transformer
+_ARCHS = {"transformer": Transformer, "lstm": Lstm}
+_ATTENTIONS = {"full": FullAttention, "local": LocalAttention, "linear": LinearAttention}
 
 
-def build_model(config: ModelConfig, vocab_size: int, **execution: Any) -> Model:
-    """The network. The keywords are the fields of `Execution`."""
-    return Transformer(config, Execution(**execution), vocab_size)
+def build_model(config: Config, **execution: Any) -> Model:
+    """The network, as a Flax module with no weights. The keywords are those of `Execution`."""
+    arch = chosen(config, "arch", _ARCHS, base=Model)
+    attention = chosen(config, "attention", _ATTENTIONS, base=FullAttention)
+    return arch(config.model, Execution(**execution), config.data.vocab_size, attention)
 
 
 def init_params(model: Model, seed: int | jax.Array) -> Params:
@@ -37,5 +44,4 @@ def param_shapes(model: Model) -> Params:
 
 def count_parameters(config: Config) -> int:
     """The size of the model with a vocabulary of `data.vocab_size`. It allocates nothing."""
-    shapes = param_shapes(build_model(config.model, config.data.vocab_size))
-    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+    return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(build_model(config))))

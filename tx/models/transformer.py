@@ -3,58 +3,77 @@
 from typing import Any
 
 import flax.linen as linen
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
-from tx.models.layers import Cache, CrossAttention, FeedForward, Layer, SelfAttention
-from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens, Weights
+from tx.models.attentions import BiasOf
+from tx.models.cache import Cache
+from tx.models.layer import Layer
+from tx.models.model import AttentionMaps, Model
+from tx.models.positions import Positions
+from tx.models.sublayers import CrossAttention, FeedForward, SelfAttention
+from tx.nn.norms import NormParams
+from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens
+from tx.registry import Choice
 
 
 class EncoderLayer(Layer):
+    attention: Choice
+
     def setup(self) -> None:
-        self.self_attention = SelfAttention(self.config, self.execution)
+        self.self_attention = SelfAttention(self.config, self.execution, self.attention, False)
         self.feed_forward = FeedForward(self.config, self.execution)
 
-    def __call__(self, x: Hidden, source: Tokens, keys: RowKeys | None) -> Hidden:
-        x = self.self_attention(x, source, causal=False, keys=keys)
-        return self.feed_forward(x, keys)
+    def __call__(self, x: Hidden, source: Tokens, bias: BiasOf, keys: RowKeys | None) -> Hidden:
+        return self.feed_forward(self.self_attention(x, source, bias, keys), keys)
 
 
 class DecoderLayer(Layer):
+    attention: Choice
+
     def setup(self) -> None:
-        self.self_attention = SelfAttention(self.config, self.execution)
+        causal = self.config.causal_mask
+        self.self_attention = SelfAttention(self.config, self.execution, self.attention, causal)
         self.cross_attention = CrossAttention(self.config, self.execution)
         self.feed_forward = FeedForward(self.config, self.execution)
 
     def __call__(
-        self, x: Hidden, target: Tokens, encoded: Hidden, mask: Mask, keys: RowKeys | None
+        self,
+        x: Hidden,
+        target: Tokens,
+        bias: BiasOf,
+        encoded: Hidden,
+        mask: Mask,
+        keys: RowKeys | None,
     ) -> Hidden:
-        x = self.self_attention(x, target, causal=True, keys=keys)
-        x = self.cross_attention(x, self.cross_attention.keys_values(encoded), mask, keys)
+        x = self.self_attention(x, target, bias, keys)
+        x = self.cross_attention(x, *self.cross_attention.keys_values(encoded), mask, keys)
         return self.feed_forward(x, keys)
 
     def step(
-        self, x: Hidden, state: DecodingState, memory: Cache, mask: Mask
+        self,
+        x: Hidden,
+        positions: Int[Array, " batch"],
+        bias: BiasOf,
+        state: DecodingState,
+        memory: Cache,
+        mask: Mask,
     ) -> tuple[Hidden, DecodingState]:
-        x, state = self.self_attention.step(x, state)
-        return self.feed_forward(self.cross_attention(x, memory.read(), mask)), state
+        x, state = self.self_attention.step(x, positions, bias, state)
+        return self.feed_forward(self.cross_attention(x, *memory.read(), mask)), state
 
 
-class Transformer(Layer):
-    """One embedding matrix serves the source, the target and the output."""
-
-    vocab_size: int
-
+class Transformer(Model):
     def setup(self) -> None:
-        config = self.config
-        normal = jax.nn.initializers.normal(config.d_model**-0.5)
-        self.embedding = self.param("embedding", normal, (self.vocab_size, config.d_model))
+        super().setup()
+        config, shared = self.config, (self.config, self.execution)
         wrap: Any = linen.remat if self.execution.rematerialises else lambda layer: layer
         encoder, decoder = wrap(EncoderLayer), wrap(DecoderLayer)
-        self.encoder = [encoder(config, self.execution) for _ in range(config.encoder_layers)]
-        self.decoder = [decoder(config, self.execution) for _ in range(config.decoder_layers)]
+        self.encoder = [encoder(*shared, self.attention) for _ in range(config.encoder_layers)]
+        self.decoder = [decoder(*shared, self.attention) for _ in range(config.decoder_layers)]
+        self.encoder_positions = Positions(*shared, causal=False)
+        self.decoder_positions = Positions(*shared, causal=config.causal_mask)
         # Under pre-norm, nothing else normalises a stack's output.
         self.encoder_norm, self.decoder_norm = (
             self.norm_params(name) if config.norm_position == "pre" else None
@@ -62,23 +81,40 @@ class Transformer(Layer):
         )
 
     def encode(self, source: Tokens, keys: RowKeys | None = None) -> Hidden:
-        x = self.dropout(nn.embed(source.ids, source.positions, self.embedding), keys, "source")
+        x, bias = self.encoder_positions(nn.embed(source.ids, self.embedding), source.positions)
+        x = self.dropout(x, keys, "source")
         for layer in self.encoder:
-            x = layer(x, source, keys)
-        return nn.layer_norm(x, self.encoder_norm) if self.encoder_norm else x
+            x = layer(x, source, bias, keys)
+        return self._output(x, self.encoder_norm)
 
     def __call__(
         self, source: Tokens, target: Tokens, keys: RowKeys | None = None
     ) -> tuple[Hidden, Embedding]:
-        """The teacher-forced pass, up to the two factors of the logits: see `nn.output_loss`."""
         encoded, mask = self.encode(source, keys), nn.segment_mask(target, source)
-        x = self.dropout(nn.embed(target.ids, target.positions, self.embedding), keys, "target")
+        x, bias = self.decoder_positions(nn.embed(target.ids, self.embedding), target.positions)
+        x = self.dropout(x, keys, "target")
         for layer in self.decoder:
-            x = layer(x, target, encoded, mask, keys)
-        return nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x, self.embedding
+            x = layer(x, target, bias, encoded, mask, keys)
+        return self._output(x, self.decoder_norm), self.embedding
 
-    def attention_weights(self, source: Tokens, target: Tokens) -> dict[str, Weights]:
-        """Each kind of attention's weights. The collection "attention" must be mutable."""
+    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
+        encoded, mask = self.encode(source), source.segments[:, None, None, :] > 0
+        memories = [Cache.of(*each.cross_attention.keys_values(encoded)) for each in self.decoder]
+        variants = [layer.self_attention.variant for layer in self.decoder]
+        return _joined(memories, mask, [v.init_state(len(mask), beam, room) for v in variants])
+
+    def step(
+        self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
+    ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
+        (memories, mask, caches), hypotheses, overflowed = state
+        states = [DecodingState(*own, overflowed) for own in zip(caches, hypotheses, strict=True)]
+        x, bias = self.decoder_positions(nn.embed(ids, self.embedding), positions[:, None])
+        for i, layer in enumerate(self.decoder):
+            x, states[i] = layer.step(x, positions, bias, states[i], memories[i], mask)
+        logits = nn.output_logits(self._output(x, self.decoder_norm), self.embedding, self.dtype)
+        return logits, _joined(memories, mask, states)
+
+    def attention_weights(self, source: Tokens, target: Tokens) -> AttentionMaps:
         self(source, target)
         sublayers = {
             "encoder": [layer.self_attention for layer in self.encoder],
@@ -90,27 +126,8 @@ class Transformer(Layer):
             for kind, stack in sublayers.items()
         }
 
-    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
-        """The state before the first step, for one sentence a row.
-
-        It has room for `room` tokens of a sentence's hypotheses, where a shared prefix counts once.
-        """
-        encoded, mask = self.encode(source), source.segments[:, None, None, :] > 0
-        memories = [Cache.of(layer.cross_attention.keys_values(encoded)) for layer in self.decoder]
-        states = [layer.self_attention.init_state(len(mask), beam, room) for layer in self.decoder]
-        return _joined(memories, mask, states)
-
-    def step(
-        self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
-    ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
-        """The logits of the token that follows `ids`. The beam takes the place of the length."""
-        (memories, mask, caches), hypotheses, overflowed = state
-        states = [DecodingState(*own, overflowed) for own in zip(caches, hypotheses, strict=True)]
-        x = nn.embed(ids, positions[:, None], self.embedding)
-        for i, layer in enumerate(self.decoder):
-            x, states[i] = layer.step(x, states[i], memories[i], mask)
-        x = nn.layer_norm(x, self.decoder_norm) if self.decoder_norm else x
-        return nn.output_logits(x, self.embedding, self.dtype), _joined(memories, mask, states)
+    def _output(self, x: Hidden, norm: NormParams | None) -> Hidden:
+        return self.normalise(x, norm) if norm else x
 
 
 def _joined(memories: list[Cache], mask: Mask, layers: list[DecodingState]) -> DecodingState:

@@ -12,6 +12,8 @@ from jaxtyping import Array, Float, Int, Scalar
 from tx.nn.linear import matmul
 from tx.nn.types import Embedding, Hidden
 
+TokenLoss = Callable[[Array, Array, float], Array]  # Such as `cross_entropy`.
+
 
 def output_logits(
     x: Float[Array, "... d_model"], embedding: Embedding, dtype: DTypeLike = jnp.float32
@@ -44,11 +46,12 @@ def output_loss(
     smoothing: float = 0.0,
     dtype: DTypeLike = jnp.float32,
     chunk: int = 1024,
+    token_loss: TokenLoss = cross_entropy,
 ) -> Scalar:
     """Σ weights · cross_entropy(x Eᵀ, labels), holding only `chunk` tokens' logits at a time."""
 
     def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
-        return cross_entropy(output_logits(x, embedding, dtype), labels, smoothing)
+        return token_loss(output_logits(x, embedding, dtype), labels, smoothing)
 
     return _weighted_sum(loss, x, embedding, labels, weights, chunk)
 
@@ -62,12 +65,13 @@ def r_drop_loss(
     smoothing: float = 0.0,
     dtype: DTypeLike = jnp.float32,
     chunk: int = 512,
+    token_loss: TokenLoss = cross_entropy,
 ) -> Scalar:
     """The mean `output_loss` of two passes, plus `consistency` · their KL (Liang et al., 2021)."""
 
     def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
         a, b = output_logits(x.swapaxes(0, 1), embedding, dtype)
-        mean = (cross_entropy(a, labels, smoothing) + cross_entropy(b, labels, smoothing)) / 2
+        mean = (token_loss(a, labels, smoothing) + token_loss(b, labels, smoothing)) / 2
         return mean + consistency * symmetric_kl(a, b)
 
     return _weighted_sum(loss, x, embedding, labels, weights, chunk)

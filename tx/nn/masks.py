@@ -1,6 +1,8 @@
 """Which keys a query may see (section 3.2.3)."""
 
-from tx.nn.types import Mask, Tokens
+from jaxtyping import Array, Int
+
+from tx.nn.types import Distances, Mask, Tokens
 
 
 def segment_mask(queries: Tokens, keys: Tokens) -> Mask:
@@ -8,7 +10,11 @@ def segment_mask(queries: Tokens, keys: Tokens) -> Mask:
     return queries.segments[:, None, :, None] == keys.segments[:, None, None, :]
 
 
-def causal_mask(tokens: Tokens) -> Mask:
+def causal_mask(queries: Tokens, keys: Tokens) -> Mask:
     """The triangular mask: position i sees the positions j ≤ i of its own sentence."""
-    not_later = tokens.positions[:, None, None, :] <= tokens.positions[:, None, :, None]
-    return not_later & segment_mask(tokens, tokens)
+    return (distances(queries.positions, keys.positions) <= 0) & segment_mask(queries, keys)
+
+
+def distances(queries: Int[Array, "batch queries"], keys: Int[Array, "batch keys"]) -> Distances:
+    """j − i, for a query at position i and a key at position j."""
+    return keys[:, None, None, :] - queries[:, None, :, None]

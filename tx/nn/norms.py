@@ -1,5 +1,6 @@
 """Layer normalisation and the residual connection (section 3.1)."""
 
+from collections.abc import Callable
 from typing import TypedDict
 
 import jax
@@ -11,18 +12,28 @@ from tx.nn.types import Hidden
 EPSILON = 1e-5
 
 
-class NormParams(TypedDict):
+class NormParams(TypedDict, total=False):
     scale: Float[Array, " d_model"]
     bias: Float[Array, " d_model"]
 
 
+Norm = Callable[[Hidden, NormParams], Hidden]
+
+
 def layer_norm(x: Hidden, norm: NormParams) -> Hidden:
     """LayerNorm(x) = γ · (x − μ) / √(σ² + ε) + β, over each position's features."""
-    centred = x - jnp.mean(x, axis=-1, keepdims=True)
-    variance = jnp.mean(jnp.square(centred), axis=-1, keepdims=True)
-    return norm["scale"] * (centred * jax.lax.rsqrt(variance + EPSILON)) + norm["bias"]
+    return rms_norm(x - jnp.mean(x, axis=-1, keepdims=True), norm) + norm["bias"]
 
 
-def add_norm(x: Hidden, update: Hidden, norm: NormParams) -> Hidden:
+def rms_norm(x: Hidden, norm: NormParams) -> Hidden:
+    """RMSNorm(x) = γ · x / √(mean(x²) + ε) (Zhang and Sennrich, 2019)."""
+    mean_square = jnp.mean(jnp.square(x), axis=-1, keepdims=True)
+    return norm["scale"] * (x * jax.lax.rsqrt(mean_square + EPSILON))
+
+
+def add_norm(x: Hidden, update: Hidden, norm: NormParams, normalise: Norm = layer_norm) -> Hidden:
     """AddNorm(x) = LayerNorm(x + Sublayer(x)), given the sublayer's output."""
-    return layer_norm(x + update, norm)
+    return normalise(x + update, norm)
+
+
+NORMS: dict[str, Norm] = {"layer": layer_norm, "rms": rms_norm, "none": lambda x, _: x}

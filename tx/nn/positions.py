@@ -6,12 +6,9 @@ from jaxtyping import Array, Float, Int
 from tx.nn.types import Embedding, Hidden
 
 
-def embed(
-    ids: Int[Array, "batch length"], positions: Int[Array, "#batch #length"], embedding: Embedding
-) -> Hidden:
-    """x = E[id] · √d_model + PE(position)."""
-    d_model = embedding.shape[-1]
-    return jnp.asarray(embedding)[ids] * d_model**0.5 + sinusoids(positions, d_model)
+def embed(ids: Int[Array, "batch length"], embedding: Embedding) -> Hidden:
+    """E[id] · √d_model, to which the position's encoding is added."""
+    return jnp.asarray(embedding)[ids] * embedding.shape[-1] ** 0.5
 
 
 def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:

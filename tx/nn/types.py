@@ -7,7 +7,9 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 Hidden: TypeAlias = Float[Array, "batch length d_model"]
 Heads: TypeAlias = Float[Array, "batch length heads d_k"]
 Mask: TypeAlias = Bool[Array, "#batch #heads #queries keys"]
-Weights: TypeAlias = Float[Array, "batch layers heads queries keys"]
+Bias: TypeAlias = Float[Array, "#batch #heads #queries keys"]
+Distances: TypeAlias = Int[Array, "batch 1 #queries keys"]  # A key's position less the query's.
+Weights: TypeAlias = Float[Array, "batch heads queries keys"]
 Embedding: TypeAlias = Float[Array, "vocabulary d_model"]
 RowKeys: TypeAlias = UInt32[Array, " batch"]  # All of a row's random bits follow from its key.
 Params: TypeAlias = Any  # Nested dictionaries of arrays.
@@ -27,6 +29,15 @@ class Batch(NamedTuple):
     source: Tokens
     target: Tokens
     labels: Int[Array, "batch length"]
+
+
+class View(NamedTuple):
+    """How queries stand to keys: in a whole row, or as hypotheses to their cache."""
+
+    mask: Mask  # True where the query may see the key.
+    distances: Distances
+    scale: float
+    bias: Bias | None  # What relative positions add to the scores.
 
 
 class DecodingState(NamedTuple):

@@ -25,7 +25,8 @@ _SUFFIXES = ".png", ".svg", ".pdf", ".html"
 class Attention:
     """What `translator.attention` returns. Each row of weights sums to 1.
 
-    The decoder's query i reads `decoder_input[i]` and predicts `target[i]`.
+    The decoder's query i reads `decoder_input[i]` and predicts `target[i]`. An LSTM has
+    only `cross`: the other arrays have no layers.
     """
 
     text: str
@@ -76,6 +77,8 @@ class Attention:
         from tx.pictures.heads import Panel
 
         panels, depth = [], max(len(getattr(self, kind)) for kind in kinds or TITLES)
+        if not depth:
+            raise UserError(f"This model has no {' or '.join(kinds or TITLES)} attention.")
         if not all(1 <= layer <= depth for layer in layers):
             raise UserError(f"--layer must be from 1 to {depth}.")
         for kind in kinds or TITLES:
@@ -92,6 +95,8 @@ class Attention:
     def _page(self) -> str:
         from tx.pictures.pages import page
 
+        if not len(self.cross):
+            raise UserError("This model has no cross-attention.")
         return page("attention.html", self.text, explorer=for_explorer([self]))
 
 
@@ -120,6 +125,8 @@ def for_explorer(sentences: Sequence[Attention]) -> list[dict[str, Any]]:
         } | sizes
 
     return [
-        {"text": a.text, "translation": a.translation, **{kind: maps(a, kind) for kind in TITLES}}
+        {"text": a.text, "translation": a.translation}
+        | {kind: maps(a, kind) for kind in TITLES if len(getattr(a, kind))}
         for a in sentences
+        if len(a.cross)
     ]

@@ -7,9 +7,10 @@ from typing import Any, TypedDict
 
 from tx import tables
 from tx.config import Config, flatten
-from tx.errors import UserError
+from tx.errors import UserError, needing_plugins
 from tx.files import read_json, write_json, write_whole
 from tx.sweeps.results import ENDED, OBJECTIVES, Sweep, Trial
+from tx.sweeps.space import parse_space
 from tx.workdir import FORMAT, SWEEP_FILE, Workdir, stored_settings
 
 
@@ -76,9 +77,12 @@ class SweepFolder:
 
     def read(self) -> tuple[Basis, Launch, Sweep]:
         stored = stored_settings(read_json(self._summary), self._summary)
-        basis, trials = stored["basis"], list(map(Trial.from_json, stored["trials"]))
+        with needing_plugins(self.name):
+            basis, trials = stored["basis"], list(map(Trial.from_json, stored["trials"]))
+            config = basis_config(basis)
+            parse_space(stored["launch"]["space"])
         ranked_by = basis["objective"], len(stored["launch"]["seeds"])
-        sweep = Sweep(self.name, basis_config(basis), stored["varied"], *ranked_by, trials)
+        sweep = Sweep(self.name, config, stored["varied"], *ranked_by, trials)
         return basis, stored["launch"], sweep
 
 

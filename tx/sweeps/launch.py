@@ -75,6 +75,11 @@ def sweep(
         in_database=bool(storage),
     )
     plan = _plan(first, launch, config, objective)
+    for name in (name for name, file in plan.plugins.items() if workers and not file):
+        raise UserError(
+            f"Workers cannot see {name}, which was registered in this process. Put it in a file "
+            "for tx.load_plugin, or leave workers unset."
+        )
     _warn_of_unlike_scores(plan)
     for name in (name for name in before["space"] if name not in plan.space):
         warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")

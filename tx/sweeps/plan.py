@@ -6,12 +6,14 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
-from tx.config import SETTINGS, Config, flatten
+from tx.config import SETTINGS, Config, flatten, held
 from tx.errors import UserError
+from tx.registry import plugins_for
 from tx.sweeps.results import ENDED, OBJECTIVES, Point, Settings, Sweep, Trial, key, merit
 from tx.sweeps.space import Range, Space
 
@@ -63,6 +65,12 @@ class Plan:
     def point_count(self) -> int:
         asked = self.trials // len(self.seeds) if self.trials else self.grid_size
         return asked if self.ranges else min(asked, self.grid_size)
+
+    @property
+    def plugins(self) -> dict[str, Path | None]:
+        """The registered names that any trial may need, each with its file."""
+        listed = ((name, value) for name, values in self.lists.items() for value in values)
+        return plugins_for([*held(self.config).items(), *listed, *self.ranges.items()])
 
     def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
         varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tx import tables
-from tx.config import Config, flatten, parse_settings
+from tx.config import Config, flatten, held, parse_settings
 from tx.errors import UserError
 from tx.presets import preset
+from tx.registry import plugins_for
 
 OBJECTIVES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}
 ENDED = "complete", "failed", "pruned"
@@ -112,7 +113,9 @@ class Sweep:
             for item in (v or [""] if isinstance(v, tuple) else [v])
         ]
         workdir = f"--workdir={Path(self.workdir, 'winner')}"
-        return shlex.join(["tx", "train", workdir, f"--preset={name}", *flags])
+        files = dict.fromkeys(plugins_for(held(self.winner).items()).values())
+        plugins = [f"--plugin={file or 'FILE'}" for file in files]
+        return shlex.join(["tx", "train", workdir, *plugins, f"--preset={name}", *flags])
 
     def __str__(self) -> str:
         states = {trial.state for trial in self.trials}

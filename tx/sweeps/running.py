@@ -37,9 +37,8 @@ def run_all(
         return
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
     gpus = visible.split(",") if platform == "gpu" else []
-    pool = [
-        Worker(share, is_quiet=workers > 1) for share in shares(workers, hardware.cores(), gpus)
-    ]
+    files = list(dict.fromkeys(filter(None, plan.plugins.values())))
+    pool = [Worker(share, workers > 1, files) for share in shares(workers, hardware.cores(), gpus)]
     with signals.handled_by(_stop), ThreadPoolExecutor(workers) as threads:
         try:
             jobs = [threads.submit(work, worker) for worker in pool]

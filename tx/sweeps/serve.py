@@ -9,14 +9,18 @@ from multiprocessing.connection import Connection
 from tx import messages
 from tx.errors import UserError
 from tx.progress import Validation
+from tx.registry import load_plugin
 
 
 def serve(connection: Connection) -> None:
-    cores, is_quiet = connection.recv()
+    cores, is_quiet, plugins = connection.recv()
     if cores:
         os.sched_setaffinity(0, cores)
     threading.Thread(target=_die_with_the_sweep, daemon=True).start()
     from tx.sweeps.trial import run_trial  # JAX must find the cores already chosen.
+
+    for file in plugins:
+        load_plugin(file)
 
     def should_prune(validation: Validation) -> bool:
         connection.send(validation)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tx.config import SETTINGS, Setting
-from tx.errors import UserError, suggestion
+from tx.config import setting_named
+from tx.errors import UserError
 from tx.files import parsing
+from tx.setting import Setting
 
 
 class Range(NamedTuple):
@@ -33,10 +34,8 @@ def parse_space(vary: Mapping[str, Any], prefix: str = "") -> Space:
         name = prefix + key.strip().lower()
         if isinstance(values, Mapping):
             space |= parse_space(values, f"{name}.")
-        elif name in SETTINGS:
-            space[name] = _dimension(SETTINGS[name], values)
         else:
-            raise UserError(f"There is no setting {name} to vary.{suggestion(name, SETTINGS)}")
+            space[name] = _dimension(setting_named(name), values)
     return space
 
 

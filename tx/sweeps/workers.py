@@ -6,8 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tx.config import Config
@@ -45,8 +46,8 @@ def _part(items: list[Item], index: int, count: int) -> list[Item]:
 class Worker:
     """`run_trial`, in a process that starts on demand and keeps its compilations."""
 
-    def __init__(self, share: Share, is_quiet: bool) -> None:
-        self._share, self._is_quiet = share, is_quiet
+    def __init__(self, share: Share, is_quiet: bool, plugins: Sequence[Path] = ()) -> None:
+        self._share, self._is_quiet, self._plugins = share, is_quiet, plugins
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection
         self._is_stopped, self._starting = False, threading.Lock()
@@ -102,7 +103,7 @@ class Worker:
                 raise Stopped
             if self._process is None or self._process.poll() is not None:
                 self._connection, theirs = multiprocessing.Pipe()
-                self._connection.send((self._share.cores, self._is_quiet))
+                self._connection.send((self._share.cores, self._is_quiet, self._plugins))
                 paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
                 with theirs:
                     self._process = subprocess.Popen(

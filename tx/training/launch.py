@@ -119,8 +119,7 @@ def _train(
     devices = parallel.on_every_host(parallel.local_devices(count, parameters))
     precision = parallel.matmul_precision(config.train.precision, devices)
     model = build_model(
-        config.model,
-        run.vocabulary.size,
+        config,
         dtype=jnp.dtype(precision),
         fuses_attention=parallel.has_fused_attention(precision, devices),
         rematerialises=config.train.rematerialise == "layers",

@@ -10,9 +10,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from tx import parallel
-from tx.config import OptimizerConfig
 from tx.nn.linear import product
 from tx.nn.types import Params
+from tx.sections import OptimizerConfig
 
 _MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. (2024).

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from tx.combinations import idle_settings
 from tx.config import Config, flatten
 from tx.data import word_vectors
 from tx.data.batches import Batches
@@ -12,6 +13,7 @@ from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_cor
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.messages import say, warn
+from tx.presets import preset
 from tx.scored_pairs import bleu_tokenizer
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.workdir import Origin, Workdir
@@ -45,6 +47,7 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
     else:
         if asked.model.word_vectors:
             word_vectors.check_source(asked.model.word_vectors)
+        _warn_of_idle_settings(asked)
         stored, corpus = None, read_corpus(asked.data)
         vocabulary = corpus_vocabulary(corpus)
         config, origin = _resolve(asked, corpus, vocabulary)
@@ -53,6 +56,13 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
         pairs, vocabulary.start_id, config.data.max_length, train.batch_tokens, train.seed
     )
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches)
+
+
+def _warn_of_idle_settings(asked: Config) -> None:
+    values, usual = flatten(asked), flatten(preset(asked._preset or "base"))
+    for name, reason in idle_settings(asked.model).items():
+        if values[name] != usual[name]:
+            warn(f"--{name} has no effect {reason}.")
 
 
 def _read_again(config: Config) -> Corpus:

@@ -12,9 +12,12 @@ import optax
 from jaxtyping import Array, Int, Scalar
 
 from tx import nn, parallel
-from tx.config import Config, OptimizerConfig
+from tx.config import Config
 from tx.models import Model
+from tx.nn.losses import TokenLoss
 from tx.nn.types import Batch, Params, RowKeys
+from tx.registry import chosen
+from tx.sections import OptimizerConfig
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 from tx.training.state import State
@@ -42,6 +45,12 @@ class Objective(NamedTuple):
     smoothing: float
     consistency: float
     frozen: tuple[str, ...]
+    token_loss: TokenLoss = nn.cross_entropy
+
+    @classmethod
+    def of(cls, config: Config) -> "Objective":
+        train, loss = config.train, chosen(config, "loss", {"cross_entropy": nn.cross_entropy})
+        return cls(train.label_smoothing, train.consistency, train.freeze, loss)
 
 
 def loss_sum(
@@ -50,15 +59,18 @@ def loss_sum(
     """The training objective, summed over the batch's target tokens."""
     forward = model.bind({"params": params})
     targets = batch.labels, (batch.target.segments > 0).astype(jnp.float32)
+    options: Any = {
+        "smoothing": objective.smoothing,
+        "dtype": model.dtype,
+        "token_loss": objective.token_loss,
+    }
     if not objective.consistency:
         x, embedding = forward(batch.source, batch.target, keys)
-        return nn.output_loss(x, embedding, *targets, objective.smoothing, model.dtype)
+        return nn.output_loss(x, embedding, *targets, **options)
     twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
     x, embedding = forward(twice.source, twice.target, jnp.concatenate([keys, ~keys]))
     x = jnp.stack(jnp.split(x, 2), axis=2)
-    return nn.r_drop_loss(
-        x, embedding, *targets, objective.consistency, objective.smoothing, model.dtype
-    )
+    return nn.r_drop_loss(x, embedding, *targets, objective.consistency, **options)
 
 
 def train_step(
@@ -112,9 +124,7 @@ def compile_step(
     optimizer = dataclasses.replace(
         config.optimizer, learning_rate=None, warmup_steps=0, schedule="linear", weight_decay=0.0
     )
-    train = config.train
-    objective = Objective(train.label_smoothing, train.consistency, train.freeze)
-    return _compiled(model, optimizer, objective, devices)
+    return _compiled(model, optimizer, Objective.of(config), devices)
 
 
 @functools.lru_cache(maxsize=8)

@@ -19,7 +19,7 @@ class Validator:
         config, vocabulary = run.config, run.vocabulary
         self._pairs = HeldOut(run.corpus.valid, vocabulary, config)
         self._tokenizer = run.origin["bleu_tokenizers"]["valid"]
-        self._model = build_model(config.model, vocabulary.size)
+        self._model = build_model(config)
         self._vocabulary, self._devices = vocabulary, parallel.on_this_host(devices)
 
     def __call__(self, step: int, weights: Params) -> tuple[Validation, list[tuple[str, ...]]]:

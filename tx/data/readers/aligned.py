@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from tx.config import DataConfig
 from tx.data.readers.labels import in_language
 from tx.data.text import Pair, clean, read_lines
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 _SAMPLE = 20  # First lines that show whether a file is really a table.
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tx.config import DataConfig
 from tx.data.readers.labels import in_language, in_role, named
 from tx.data.text import clean
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 Places = tuple[int, int]  # Of the source and the target, from 0.
 

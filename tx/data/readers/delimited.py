@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from tx.config import DataConfig
 from tx.data.readers.columns import numbered_places
 from tx.data.readers.table import HEAD, Row, filled, find_header, table_pairs
 from tx.data.text import Pair, read_lines
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 _SEPARATORS = ",;\t|"
 _SAMPLE = 100  # Lines from which the separator is chosen.

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tx.config import DataConfig
 from tx.data.readers import columns
 from tx.data.text import Pair, clean, read_lines
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 _NESTED = "translation"  # {"id": 7, "translation": {"en": "…", "de": "…"}}
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from tx.config import DataConfig
 from tx.data.readers.columns import candidates
 from tx.data.readers.table import HEAD, Row, filled, table_pairs
 from tx.data.text import Pair
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 
 class _Date(str):

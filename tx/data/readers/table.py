@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from tx.config import DataConfig
 from tx.data.readers import columns
 from tx.data.readers.columns import Places
 from tx.data.readers.labels import fold, in_language, reads_as_header
 from tx.data.text import Pair
 from tx.errors import UserError
+from tx.sections import DataConfig
 
 Row = tuple[int, list[str]]  # Its line in the file, and its cells.
 HEAD = 20  # The header is one of this many first rows that are not empty.

@@ -11,10 +11,10 @@ from typing import Any
 from filelock import FileLock
 
 from tx.cache import cache_folder
-from tx.config import DataConfig
 from tx.data.readers.records import record_pairs
 from tx.data.text import Pair, clean
 from tx.errors import UserError, suggestion
+from tx.sections import DataConfig
 
 # The name may end in a version, and the split in a slice: wmt14_translate/de-en:1.0.0:train[:1%].
 _SPEC = re.compile(r"tfds:(?P<name>\w+(/[\w.-]+)?(:\d[\d.*]*)?)(:(?P<split>[A-Za-z].*))?")

@@ -1,0 +1,159 @@
+import json
+import shlex
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import tx
+from tests.runs import logged, small, start, train_flags
+from tx.contract import checks
+from tx.contract.subject import Subject
+
+EXAMPLE = Path(__file__).parents[1] / "experiments" / "plugins" / "top_k_attention.py"
+TOP_K = {"model.attention": "top_k", "train.steps": 4}
+
+pytestmark = pytest.mark.usefixtures("registry")
+
+
+@pytest.mark.slow
+def test_the_example_passes_the_contract():
+    tx.load_plugin(EXAMPLE)
+    tx.check_contract(small(TOP_K))
+
+
+@pytest.mark.slow
+def test_the_example_sweeps_in_workers_and_its_runs_ask_for_it(tmp_path, cli):
+    _, *flags = train_flags(tmp_path / "sweep", TOP_K)
+    status, table, _ = cli("sweep", *flags, "--vary=custom.kept_keys=1,4", f"--plugin={EXAMPLE}")
+    assert status == 0 and f"--plugin={EXAMPLE}" in shlex.split(table.splitlines()[-1])
+    runs = sorted((tmp_path / "sweep" / "trials").iterdir())
+    stored = [json.loads((run / "config.json").read_text())["custom"] for run in runs]
+    assert stored == [{"kept_keys": 1}, {"kept_keys": 4}] and logged(runs[0]) != logged(runs[1])
+    assert tx.load(runs[0], devices=1).config.custom.kept_keys == 1
+    assert "custom.kept_keys" in cli("compare", tmp_path / "sweep", "--devices=1")[1]
+    for command, folder in ("translate", runs[0]), ("report", tmp_path / "sweep"):
+        process = start(command, f"--workdir={folder}", stdin=-3)
+        message = process.communicate()[1]
+        assert process.returncode == 1 and len(message.splitlines()) == 1
+        assert "needs the plug-in that adds --model.attention=top_k. Give --plugin" in message
+
+
+def test_flags_and_help_come_with_the_plug_in(cli):
+    assert "--plugin" in cli("config", "--custom.kept_keys=2")[2]
+    assert "--plugin" in cli("config", "--model.attention=top_k")[2]
+    text = cli("train", "--help", "--plugin", EXAMPLE)[1]
+    assert "--custom.kept_keys=N" in text and "full|local|linear|top_k" in text
+    assert "[custom]\nkept_keys = 2" in cli("config", "--custom.kept_keys=2")[1]
+    assert "whole number" in cli("config", "--custom.kept_keys=2.5")[2]
+    assert "custom" not in tx.preset("tiny").to_dict()
+
+
+def test_a_file_that_is_no_plug_in_is_named(tmp_path, cli):
+    (tmp_path / "empty.py").touch()
+    assert "registers nothing" in cli("config", f"--plugin={tmp_path / 'empty.py'}")[2]
+    assert "is not a Python file" in cli("config", f"--plugin={tmp_path / 'absent.py'}")[2]
+
+
+def test_a_loss_of_ones_own_trains_and_keeps_its_first_default(trained, tmp_path):
+    def weighted(logits, labels, smoothing=0.0, weight: float = 2):
+        return weight * tx.nn.cross_entropy(logits, labels, smoothing)
+
+    tx.register("loss", "weighted", weighted)
+    settings = {"train.loss": "weighted", "train.steps": 4}
+    tx.train(small(settings), tmp_path, devices=1)
+    assert logged(tmp_path)[0]["loss"] == pytest.approx(2 * logged(trained)[0]["loss"], rel=1e-3)
+    tx.register(
+        "loss",
+        "weighted",
+        lambda logits, labels, smoothing, weight=5.0: weighted(logits, labels, smoothing, weight),
+    )
+    assert (
+        tx.train(small(settings | {"train.steps": 8}), tmp_path, devices=1).config.custom.weight
+        == 2
+    )
+    with pytest.raises(tx.UserError, match="Workers cannot see weighted"):
+        tx.sweep(small(settings), tmp_path / "sweep", {"custom.weight": [1, 2]}, workers=2)
+
+
+class BagOfWords(tx.Model):
+    """Predicts from the last token and the mean of the source."""
+
+    share: float = 1.0
+
+    def encode(self, source, keys=None):
+        return jnp.asarray(self.embedding)[source.ids]
+
+    def __call__(self, source, target, keys=None):
+        mask = target.segments[:, :, None] == source.segments[:, None, :]
+        return self.encode(target) + self.share * mask @ self.encode(source), self.embedding
+
+    def init_state(self, source, beam, room):
+        bag = (source.segments[:, None] > 0) @ self.encode(source)
+        return tx.nn.DecodingState(bag, (), jnp.zeros(len(bag), bool))
+
+    def step(self, state, ids, positions):
+        x = jnp.asarray(self.embedding)[ids] + self.share * state.sentences
+        return x @ self.embedding.T, state
+
+
+@pytest.mark.slow
+def test_an_architecture_of_ones_own_passes_the_contract():
+    tx.register("arch", "bag", BagOfWords)
+    tx.check_contract(small({"model.arch": "bag"}))
+
+
+class Careless(tx.FullAttention):
+    unused: int = 1
+
+    def weights(self, q, k, view):
+        return jax.nn.softmax(jnp.einsum("bihd,bjhd->bhij", q, k))
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.steps_give_the_logits_of_the_full_pass,
+        checks.a_later_token_changes_no_earlier_logit,
+        checks.padding_packing_and_other_sentences_change_nothing,
+        checks.every_custom_setting_has_an_effect,
+    ],
+    ids=lambda check: check.__name__,
+)
+def test_the_contract_finds_a_careless_attention(check, monkeypatch):
+    tx.register("attention", "careless", Careless)
+    monkeypatch.setattr(checks, "CHECKS", [check])
+    with pytest.raises(AssertionError, match=check.__name__.replace("_", " ")):
+        tx.check_contract(small({"model.attention": "careless"}))
+
+
+def test_an_attention_can_own_weights():
+    class Tempered(tx.FullAttention):
+        def setup(self):
+            self.heat = self.param("heat", jax.nn.initializers.ones, (self.config.heads, 1))
+
+        def weights(self, q, k, view):
+            return super().weights(q * self.heat, k, view)
+
+    tx.register("attention", "tempered", Tempered)
+    config = small({"model.attention": "tempered"})
+    assert tx.count_parameters(config) == tx.count_parameters(small()) + 2 * 2
+    checks.steps_give_the_logits_of_the_full_pass(Subject(config))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("norm", "mine", Careless), "the kinds arch, attention, loss"),
+        (("attention", "My Own", Careless), "small letters"),
+        (("attention", "local", Careless), "built in"),
+        (("attention", "second", Careless), "custom.unused is a setting of careless already"),
+        (("loss", "mine", 3), "a class or a function"),
+        (("loss", "mine", lambda logits, labels, smoothing, sizes=(1, 2): 0), "custom.sizes must"),
+    ],
+)
+def test_a_wrong_registration_is_named(arguments, words):
+    tx.register("attention", "careless", Careless)
+    with pytest.raises(tx.UserError, match=words):
+        tx.register(*arguments)

@@ -1,0 +1,44 @@
+"""Each study's quick mode."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import tx
+from tests.runs import files, start
+
+FOLDER = Path(__file__).parents[1] / "experiments" / "studies"
+STUDIES = sorted(path for path in FOLDER.glob("*.py") if "app.run" in path.read_text())
+
+
+def run(study, workdir):
+    process = start("--quick", f"--workdir={workdir}", program=[study])
+    messages = process.communicate()[1]
+    assert process.returncode == 0, messages
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
+def test_it_makes_a_figure_and_a_table(study, tmp_path):
+    run(study, tmp_path)
+    (folder,) = tmp_path.iterdir()
+    assert (folder / "figure.png").read_bytes().startswith(b"\x89PNG")
+    table = (folder / "table.md").read_text("utf-8")
+    rows = [line for line in table.splitlines() if line.startswith("|")]
+    assert len(rows) > 2 and not re.search(r"\bnan\b", table)
+    if study.stem == "heads":
+        (trials,) = folder.glob("*/trials")
+        before = files(trials)
+        run(study, tmp_path)
+        assert files(trials) == before and (folder / "table.md").read_text("utf-8") == table
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
+def test_it_uses_only_the_public_api(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "tx":
+            assert node.attr in tx.__all__
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not re.search(r"from tx\b|\btx\.", ast.unparse(node))

@@ -1,0 +1,1 @@
+"""What every model and variant must do, as checks that a plug-in can run on itself."""

@@ -1,0 +1,46 @@
+"""Order without an absolute position: schemes in which a score depends on j − i alone."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from tx.nn.types import Bias, Distances, Heads
+
+BUCKETS = 32
+_FARTHEST = 128  # All greater distances share its bucket.
+
+
+def rotate(x: Heads, positions: Int[Array, "#batch #length"]) -> Heads:
+    """Turns each pair (xᵢ, xᵢ₊ₙ), n = d_k / 2, by p / 10000^(i / n) (Su et al., 2021)."""
+    a, b = jnp.split(x, 2, axis=-1)
+    angles = positions[..., None, None] / 10000 ** (jnp.arange(n := a.shape[-1]) / n)
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+
+def alibi_bias(distances: Distances, *, heads: int) -> Bias:
+    """−mₕ |j − i|, with the slope mₕ = 2^(−8h / heads) for head h (Press et al., 2022).
+
+    Heads beyond the largest power of two take every other slope of the next power.
+    """
+    whole = 2 ** (heads.bit_length() - 1)
+    h = np.concatenate([np.arange(whole) + 1, np.arange(heads - whole) + 0.5])
+    return -jnp.asarray(2 ** (-8 * h / whole), jnp.float32)[:, None, None] * abs(distances)
+
+
+def relative_bias(
+    table: Float[Array, "buckets heads"], distances: Distances, *, causal: bool
+) -> Bias:
+    """A learned number for each head and each bucket of j − i (Raffel et al., 2020)."""
+    by_distance = jnp.asarray(table)[_buckets(np.arange(-_FARTHEST, _FARTHEST + 1), causal)]
+    nearest = jnp.clip(distances[:, 0], -_FARTHEST, _FARTHEST)
+    return by_distance[nearest + _FARTHEST].transpose(0, 3, 1, 2)
+
+
+def _buckets(distances: Int[np.ndarray, " n"], causal: bool) -> Int[np.ndarray, " n"]:
+    """Of each side's buckets, half hold one near distance each, and the rest widen by a ratio."""
+    a_side = BUCKETS if causal else BUCKETS // 2
+    size, exact = np.maximum(-distances, 0) if causal else abs(distances), a_side // 2
+    share = np.log2(np.maximum(size, exact) / exact) / np.log2(_FARTHEST / exact)
+    bucket = np.where(size < exact, size, np.minimum(exact + exact * share, a_side - 1).astype(int))
+    return bucket if causal else bucket + a_side * (distances > 0)
