@@ -28,6 +28,9 @@ MIXTURES = {
     "local": {
         "model": {"attention": "local", "positions": "relative", "activation": "geglu"},
         "model.attention_scale": "one",
+        "model.biases": False,
+        "model.tie_output": False,
+        "model.output_bias": True,
     },
     "linear": {
         "model": {"attention": "linear", "positions": "learned", "kv_heads": 1},
@@ -35,11 +38,12 @@ MIXTURES = {
     },
     "lstm": {"model.arch": "lstm"},
 }
+OTHER_VALUES = {"kv_heads": [1], "output_bias": [True]}
+OTHER_VALUES |= dict.fromkeys(["residual", "biases", "tie_output"], [False])
 ALONE = {
     f"{name}={value}": {f"model.{name}": value}
     for name in VARIANTS
-    for value in SETTINGS[f"model.{name}"].choices
-    or {"kv_heads": [1], "residual": [False]}.get(name, [])
+    for value in SETTINGS[f"model.{name}"].choices or OTHER_VALUES.get(name, [])
     if value != SETTINGS[f"model.{name}"].default
 }
 MODELS = ALONE if os.environ.get("TX_EVERY_VARIANT") else MIXTURES
@@ -75,7 +79,7 @@ def test_the_papers_search_is_exact(paper):
     [
         checks.beam_1_is_greedy,
         checks.devices_and_accumulation_give_the_update_of_one,
-        checks.a_resumed_run_ends_with_the_very_bits,
+        pytest.param(checks.a_resumed_run_ends_with_the_very_bits, marks=pytest.mark.slow),
     ],
     ids=lambda check: check.__name__,
 )

@@ -45,6 +45,9 @@ SHAPES = {
     "model.norm": "rms",
     "model.activation": "swiglu",
     "model.positions": "learned",
+    "model.biases": False,
+    "model.tie_output": False,
+    "model.output_bias": True,
 }
 # Each with the settings that it needs. The other values of a choice are in models/test_variants.py.
 OUTPUTS = {
@@ -52,6 +55,9 @@ OUTPUTS = {
     "model.window": (1, {"model.attention": "local"}),
     "model.max_positions": (300, {"model.positions": "learned"}),
     "model.attention_scale": ("one", {}),
+    "model.buckets": (8, {"model.positions": "relative"}),
+    "model.bucket_distance": (5, {"model.positions": "relative", "model.buckets": 4}),
+    "model.norm_epsilon": (0.1, {}),
     "model.residual": (False, {}),
     "model.causal_mask": (False, {}),
 }
@@ -82,13 +88,16 @@ TRAINING = {
     "train.ema_decay": 0.9,
 }
 DECODING = {"beam": 1, "length_penalty": 9.0, "max_length": 2, "extra_length": 0}
+DECODING |= {"no_repeat_ngram": 1, "sample": True, "mbr": 8}
+SAMPLING = {"temperature": 0.3, "top_k": 2, "top_p": 0.3, "seed": 1}
 # Not meant to change a healthy run's result: see training/ and test_translator.py. And
 # train.loss has one value until a plug-in adds another: see test_plugins.py.
 ELSEWHERE = {"train.patience", "train.rematerialise", "decode.batch_size", "train.loss"}
+ELSEWHERE |= {"decode.nbest", "train.init_from"}  # test_hypotheses.py and test_fine_tuning.py.
 
 
 def test_every_setting_is_listed():
-    decoding = {f"decode.{name}" for name in DECODING}
+    decoding = {f"decode.{name}" for name in DECODING | SAMPLING}
     listed = {*CORPUS, *READING, *SHAPES, *OUTPUTS, *TRAINING, *decoding, *ELSEWHERE}
     assert listed == set(SETTINGS)
 
@@ -157,3 +166,10 @@ def test_decoding(name, trained):
     )
     sources += [source for source, _ in Workdir(trained).read_pairs("valid")]
     assert translator.translate(sources, **{name: DECODING[name]}) != translator.translate(sources)
+
+
+@pytest.mark.parametrize("name", SAMPLING)
+def test_sampling(name, trained):
+    sample = functools.partial(tx.load(trained, devices=1).translate, sample=True)
+    sources = [source for source, _ in Workdir(trained).read_pairs("valid")]
+    assert sample(sources, **{name: SAMPLING[name]}) != sample(sources)

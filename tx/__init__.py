@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from tx.data.corpus import corpus
     from tx.errors import UserError
     from tx.evaluator import evaluate
+    from tx.hypotheses import Hypothesis
     from tx.interop.export import export
+    from tx.interop.importing import import_model
+    from tx.loading import load
     from tx.models import build_model, count_parameters
     from tx.models.attentions import FullAttention
     from tx.models.model import Model
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from tx.sweeps.launch import sweep
     from tx.sweeps.results import Sweep
     from tx.training.launch import train
-    from tx.translator import Translator, load
+    from tx.translator import Translator
 
 __all__ = [
     "Attention",
@@ -35,6 +38,7 @@ __all__ = [
     "Config",
     "FullAttention",
     "Hosts",
+    "Hypothesis",
     "Model",
     "Sweep",
     "Translator",
@@ -47,6 +51,7 @@ __all__ = [
     "devices",
     "evaluate",
     "export",
+    "import_model",
     "load",
     "load_plugin",
     "nn",
@@ -63,6 +68,7 @@ _HOMES = {
     "Config": "tx.config",
     "FullAttention": "tx.models.attentions",
     "Hosts": "tx.parallel",
+    "Hypothesis": "tx.hypotheses",
     "Model": "tx.models.model",
     "Sweep": "tx.sweeps.results",
     "Translator": "tx.translator",
@@ -75,7 +81,8 @@ _HOMES = {
     "devices": "tx.parallel",
     "evaluate": "tx.evaluator",
     "export": "tx.interop.export",
-    "load": "tx.translator",
+    "import_model": "tx.interop.importing",
+    "load": "tx.loading",
     "load_plugin": "tx.registry",
     "preset": "tx.presets",
     "register": "tx.registry",

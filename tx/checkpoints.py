@@ -36,7 +36,8 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
     try:
         with quiet_orbax():
             for item, tree in (WEIGHTS, weights), (TRAINING, training):
-                _checkpointer().save(folder / item, _by_name(tree))
+                if tree is not None:  # An imported model has only weights.
+                    _checkpointer().save(folder / item, _by_name(tree))
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
         write_json(folder / _PROGRESS, {"progress": dataclasses.asdict(progress), "files": sizes})

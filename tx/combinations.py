@@ -9,7 +9,11 @@ from tx.tables import shown
 VARIANTS = (  # The Transformer's departures from the paper that no preset makes.
     "kv_heads",
     "norm",
+    "norm_epsilon",
     "activation",
+    "biases",
+    "tie_output",
+    "output_bias",
     "positions",
     "attention",
     "attention_scale",
@@ -29,6 +33,14 @@ def check_together(
                 f"Learned positions end at --model.max_positions={model.max_positions}, so "
                 f"--{name}.max_length={length} is too long. Lower it, or train with more positions."
             )
+    if train.init_from and model.word_vectors:
+        raise UserError("--train.init_from brings its own embeddings. Drop --model.word_vectors.")
+    if decode.top_p > 1:
+        raise UserError(f"--decode.top_p is a probability, so at most 1, not {decode.top_p}.")
+    if decode.mbr and (decode.nbest or 1) > decode.mbr:
+        raise UserError(
+            f"--decode.nbest={decode.nbest} is more than the --decode.mbr={decode.mbr} candidates."
+        )
     if (train.steps is None) == (train.epochs is None):
         raise UserError("Give exactly one of --train.steps and --train.epochs.")
     try:
@@ -40,29 +52,40 @@ def check_together(
         ) from None
 
 
-def variant_flags(model: ModelConfig) -> list[str]:
-    """The flags of the variants that this model has."""
-    values = {name: getattr(model, name) for name in VARIANTS}
-    usual = {name: getattr(ModelConfig, name) for name in VARIANTS}
-    return [f"--model.{name}={shown(x)}" for name, x in values.items() if x != usual[name]]
-
-
 def idle_settings(model: ModelConfig) -> dict[str, str]:
     """The settings that have no effect on this model, each with the reason."""
     idle: dict[str, str] = {}
     if model.arch == "lstm":
-        names = "model.heads", "model.d_k", "model.norm_position", "train.rematerialise"
+        names: tuple[str, ...] = (
+            "model.heads",
+            "model.d_k",
+            "model.norm_position",
+            "train.rematerialise",
+        )
         idle |= dict.fromkeys(names, "on an LSTM")
     if model.attention in ("full", "linear"):
         idle["model.window"] = "without --model.attention=local"
     if model.positions != "learned":
         idle["model.max_positions"] = "without --model.positions=learned"
+    if model.positions != "relative":
+        names = "model.buckets", "model.bucket_distance"
+        idle |= dict.fromkeys(names, "without --model.positions=relative")
     return idle
 
 
+def idle_in_decoding(decode: DecodeConfig) -> list[str]:
+    """The flags that were set for sampling, where there is none."""
+    names = () if decode.sample else ("temperature", "top_k", "top_p", "seed")
+    return [f"--decode.{n}" for n in names if getattr(decode, n) != getattr(DecodeConfig, n)]
+
+
 def _lstm_mistakes(model: ModelConfig) -> Iterator[str]:
-    for flag in variant_flags(model):
-        yield f"{flag} changes a part of the Transformer that --model.arch=lstm lacks. Drop one."
+    for name in VARIANTS:
+        if (value := getattr(model, name)) != getattr(ModelConfig, name):
+            yield (
+                f"--model.{name}={shown(value)} changes a part of the Transformer that "
+                "--model.arch=lstm lacks. Drop one."
+            )
     if model.d_ff % 2:
         yield f"An LSTM's two directions share --model.d_ff={model.d_ff}. Make it even."
 
@@ -83,6 +106,8 @@ def _attention_mistakes(model: ModelConfig) -> Iterator[str]:
             f"--model.positions=rotary turns pairs of values, and a head has {model.head_width}. "
             "Give an even --model.d_k."
         )
+    if model.bucket_distance <= model.buckets // 2:
+        yield f"--model.bucket_distance must be more than half of --model.buckets={model.buckets}."
     if model.attention == "linear" and model.positions in ("rotary", "relative", "alibi"):
         yield (
             f"--model.positions={model.positions} acts on the score of each pair of tokens, which "

@@ -23,6 +23,28 @@ SETTINGS = {  # `tx.register` adds to them.
     for section, kind in SECTIONS.items()
     for field in dataclasses.fields(kind)
 }
+IMPORT_SETTINGS = (  # Those that an imported model leaves open.
+    *(f"data.{name}" for name in ("source", "target", "valid", "test", "columns", "encoding")),
+    "data.bleu_tokenizer",
+    *(name for name in SETTINGS if name.startswith("decode.")),
+)
+_FINE_TUNING = {
+    "model.dropout": 0.1,
+    "optimizer.name": "adamw",
+    "optimizer.learning_rate": 3e-4,
+    "optimizer.warmup_steps": 10,
+    "optimizer.schedule": "linear",
+    "optimizer.weight_decay": 0.01,
+    "optimizer.clip_norm": 1.0,
+    "train.steps": None,
+    "train.epochs": 3.0,
+    "train.batch_tokens": 1024,
+    "train.log_every": 10,
+    "train.eval_every": 100,
+    "train.checkpoint_every": 100,
+    "train.average_last": 1,
+    "train.ema_decay": 0.0,
+}
 
 
 class Custom(SimpleNamespace):
@@ -56,7 +78,7 @@ class Config:
     def override(self, settings: Mapping[str, Any]) -> "Config":
         """A copy with other values: `config.override({"model.heads": 2, "train.steps": 500})`."""
         changes = parse_settings(settings)
-        values = held(self) | _cleared_by(changes, self) | changes
+        values = held(self) | _recipe_for(changes, self) | _cleared_by(changes, self) | changes
         # A chosen plug-in's defaults are stored, so that a run outlives a change to them.
         defaults = {
             n: s.default for n, s in SETTINGS.items() if s.owner and s.owner in values.items()
@@ -111,6 +133,15 @@ def _nest(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         section, field = name.split(".")
         nested.setdefault(section, {})[field] = value
     return nested
+
+
+def _recipe_for(changes: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """As a run turns to fine-tuning, that recipe replaces the values that were not given."""
+    if config.train.init_from or not changes.get("train.init_from"):
+        return {}
+    lengths = {"train.steps", "train.epochs"}
+    given = config._given | (lengths if lengths & config._given else set())
+    return {name: value for name, value in _FINE_TUNING.items() if name not in given}
 
 
 def _cleared_by(changes: Mapping[str, Any], config: Config) -> dict[str, None]:

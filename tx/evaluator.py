@@ -1,22 +1,20 @@
 """Scores a model on held-out pairs: for `tx evaluate`, and for validation in training."""
 
-import dataclasses
-import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from tx.config import Config
 from tx.data.corpus import Pair
 from tx.data.vocabulary import Vocabulary
 from tx.evaluation import metrics
-from tx.inference import Inference
+from tx.hypotheses import hypotheses
+from tx.inference import Inference, Query
+from tx.loading import Workdirs, load_with, members
 from tx.messages import warn
 from tx.scored_pairs import ScoredPairs, bleu_tokenizer, given_pairs, stored_pairs
-from tx.sections import DataConfig
-from tx.translator import Translator, cut, load_with
-from tx.workdir import Workdir
+from tx.sections import DataConfig, DecodeConfig
+from tx.translator import Translator, encode_pairs
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
 
@@ -38,27 +36,21 @@ class Outcome(NamedTuple):
 class HeldOut:
     """Pairs that are tokenised once, and can be scored many times."""
 
-    def __init__(self, pairs: Sequence[Pair], vocabulary: Vocabulary, config: Config) -> None:
+    def __init__(self, pairs: Sequence[Pair], vocabulary: Vocabulary, decode: DecodeConfig) -> None:
         self.sources, self.targets = (list(side) for side in zip(*pairs, strict=True))
-        self._vocabulary, self._decode = vocabulary, config.decode
-        self._source_ids, self._target_ids = (
-            cut(ids, config.decode.max_length, (f"held-out {side} {n}" for n in itertools.count(1)))
-            for side, ids in (
-                ("source", vocabulary.encode_source(self.sources)),
-                ("target", vocabulary.encode_target(self.targets)),
-            )
-        )
+        self._source_ids, self._target_ids = encode_pairs(pairs, vocabulary, decode)
+        self._decode = decode
 
-    def run(self, inference: Inference, beam: int) -> Outcome:
-        decode = dataclasses.replace(self._decode, beam=beam)
+    def run(self, inference: Inference) -> Outcome:
+        decode = self._decode
         log_probs = inference.log_probs(self._source_ids, self._target_ids, decode.batch_size)
-        found = sorted(inference.search(self._source_ids, decode))
-        translations = [self._vocabulary.decode_target(ids) for _, ids in found]
+        lists = hypotheses(inference, list(map(Query, self._source_ids)), decode)
+        translations = [found[0].text for found in lists]
         return Outcome(translations, float(-log_probs.sum() / sum(map(len, self._target_ids))))
 
 
 def evaluate(
-    workdir: str | os.PathLike[str],
+    workdir: Workdirs,
     test: str | os.PathLike[str] | None = None,
     *,
     references: Sequence[str | os.PathLike[str]] = (),
@@ -68,10 +60,11 @@ def evaluate(
 ) -> Evaluation:
     """BLEU, chrF and loss on the SPEC `test`, else on the run's test or validation pairs.
 
+    A list of workdirs is scored as an ensemble, on the first one's pairs.
     `references` are files of further translations, one line a pair. Other keywords override
     `decode.*`, or `data.columns`, `data.encoding` and `data.bleu_tokenizer`.
     """
-    folder = Workdir(workdir)
+    folder, *others = members(workdir)
     config = folder.read_config().override(keyword_settings(settings))
     files = [references] if isinstance(references, str | os.PathLike) else references
     paths, data = list(map(Path, files)), config.data
@@ -93,7 +86,9 @@ def evaluate(
             "The references look tokenised. Scores published on such text use "
             "--data.bleu_tokenizer=none."
         )
-    return scores(pairs, run_on(pairs, load_with(config, folder, checkpoint, devices)))
+    return scores(
+        pairs, run_on(pairs, load_with(config.decode, folder, checkpoint, devices, others))
+    )
 
 
 def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -102,8 +97,8 @@ def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_on(pairs: ScoredPairs, translator: Translator) -> Outcome:
-    held_out = HeldOut(pairs.pairs, translator._vocabulary, translator.config)
-    return held_out.run(translator._inference, translator.config.decode.beam)
+    held_out = HeldOut(pairs.pairs, translator._vocabulary, translator._settings({}))
+    return held_out.run(translator._inference)
 
 
 def scores(pairs: ScoredPairs, outcome: Outcome) -> Evaluation:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,20 @@ def write_whole(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+@contextlib.contextmanager
+def new_folder(flag: str, name: str | os.PathLike[str]) -> Iterator[Path]:
+    """A folder to fill, which then appears under this name, whole or not at all."""
+    folder = Path(name).expanduser().absolute()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"--{flag}={name} is in use. Give a new or empty folder.")
+    nearest = next(parent for parent in folder.parents if parent.exists())
+    with tempfile.TemporaryDirectory(dir=nearest) as scratch:
+        (partial := Path(scratch, "model")).mkdir()
+        yield partial
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        partial.replace(folder)
 
 
 @contextlib.contextmanager

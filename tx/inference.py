@@ -2,81 +2,96 @@
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from tx import nn, parallel
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.data.vocabulary import Vocabulary
 from tx.decoding import search
-from tx.decoding.search import Beams, Found, Rules
+from tx.decoding.rules import FREE, Requests, Rules
+from tx.decoding.sampling import Sampling
+from tx.decoding.search import Beams, Found
 from tx.decoding.slots import search_queue
 from tx.models import Model
+from tx.models.ensemble import Ensemble
 from tx.models.model import AttentionMaps
 from tx.nn.types import Batch, Params, Tokens
 from tx.sections import DecodeConfig
 
 Ids = Sequence[int]
+Models = tuple[Model, ...]
 
 _NARROWEST = 32  # Rows are this wide times a power of two.
 _QUEUE = 48  # Sentences for each slot in one call. Slots stand idle only at its end.
 _WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows with the square.
 
 
+class Query(NamedTuple):
+    source: Ids
+    prefix: Ids = ()  # The translation begins with these.
+    seed: int = 0  # Of a sample's random bits.
+
+    @property
+    def size(self) -> int:
+        return max(len(self.source), len(self.prefix) + 1)
+
+
+class Candidate(NamedTuple):
+    ids: list[int]  # Without the end token.
+    score: float
+    log_prob: float
+
+
 class Inference:
-    """A model with its weights on the devices."""
+    """A model, or an ensemble of them, with its weights on the devices."""
 
     def __init__(
-        self, model: Model, vocabulary: Vocabulary, params: Params, devices: parallel.Devices
+        self,
+        members: Sequence[tuple[Model, Params]],
+        vocabulary: Vocabulary,
+        devices: parallel.Devices,
     ) -> None:
-        self._model, self._vocabulary, self._devices = model, vocabulary, devices
+        self.vocabulary, self._devices = vocabulary, devices
+        self._models, params = zip(*members, strict=True)
         self._params = parallel.replicate(params, devices)
 
-    def search(self, sources: Sequence[Ids], decode: DecodeConfig) -> Iterator[tuple[int, Ids]]:
-        """Each source's index and the ids of its translation, in no fixed order."""
-        end_id = self._vocabulary.end_id
-        for width, indices in _by_width(list(map(len, sources))).items():
-            length = min(width + decode.extra_length, decode.max_length)
+    def search(
+        self, queries: Sequence[Query], decode: DecodeConfig, nbest: int = 1
+    ) -> list[list[Candidate]]:
+        """For each query, the best translations that the beam finds, or one sample."""
+        results: dict[int, list[Candidate]] = {}
+        for width, indices in _by_width([query.size for query in queries]).items():
+            rules = _rules(decode, self.vocabulary, width, nbest)
             # Hypotheses share most of their tokens. The few searches that need more start again.
-            most = length * decode.beam
-            for room in min(max(width * decode.beam // 2, length + decode.beam), most), most:
-                again = []
-                for i, found in self._search(sources, indices, decode, width, length, room):
-                    if found.overflowed:
-                        again.append(i)
-                    else:
-                        yield i, list(itertools.takewhile(end_id.__ne__, found.ids.tolist()))
-                indices = again
+            most = rules.length * rules.beam
+            for room in min(max(width * rules.beam // 2, rules.length + rules.beam), most), most:
+                left = [i for i in indices if i not in results]
+                searched = self._search([queries[i] for i in left], decode, rules, width, room)
+                for i, found in zip(left, searched, strict=True):
+                    if not found.overflowed:
+                        results[i] = _candidates(found, rules.end_id, decode.length_penalty)
+        return [results[i] for i in range(len(queries))]
 
     def _search(
-        self,
-        sources: Sequence[Ids],
-        indices: list[int],
-        decode: DecodeConfig,
-        width: int,
-        length: int,
-        room: int,
-    ) -> Iterator[tuple[int, Found]]:
-        vocabulary, devices = self._vocabulary, len(self._devices)
-        special_ids = vocabulary.start_id, vocabulary.end_id, vocabulary.unwritable_ids
-        rules = Rules(decode.beam, length, *special_ids)
-        size = -(-decode.batch_size // -(-decode.beam // _WIDE_BEAM))
-        slots = self._rows(len(indices), width, size)
-        capacity = slots * _QUEUE * devices
-        for start in range(0, len(indices), capacity):
-            queue = indices[start : start + capacity]
-            source = one_per_row([sources[i] for i in queue], (capacity, width))
-            sizes = (source.segments > 0).sum(axis=1, dtype=np.int32)
-            limits = np.minimum(sizes + min(decode.extra_length, length), length) * (sizes > 0)
-            alphas = np.full(capacity, decode.length_penalty, np.float32)
-            found = self._run(_search, (rules, room, slots), source, limits, alphas)
-            yield from zip(queue, map(Found, *found), strict=False)
+        self, queries: list[Query], decode: DecodeConfig, rules: Rules, width: int, room: int
+    ) -> Iterator[Found]:
+        size = -(-decode.batch_size // -(-rules.beam // _WIDE_BEAM))
+        slots = self._rows(len(queries), width, size)
+        capacity = slots * _QUEUE * len(self._devices)
+        for start in range(0, len(queries), capacity):
+            queue = queries[start : start + capacity]
+            source = one_per_row([query.source for query in queue], (capacity, width))
+            requests = _requests(queue, capacity, decode, rules.length)
+            found = self._run(_search, (rules, room, slots), source, requests)
+            yield from itertools.islice(map(Found, *found), len(queue))
 
     def log_probs(
         self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
@@ -111,7 +126,7 @@ class Inference:
 
     def _pairs(self, sources: list[Ids], targets: list[Ids], rows: int, width: int) -> Batch:
         source, target = (one_per_row(side, (rows, width)) for side in (sources, targets))
-        return teacher_forcing(source, target, self._vocabulary.start_id)
+        return teacher_forcing(source, target, self.vocabulary.start_id)
 
     def _rows(self, sentences: int, width: int, most: int) -> int:
         """A device's batch, in one of three sizes. Wider rows are fewer, to keep memory level."""
@@ -121,10 +136,8 @@ class Inference:
 
     def _run(self, function: Callable[..., Any], options: tuple, *rows: Any) -> Any:
         """Deals the rows out to the devices in turn, so that each gets long and short ones."""
-        compiled, count = (
-            _compiled(function, self._model, options, self._devices),
-            len(self._devices),
-        )
+        compiled = _compiled(function, self._models, options, self._devices)
+        count = len(self._devices)
         shards = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), rows)
         with parallel.failures_explained():
             results = jax.device_get(compiled(self._params, *shards))
@@ -141,37 +154,73 @@ def _by_width(lengths: list[int]) -> dict[int, list[int]]:
 
 @functools.lru_cache(maxsize=32)
 def _compiled(
-    function: Callable[..., Array], model: Model, options: tuple, devices: parallel.Devices
+    function: Callable[..., Array], models: Models, options: tuple, devices: parallel.Devices
 ) -> Callable[..., Array]:
-    return parallel.spread(functools.partial(function, model, *options), devices)
+    return parallel.spread(functools.partial(function, models, *options), devices)
+
+
+def _rules(decode: DecodeConfig, vocabulary: Vocabulary, width: int, nbest: int) -> Rules:
+    return Rules(
+        beam=decode.beam,
+        length=min(width + decode.extra_length, decode.max_length),
+        start_id=vocabulary.start_id,
+        end_id=vocabulary.end_id,
+        unwritable_ids=vocabulary.unwritable_ids,
+        nbest=nbest,
+        no_repeat=decode.no_repeat_ngram,
+        sampling=Sampling(decode.temperature, decode.top_k, decode.top_p)
+        if decode.sample
+        else None,
+    )
+
+
+def _requests(queries: list[Query], rows: int, decode: DecodeConfig, length: int) -> Any:
+    """Rows beyond the queries are empty."""
+    limits, seeds = np.zeros(rows, np.int32), np.zeros(rows, np.uint32)
+    limits[: len(queries)] = [min(query.size + decode.extra_length, length) for query in queries]
+    seeds[: len(queries)] = [query.seed for query in queries]
+    prefixes = None
+    if any(query.prefix for query in queries):
+        prefixes = np.full((rows, length), FREE, np.int32)
+        for row, query in zip(prefixes, queries, strict=False):
+            row[: len(query.prefix)] = query.prefix
+    arrays: Any = limits, np.full(rows, decode.length_penalty, np.float32), prefixes, seeds
+    return Requests(*arrays)
+
+
+def _candidates(found: Found, end_id: int, alpha: float) -> list[Candidate]:
+    rows = (list(itertools.takewhile(end_id.__ne__, row)) for row in found.ids.tolist())
+    return [
+        Candidate(ids, score, score * search.length_penalty(len(ids) + 1, alpha))
+        for rank, (ids, score) in enumerate(zip(rows, found.scores.tolist(), strict=True))
+        if score > -math.inf or not rank  # Broken weights give an empty translation.
+    ]
 
 
 def _search(
-    model: Model,
+    models: Models,
     rules: Rules,
     room: int,
     slots: int,
     params: Params,
     sources: Tokens,
-    limits: Int[Array, " queue"],
-    alphas: Float[Array, " queue"],
+    requests: Requests,
 ) -> Found:
-    def begin(rows: tuple[Tokens, Array]) -> Beams:
-        state = model.bind({"params": params}).init_state(rows[0], rules.beam, room)
+    def begin(rows: tuple[Tokens, Requests]) -> Beams:
+        state = Ensemble.bound(models, params).init_state(rows[0], rules.beam, room)
         return search.begin(rules, state, rows[1])
 
     def extend(beams: Beams) -> Beams:
-        return search.extend(rules, model.bind({"params": params}).step, alphas[0], beams)
+        return search.extend(rules, Ensemble.bound(models, params).step, beams)
 
-    return search_queue(begin, extend, (sources, limits), jnp.sum(limits > 0), slots)
+    return search_queue(begin, extend, (sources, requests), jnp.sum(requests.limits > 0), slots)
 
 
-def _log_probs(model: Model, params: Params, batch: Batch) -> Float[Array, " batch"]:
-    x, embedding = model.bind({"params": params})(batch.source, batch.target)
-    losses = nn.cross_entropy(nn.output_logits(x, embedding), batch.labels)
+def _log_probs(models: Models, params: Params, batch: Batch) -> Float[Array, " batch"]:
+    losses = nn.cross_entropy(Ensemble.bound(models, params).logits(batch), batch.labels)
     return -jnp.sum(losses, axis=1, where=batch.target.segments > 0)
 
 
-def _attention(model: Model, params: Params, batch: Batch) -> AttentionMaps:
-    bound = model.bind({"params": params}, mutable="attention")
+def _attention(models: Models, params: Params, batch: Batch) -> AttentionMaps:
+    bound = models[0].bind({"params": params[0]}, mutable="attention")
     return bound.attention_weights(batch.source, batch.target)

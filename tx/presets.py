@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from tx.config import Config
+from tx.config import Config, flatten
 from tx.errors import UserError, suggestion
 
 DEFAULT_PRESET = "tiny"
@@ -105,3 +105,9 @@ def preset(name: str = DEFAULT_PRESET) -> Config:
             f"--preset takes {', '.join(PRESETS)}."
         )
     return dataclasses.replace(Config().override(PRESETS[name]), _preset=name, _given=frozenset())
+
+
+def usual_settings(name: str, config: Config) -> dict[str, Any]:
+    """What this preset gives with no flag: for a run that fine-tunes, with that recipe."""
+    recipe = preset(name).override({"train.init_from": config.train.init_from})
+    return flatten(recipe) | {"train.init_from": None}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tx.data.corpus import Pair, held_out_spec, is_tokenised, read_pairs
+from tx.data.corpus import BLANK, Pair, held_out_spec, is_tokenised, read_pairs
 from tx.data.prepared import content_of
 from tx.data.text import clean, read_lines
 from tx.errors import UserError
@@ -32,6 +32,8 @@ def stored_pairs(
     split = split or ("test" if has_test else "valid")
     if split == "test" and not has_test:
         raise UserError(f"{folder.name} has no test pairs. Give --data.test=SPEC.")
+    if origin["corpus"][split] == content_of([]):  # An imported model.
+        raise UserError(f"{folder.name} keeps no pairs to score on. Give --data.test=SPEC.")
     pairs = folder.read_pairs(split)
     if content_of(pairs) != origin["corpus"][split]:
         raise UserError(f"{split}.jsonl in {folder.name} has changed. Give --data.test=SPEC.")
@@ -43,7 +45,7 @@ def given_pairs(
     folder: Workdir, data: DataConfig, test: str | os.PathLike[str], references: Sequence[Path] = ()
 ) -> ScoredPairs:
     """The pairs of the SPEC `test`."""
-    rows, row_count = _read_rows(held_out_spec(os.fspath(test), "test"), data)
+    rows, row_count = read_rows(os.fspath(test), data)
     pairs, texts = list(rows.values()), _all_references(rows, row_count, references, data)
     if content_of(pairs) == folder.read_origin()["corpus"]["train"]:
         warn(f"{test} is the run's training corpus, so these scores say nothing of new text.")
@@ -67,13 +69,14 @@ def _all_references(
     return [[target for _, target in rows.values()], *further]
 
 
-def _read_rows(spec: str, data: DataConfig) -> tuple[dict[int, Pair], int]:
-    """The pairs under their row's index, which counts dropped rows too, and the number of rows."""
+def read_rows(spec: str, data: DataConfig) -> tuple[dict[int, Pair], int]:
+    """The pairs under their row's index, which counts blank rows too, and the number of rows."""
     dropped: Counter[str] = Counter()
-    rows = {i + dropped.total(): pair for i, pair in enumerate(read_pairs([spec], data, dropped))}
+    pairs = read_pairs([held_out_spec(spec, "test")], data, dropped)
+    rows = {i + dropped[BLANK]: pair for i, pair in enumerate(pairs)}
     for reason, count in dropped.items():
         warn(f"{spec}: {count:,} dropped ({reason}), and not scored.")
-    return rows, len(rows) + dropped.total()
+    return rows, len(rows) + dropped[BLANK]
 
 
 def _read_references(

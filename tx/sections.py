@@ -80,14 +80,31 @@ class ModelConfig:
         "post", "Normalise after each residual sum, as the paper does, or before each sublayer."
     )
     norm: Literal["layer", "rms", "none"] = field("layer", "LayerNorm, RMSNorm, or an ablation.")
-    activation: Literal["relu", "gelu", "swish", "reglu", "geglu", "swiglu"] = field(
-        "relu", "Of the feed-forward network. The last three are gated, and add a third matrix."
+    norm_epsilon: float = field(1e-5, "The norm's guard against division by zero.", low=1e-30)
+    activation: Literal[
+        "relu", "gelu", "gelu_tanh", "swish", "reglu", "geglu", "geglu_tanh", "swiglu"
+    ] = field(
+        "relu",
+        "Of the feed-forward network. The last four are gated, and add a third matrix. "
+        "_tanh is GELU's approximation by tanh.",
     )
+    biases: bool = field(True, "Whether the projections inside the layers have biases.")
+    tie_output: bool = field(True, "false gives the output a matrix apart from the embeddings.")
+    output_bias: bool = field(False, "Whether a learned bias is added to the logits.")
     positions: Literal["sinusoidal", "none", "learned", "rotary", "relative", "alibi"] = field(
         "sinusoidal", "How the model learns of order. relative is T5's bias by buckets of distance."
     )
     max_positions: int = field(
         256, "The longest sentence that learned positions can hold.", low=2, below=MAX_TOKENS + 1
+    )
+    buckets: int = field(
+        32, "Of relative positions: how many biases a head has.", low=4, below=1025
+    )
+    bucket_distance: int = field(
+        128,
+        "Of relative positions: greater distances share one bucket.",
+        low=3,
+        below=MAX_TOKENS + 1,
     )
     attention: str = field(
         "full",
@@ -198,6 +215,11 @@ class TrainConfig:
         "predictions' symmetric KL divergence to the loss. 0 is off; its paper's α is twice this.",
         low=0,
     )
+    init_from: str | None = field(
+        None,
+        "Fine-tune the model in this workdir, trained or imported. It sets the shape and the "
+        "vocabulary, and brings a gentler recipe for the settings that are not given.",
+    )
     freeze: tuple[Literal["embedding", "encoder", "decoder"], ...] = field(
         (), "A part whose weights keep their first values. Repeat the flag for several."
     )
@@ -240,4 +262,34 @@ class DecodeConfig:
     )
     extra_length: int = field(
         50, "A translation is at most this many subwords longer than its source.", low=0
+    )
+    nbest: int | None = field(
+        None,
+        "Write this many translations of each line with their scores, as JSON Lines. "
+        "A narrower beam is widened to it.",
+        low=1,
+        below=257,
+    )
+    no_repeat_ngram: int = field(
+        0, "No run of this many subwords comes twice in a translation; 0 is off.", low=0, below=65
+    )
+    sample: bool = field(False, "Draw translations at random from the model, with no beam.")
+    temperature: float = field(
+        1.0, "In sampling, what divides the logits: lower is nearer to greedy.", low=1e-6
+    )
+    top_k: int | None = field(
+        None, "In sampling, draw among this many likeliest subwords. Unset: among all.", low=1
+    )
+    top_p: float = field(
+        1.0,
+        "In sampling, draw among the fewest likeliest subwords that have this probability.",
+        low=1e-6,
+    )
+    seed: int = field(0, "Fixes the samples.", low=0)
+    mbr: int | None = field(
+        None,
+        "Minimum Bayes risk: of this many samples, or of the beam's best, take the one with the "
+        "highest mean chrF against them all.",
+        low=2,
+        below=257,
     )

@@ -5,11 +5,12 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from filelock import FileLock, Timeout
 
-from tx.config import Config
+from tx.config import IMPORT_SETTINGS, Config, flatten
+from tx.data import imported_vocabulary, joint_vocabulary
 from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError, needing_plugins
@@ -27,6 +28,7 @@ class Origin(TypedDict):
     corpus: dict[str, str]  # The size and checksum of each split.
     bleu_tokenizers: dict[str, str]  # For the validation pairs, and for the test pairs.
     launches: list[dict[str, Any]]  # The command, versions and devices of each start.
+    pretrained: NotRequired[str]  # The name or folder of a model that was imported, not trained.
 
 
 class Workdir:
@@ -40,7 +42,6 @@ class Workdir:
         self._config = self.path / "config.json"
         self._origin = self.path / "tx-run.json"
         self._lock = FileLock(self.path / "tx-run.lock")  # Re-entrant.
-        self._vocabulary = self.path / "sentencepiece.model"
         self._checkpoints = self.path / "checkpoints"
 
     def holds_run(self) -> bool:
@@ -87,7 +88,8 @@ class Workdir:
         test: Sequence[Pair],
     ) -> None:
         write_json(self._origin, origin)
-        write_whole(self._vocabulary, vocabulary.model)
+        for name, content in vocabulary.files.items():
+            write_whole(self.path / name, content)
         for split, pairs in ("valid", valid), ("test", test):
             lines = (json.dumps(pair, ensure_ascii=False) + "\n" for pair in pairs)
             write_whole(self.path / f"{split}.jsonl", "".join(lines).encode())
@@ -107,12 +109,27 @@ class Workdir:
         with needing_plugins(self.name):
             return Config().override(stored_settings(stored, self._config))
 
+    def read_settings(self) -> dict[str, Any]:
+        """Under their dotted names. An imported model has none for training."""
+        values = flatten(self.read_config())
+        if "pretrained" not in self.read_origin():
+            return values
+        kept = "model.", "data.vocab_size"
+        return {n: x for n, x in values.items() if n.startswith(kept) or n in IMPORT_SETTINGS}
+
     def read_origin(self) -> Origin:
         return read_json(self._origin)
 
     def read_vocabulary(self) -> Vocabulary:
-        with reading(self._vocabulary):
-            return Vocabulary(self._vocabulary.read_bytes())
+        if (path := self.path / imported_vocabulary.FILES[0]).exists():
+            with reading(path):
+                return imported_vocabulary.ImportedVocabulary.read(self._read_file)
+        with reading(path := self.path / joint_vocabulary.FILE):
+            return joint_vocabulary.JointVocabulary(path.read_bytes())
+
+    def _read_file(self, name: str) -> bytes:
+        with reading(self.path / name):
+            return (self.path / name).read_bytes()
 
     def read_pairs(self, split: str) -> list[Pair]:
         path = self.path / f"{split}.jsonl"

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tx.data.corpus import read_pairs
+from tx.data.joint_vocabulary import learn_vocabulary
 from tx.data.text import clean
-from tx.data.vocabulary import learn_vocabulary
 from tx.sections import DataConfig
 
 SENTENCES = [
@@ -31,7 +31,7 @@ def test_any_text_comes_back_unchanged(parts):
 
 
 def test_ids_that_spell_a_line_end_give_one_line():
-    ids = [VOCABULARY.pieces().index(piece) for piece in ("<0x41>", "<0x0A>", "<0x0D>", "<0x42>")]
+    ids = [VOCABULARY.pieces.index(piece) for piece in ("<0x41>", "<0x0A>", "<0x0D>", "<0x42>")]
     assert VOCABULARY.decode_target(ids) == "A B"
 
 

@@ -6,9 +6,9 @@ import pytest
 
 import tx
 from tests.runs import small
+from tx.data.joint_vocabulary import learn_vocabulary
 from tx.data.prepared import TokenisedPairs
 from tx.data.readers.vectors import read_vectors
-from tx.data.vocabulary import learn_vocabulary
 from tx.data.word_vectors import match_words, place_vectors, start_from_vectors
 from tx.workdir import Workdir
 
@@ -112,7 +112,7 @@ def test_word2vec_puts_words_of_one_topic_together_and_repeats_itself():
     start = random.normal(size=(vocabulary.size, 16))
     table, again = (start_from_vectors(start, "word2vec", vocabulary, pairs, 0) for _ in range(2))
     np.testing.assert_array_equal(table, again)
-    rows = table[[vocabulary.pieces().index(f"▁{word}") for word in sum(topics, [])]]
+    rows = table[[vocabulary.pieces.index(f"▁{word}") for word in sum(topics, [])]]
     similar = np.corrcoef(rows)
     assert min(similar[:8, :8].min(), similar[8:, 8:].min()) > similar[:8, 8:].max()
 

@@ -33,7 +33,8 @@ def test_the_encoders_weights_are_pytorchs(translator, trained):
     torch = pytest.importorskip("torch")
     (ids,) = Workdir(trained).read_vocabulary().encode_source(["She is not a doctor."])
     params = translator.params["encoder_0"]["self_attention"]
-    x = nn.embed(np.array([ids]), np.arange(len(ids))[None], translator.params["embedding"])
+    x = nn.embed(np.array([ids]), translator.params["embedding"])
+    x += nn.sinusoids(np.arange(len(ids)), 16)
     x = torch.tensor(np.array(nn.layer_norm(x, params["norm"])))
     oracle = torch.nn.MultiheadAttention(16, 2, batch_first=True)
     for name, kind in ("in_proj_weight", "kernel"), ("in_proj_bias", "bias"):

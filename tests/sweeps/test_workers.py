@@ -53,6 +53,7 @@ def wait_for_a_checkpoint(run, process):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(sweep, tmp_path):
     process = sweep(tmp_path / "sweep", "--seeds=2", "--workers=2")
     runs = [tmp_path / "sweep" / "trials" / f"001-seed{seed}" for seed in (0, 1)]
@@ -93,6 +94,7 @@ def test_a_trial_that_crashes_its_process_twice_has_failed(tmp_path, monkeypatch
 
 
 @needs_postgresql
+@pytest.mark.slow
 def test_a_machine_takes_up_the_trial_of_one_that_was_killed(sweep, tmp_path):
     flags = "--seeds=2", f"--storage={DATABASE}", f"--study={uuid.uuid4()}"
     folder, run = tmp_path / "sweep", tmp_path / "sweep" / "trials" / "001-seed0"

@@ -34,6 +34,7 @@ def losses(workdir):
     return [line.get("loss") or line["valid_loss"] for line in logged(workdir)]
 
 
+@pytest.mark.slow
 def test_two_hosts_of_two_devices_give_the_losses_of_four_devices(tmp_path):
     calm = {"optimizer.epsilon": 1e-3}  # Or Adam blows up rounding in gradients near zero.
     with two_hosts(tmp_path / "two", calm) as processes:
@@ -56,6 +57,7 @@ ENDINGS = [
 @pytest.mark.parametrize(
     ("host", "number", "words"), ENDINGS[: 3 if "TX_KILLS" in os.environ else 1]
 )
+@pytest.mark.slow
 def test_the_end_of_one_host_ends_the_other_and_the_run_resumes_on_one(
     host, number, words, tmp_path
 ):

@@ -46,6 +46,7 @@ def test_after_sigkill_the_same_command_ends_with_the_very_bits(
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_at_once_and_a_second_trainer_is_refused(number, tmp_path):
     endless = dict.fromkeys(("train.steps", "train.eval_every", "train.checkpoint_every"), 10**6)
     process = start(*train_flags(tmp_path / "run", endless))

@@ -6,8 +6,18 @@ from collections import Counter
 
 import tx
 from tx.cli import experiments
-from tx.cli.common import ALL_SETTINGS, CHECKPOINT, DEVICES, JSON, SCORING, SOURCES, WORKDIR
+from tx.cli.common import (
+    ALL_SETTINGS,
+    CHECKPOINT,
+    DEVICES,
+    JSON,
+    SCORING,
+    SOURCES,
+    WORKDIR,
+    WORKDIRS,
+)
 from tx.cli.flags import Command, Flag, Values, setting_flags
+from tx.config import IMPORT_SETTINGS
 from tx.errors import UserError
 
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
@@ -58,6 +68,17 @@ def _evaluate(values: Values) -> None:
         print(f"{name:<10} {value:{ {'bleu': '.2f', 'chrf': '.2f', 'loss': '.4f'}.get(name, '') }}")
 
 
+def _score(values: Values) -> None:
+    from tx.cli.score import score
+
+    score(values)
+
+
+def _import(values: Values) -> None:
+    settings = {name: value for name, value in values.items() if name in IMPORT_SETTINGS}
+    tx.import_model(values["pretrained"], values["workdir"], settings, task=values.get("task"))
+
+
 def _export(values: Values) -> None:
     checkpoint = values.get("checkpoint")
     tx.export(values["workdir"], values["format"], values["output"], checkpoint=checkpoint)
@@ -65,8 +86,10 @@ def _export(values: Values) -> None:
 
 def _config(values: Values) -> None:
     from tx.cli.settings import resolve
+    from tx.fine_tuning import inherited
 
     config = resolve(values)
+    config = config.override(inherited(config))
     parameters = tx.count_parameters(config)
     if values.get("json"):
         print(json.dumps({"config": config.to_dict(), "parameters": parameters}))
@@ -109,11 +132,13 @@ COMMANDS = {
             "Translate text: one line out for each line in.",
             ['echo "I am a student." | tx translate --workdir=runs/demo'],
             [
-                WORKDIR,
+                WORKDIRS,
                 Flag(
                     "input", "FILE", "UTF-8 text, one sentence a line; standard input by default."
                 ),
                 Flag("output", "FILE", "Where to write; standard output by default."),
+                Flag("prefix", "TEXT", "Every translation begins with this."),
+                Flag("prefixes", "FILE", "How each translation begins: one line for each line in."),
                 CHECKPOINT,
                 DEVICES,
                 *setting_flags("decode."),
@@ -128,7 +153,7 @@ COMMANDS = {
                 "tx evaluate --workdir=runs/de --data.test=test.en,test.de --json",
             ],
             [
-                WORKDIR,
+                WORKDIRS,
                 Flag("data.test", "SPEC", "Pairs to score in place of the run's own."),
                 Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
                 JSON,
@@ -138,14 +163,47 @@ COMMANDS = {
             ],
             _evaluate,
         ),
+        Command(
+            "score",
+            "Print the log-probability of each pair's target in nats, one a line.",
+            ["tx score --workdir=runs/demo --data.test=demo:test"],
+            [
+                WORKDIRS,
+                Flag("data.test", "SPEC", "The pairs to score.", required=True),
+                CHECKPOINT,
+                DEVICES,
+                *setting_flags("data.columns", "data.encoding", "decode.batch", "decode.max"),
+            ],
+            _score,
+        ),
         *experiments.COMMANDS,
         Command(
+            "import",
+            "Make a workdir of a Marian or T5 model from Hugging Face.",
+            [
+                "tx import --pretrained=google-t5/t5-small --workdir=runs/t5 "
+                "--data.source=en --data.target=de"
+            ],
+            [
+                Flag("pretrained", "NAME_OR_DIR", "The model's name or folder.", required=True),
+                Flag("workdir", "DIR", "A new or empty folder.", required=True),
+                Flag("task", "TEXT", "For T5: what precedes each source, if not the model's own."),
+                *(flag for flag in ALL_SETTINGS if flag.name in IMPORT_SETTINGS),
+            ],
+            _import,
+        ),
+        Command(
             "export",
-            "Write the model for another runtime, with its SentencePiece file.",
+            "Write the model for another runtime, with its SentencePiece files.",
             ["tx export --workdir=runs/demo --format=ctranslate2 --output=demo-ct2"],
             [
                 WORKDIR,
-                Flag("format", "ctranslate2", "The runtime.", required=True),
+                Flag(
+                    "format",
+                    "ctranslate2|marian",
+                    "The runtime; marian is for transformers.",
+                    required=True,
+                ),
                 Flag("output", "DIR", "A new or empty folder.", required=True),
                 CHECKPOINT,
             ],

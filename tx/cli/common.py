@@ -4,6 +4,9 @@ from tx.cli.flags import Flag, setting_flags
 from tx.presets import DEFAULT_PRESET, PRESETS
 
 WORKDIR = Flag("workdir", "DIR", "The run's folder.", required=True)
+WORKDIRS = Flag(
+    "workdir", "DIR", "The run's folder. Repeat it for an ensemble.", "texts", required=True
+)
 DEVICES = Flag("devices", "N", "Use N of the machine's devices; on a CPU, make N.", "integer")
 CHECKPOINT = Flag(
     "checkpoint",
@@ -19,4 +22,5 @@ SOURCES = [
     Flag("config", "FILE", "Settings in TOML, or a workdir's config.json. Flags override them."),
 ]
 ALL_SETTINGS = setting_flags("")
-SCORING = setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer", "decode.")
+ONE_BEST = [flag for flag in setting_flags("decode.") if flag.name != "decode.nbest"]
+SCORING = [*setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer"), *ONE_BEST]

@@ -4,8 +4,17 @@ import contextlib
 import json
 
 import tx
-from tx.cli.common import ALL_SETTINGS, CHECKPOINT, DEVICES, JSON, SCORING, SOURCES, WORKDIR
-from tx.cli.flags import Command, Flag, Values, setting_flags
+from tx.cli.common import (
+    ALL_SETTINGS,
+    CHECKPOINT,
+    DEVICES,
+    JSON,
+    ONE_BEST,
+    SCORING,
+    SOURCES,
+    WORKDIR,
+)
+from tx.cli.flags import Command, Flag, Values
 from tx.config import Config
 from tx.errors import UserError
 from tx.tables import FORMATS
@@ -153,7 +162,7 @@ COMMANDS = (
             Flag("layer", "N", "Draw only this layer, from 1. Repeatable.", "integers"),
             CHECKPOINT,
             DEVICES,
-            *setting_flags("decode."),
+            *ONE_BEST,
         ],
         _attention,
     ),

@@ -1,6 +1,7 @@
 """`tx translate`: lines from a file, a pipe or a terminal, and never a spoilt file."""
 
 import contextlib
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -22,9 +23,11 @@ _REMEDY = "Save it as UTF-8."
 def translate(values: Values) -> None:
     decode, source, target = keywords(values), _path(values, "input"), _path(values, "output")
     lines, total = _read(source)
+    decode["prefix"] = _prefixes(values, total)
     if target and target.is_file():
-        read_from = source.stat() if source else os.fstat(sys.stdin.fileno())
-        if os.path.samestat(read_from, target.stat()):
+        read_from = [source.stat() if source else os.fstat(sys.stdin.fileno())]
+        read_from += [path.stat() for path in [_path(values, "prefixes")] if path]
+        if any(os.path.samestat(each, target.stat()) for each in read_from):
             raise UserError(f"--output={target} would overwrite the input. Give another file.")
     translator = tx.load(
         values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
@@ -32,11 +35,33 @@ def translate(values: Values) -> None:
     if is_typed := not source and sys.stdin.isatty():
         say("Type a sentence and press Enter. Ctrl-D ends.")
         decode["chunk"] = 1
-    translations = translator.stream(lines, **decode)
+    if decode.get("nbest", translator.config.decode.nbest):
+        translations: Iterator[str] = map(_as_json, translator._lists(lines, **decode))
+    else:
+        translations = translator.stream(lines, **decode)
     has_bar = sys.stderr.isatty() and not is_typed and (target or not sys.stdout.isatty())
     with _open(target) as output:
         for translation in tqdm(translations, total=total, unit="line", disable=not has_bar):
             print(translation, file=output, flush=True)
+
+
+def _as_json(hypotheses: list["tx.Hypothesis"]) -> str:
+    fields = ({"text": h.text, "score": h.score, "log_prob": h.log_prob} for h in hypotheses)
+    return json.dumps(list(fields), ensure_ascii=False)
+
+
+def _prefixes(values: Values, total: int | None) -> str | list[str]:
+    if "prefixes" not in values:
+        return values.get("prefix", "")
+    if "prefix" in values:
+        raise UserError("Give --prefix or --prefixes, not both.")
+    prefixes = list(read_lines(Path(values["prefixes"]).expanduser(), remedy=_REMEDY))
+    if total not in (None, len(prefixes)):
+        raise UserError(
+            f"--prefixes has {len(prefixes):,} lines, and --input has {total:,}. Give one for "
+            "each, blank where the translation is free."
+        )
+    return prefixes
 
 
 def _path(values: Values, flag: str) -> Path | None:

@@ -15,9 +15,9 @@ from tx import messages, parallel
 from tx.config import SETTINGS, Config, held
 from tx.contract.subject import END, LENGTH, ROWS, WORDS, Subject, packed, sentences, unpacked
 from tx.errors import UserError
+from tx.loading import read_model
 from tx.progress import Validation
 from tx.training.launch import train_to_end
-from tx.translator import read_model
 from tx.workdir import Workdir
 
 _close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4, equal_nan=False)

@@ -13,7 +13,7 @@ from tx import nn, parallel
 from tx.config import Config
 from tx.data.batches import Batches, one_per_row, teacher_forcing
 from tx.data.prepared import TokenisedPairs
-from tx.inference import Ids, Inference
+from tx.inference import Ids, Inference, Query
 from tx.models import build_model, param_shapes
 from tx.nn.types import Batch, DecodingState, Params
 from tx.training.state import State, new_state
@@ -68,9 +68,10 @@ class Subject:
         return self._init_state(batch.source, beam, room)
 
     def search(self, sources: Sequence[Ids], devices: int = 1, **decode: Any) -> list[Ids]:
-        inference = Inference(self.model, _VOCABULARY, self.params, parallel.local_devices(devices))
-        found = inference.search(sources, self.config.override({"decode": decode}).decode)
-        return [[*ids, END] for _, ids in sorted(found)]
+        local, settings = parallel.local_devices(devices), self.config.override({"decode": decode})
+        inference = Inference([(self.model, self.params)], _VOCABULARY, local)
+        found = inference.search(list(map(Query, sources)), settings.decode)
+        return [[*best.ids, END] for (best,) in found]
 
     def _trained(
         self, devices: int, micro_batches: int, rematerialises: bool = False

@@ -21,6 +21,7 @@ from tx.errors import UserError
 from tx.sections import DataConfig
 
 __all__ = [
+    "BLANK",
     "Pair",
     "corpus",
     "describe_dropped",
@@ -30,6 +31,7 @@ __all__ = [
     "read_pairs",
 ]
 
+BLANK = "blank side"  # The reason for which a pair is dropped.
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
 _TABLES = {
@@ -93,7 +95,7 @@ def _cleaned(pairs: Iterator[Pair], spec: str, counts: Counter[str]) -> Iterator
             has_pairs = True
             yield source, target
         else:
-            counts["blank side"] += 1
+            counts[BLANK] += 1
     if not has_pairs:
         raise UserError(f"{spec} has no pair with text on both sides. Check how it was exported.")
 

@@ -13,8 +13,9 @@ from jaxtyping import Bool, Int
 
 from tx.cache import cached
 from tx.data.corpus import Pair, held_out_spec, read_pairs
+from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary
 from tx.data.splits import source_hash, split
-from tx.data.vocabulary import Vocabulary, learn_vocabulary
+from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.messages import say
 from tx.sections import DataConfig
@@ -106,10 +107,11 @@ def corpus_vocabulary(corpus: Corpus) -> Vocabulary:
         stride = corpus.characters // _SAMPLE_CHARACTERS + 1
         sample = itertools.islice(corpus.training_pairs(), 0, None, stride)
         sentences = [sentence for pair in sample for sentence in pair]
-        (folder / "model").write_bytes(learn_vocabulary(sentences, corpus.data.vocab_size).model)
+        (model,) = learn_vocabulary(sentences, corpus.data.vocab_size).files.values()
+        (folder / "model").write_bytes(model)
 
     folder = cached("vocabularies", (corpus.key, corpus.data.vocab_size), build)
-    return Vocabulary((folder / "model").read_bytes())
+    return JointVocabulary((folder / "model").read_bytes())
 
 
 def tokenise(corpus: Corpus, vocabulary: Vocabulary) -> TokenisedPairs:

@@ -32,7 +32,7 @@ def start_from_vectors(
     random: Table, source: str, vocabulary: Vocabulary, pairs: TokenisedPairs, seed: int
 ) -> Table:
     """The random embeddings, with the rows replaced that `source` has a vector for."""
-    pieces, d_model = vocabulary.pieces(), random.shape[1]
+    pieces, d_model = vocabulary.pieces, random.shape[1]
     if source == WORD2VEC:
         vectors = _train(pairs, pieces, d_model, seed)
         words = {row: piece for row, piece in enumerate(pieces) if piece in vectors}

@@ -1,1 +1,1 @@
-"""Models for other runtimes."""
+"""Models from Hugging Face, and models for other runtimes."""

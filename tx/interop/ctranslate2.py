@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tx import nn
-from tx.combinations import variant_flags
 from tx.config import Config
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
@@ -17,15 +16,6 @@ _POSITIONS = 1024  # CTranslate2 cuts its input at this length by default.
 
 def write_ctranslate2(config: Config, vocabulary: Vocabulary, params: Params, folder: Path) -> None:
     model = config.model
-    for flag in [f"--model.arch={model.arch}"] * (model.arch != "transformer") + variant_flags(
-        model
-    ):
-        raise UserError(f"Only the paper's layers export to CTranslate2, and this run has {flag}.")
-    if model.heads * model.head_width != model.d_model:
-        raise UserError(
-            f"CTranslate2 needs heads of width d_model / heads, and this run has "
-            f"--model.d_k={model.d_k}. Train with that unset."
-        )
     try:
         from ctranslate2.specs import TransformerSpec
     except ImportError:
@@ -45,12 +35,13 @@ def write_ctranslate2(config: Config, vocabulary: Vocabulary, params: Params, fo
     for table in (*spec.encoder.embeddings, spec.decoder.embeddings, spec.decoder.projection):
         table.weight = params["embedding"]
     spec.config.add_source_eos = True
-    spec.register_source_vocabulary(vocabulary.pieces())
-    spec.register_target_vocabulary(vocabulary.pieces())
+    spec.register_source_vocabulary(vocabulary.pieces)
+    spec.register_target_vocabulary(vocabulary.pieces)
     spec.validate()
     spec.optimize()  # Stores the tied matrix once.
     spec.save(str(folder))
-    (folder / "sentencepiece.model").write_bytes(vocabulary.model)
+    for name, content in vocabulary.files.items():
+        (folder / name).write_bytes(content)
 
 
 def _set_layer(spec: Any, layer: Params) -> None:

@@ -1,16 +1,23 @@
-"""`tx.export`: checks the request, and makes the folder appear whole or not at all."""
+"""`tx.export`: checks that the format can hold the model, and writes it to a new folder."""
 
 import os
-import tempfile
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 from tx import parallel
+from tx.combinations import VARIANTS
 from tx.errors import UserError
-from tx.interop.ctranslate2 import write_ctranslate2
-from tx.translator import read_model
+from tx.files import new_folder
+from tx.interop import ctranslate2, marian_export
+from tx.loading import read_model
+from tx.sections import ModelConfig
+from tx.tables import shown
 from tx.workdir import Workdir
 
-_WRITERS = {"ctranslate2": write_ctranslate2}
+_FORMATS: dict[str, Any] = {
+    "ctranslate2": (ctranslate2.write_ctranslate2, {}),
+    "marian": (marian_export.write_marian, marian_export.HOLDS),
+}
 
 
 def export(
@@ -21,16 +28,23 @@ def export(
     checkpoint: str | int | None = None,
 ) -> None:
     """Writes a workdir's model to a new folder, for another runtime."""
-    if format.lower() not in _WRITERS:
-        raise UserError(f"--format must be {' or '.join(_WRITERS)}, not {format!r}.")
-    folder = Path(output).expanduser().absolute()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"--output={output} is in use. Give a new or empty folder.")
-    parallel.local_devices()  # JAX must start with the devices that later calls expect.
-    model = read_model(Workdir(workdir), checkpoint)
-    nearest = next(parent for parent in folder.parents if parent.exists())
-    with tempfile.TemporaryDirectory(dir=nearest) as scratch:
-        (partial := Path(scratch, "model")).mkdir()
-        _WRITERS[format.lower()](*model, partial)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(folder)
+    if format.lower() not in _FORMATS:
+        raise UserError(f"--format must be {' or '.join(_FORMATS)}, not {format!r}.")
+    (write, holds), source = _FORMATS[format.lower()], Workdir(workdir)
+    if flags := _misfits(source.read_config().model, holds):
+        raise UserError(
+            f"--format={format} cannot hold this run's {', '.join(flags)}. "
+            "docs/pretrained.md lists the settings that export."
+        )
+    with new_folder("output", output) as folder:
+        parallel.local_devices()  # JAX must start with the devices that later calls expect.
+        write(*read_model(source, checkpoint), folder)
+
+
+def _misfits(model: ModelConfig, holds: Mapping[str, tuple]) -> list[str]:
+    fitting: dict[str, tuple] = {n: (getattr(ModelConfig, n),) for n in ("arch", *VARIANTS)}
+    fitting["kv_heads"] = None, model.heads
+    fitting["d_k"] = None, model.d_model / model.heads
+    values = vars(model)
+    misfits = (name for name, fits in {**fitting, **holds}.items() if values[name] not in fits)
+    return [f"--model.{name}={shown(values[name])}" for name in misfits]

@@ -37,7 +37,8 @@ class Layer(linen.Module):
     def linear_params(self, name: str, inputs: int, outputs: int) -> LinearParams:
         def init(key: Array) -> LinearParams:
             kernel = jax.nn.initializers.xavier_uniform()(key, (inputs, outputs))
-            return {"kernel": kernel, "bias": jnp.zeros(outputs)}
+            bias = jnp.zeros(outputs)
+            return {"kernel": kernel, "bias": bias} if self.config.biases else {"kernel": kernel}
 
         return self.param(name, init)
 
@@ -56,7 +57,7 @@ class Layer(linen.Module):
         return self.param(name, init)
 
     def normalise(self, x: Hidden, norm: NormParams) -> Hidden:
-        return NORMS[self.config.norm](x, norm)
+        return NORMS[self.config.norm](x, norm, self.config.norm_epsilon)
 
     def dropout(self, x: Hidden, keys: RowKeys | None, site: str) -> Hidden:
         """Dropout when there are keys, that is, in training."""

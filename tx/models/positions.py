@@ -9,7 +9,6 @@ from jaxtyping import Array, Int
 from tx import nn
 from tx.models.attentions import BiasOf
 from tx.models.layer import Layer
-from tx.nn.relative import BUCKETS
 from tx.nn.types import Hidden
 
 
@@ -21,7 +20,7 @@ class Positions(Layer):
         if config.positions == "learned":
             self.learned = self.table("learned", config.max_positions, config.d_model, 0.5**0.5)
         if config.positions == "relative":
-            self.relative = self.table("relative", BUCKETS, config.heads, 1.0)
+            self.relative = self.table("relative", config.buckets, config.heads, 1.0)
 
     def __call__(self, x: Hidden, positions: Int[Array, "batch #length"]) -> tuple[Hidden, BiasOf]:
         """The stack's input, and what all its layers add to self-attention's scores."""
@@ -32,7 +31,8 @@ class Positions(Layer):
                 return x + jnp.asarray(self.learned)[positions], None
             # A `Partial` is a pytree, so it can be an argument of a rematerialised layer.
             case "relative":
-                bias = functools.partial(nn.relative_bias, causal=self.causal)
+                farthest = self.config.bucket_distance
+                bias = functools.partial(nn.relative_bias, causal=self.causal, farthest=farthest)
                 return x, Partial(bias, self.relative)
             case "alibi":
                 return x, Partial(functools.partial(nn.alibi_bias, heads=self.config.heads))

@@ -11,6 +11,7 @@ from tx.models.attentions import BiasOf
 from tx.models.cache import Cache
 from tx.models.layer import Layer
 from tx.models.model import AttentionMaps, Model
+from tx.models.output import Output
 from tx.models.positions import Positions
 from tx.models.sublayers import CrossAttention, FeedForward, SelfAttention
 from tx.nn.norms import NormParams
@@ -74,6 +75,7 @@ class Transformer(Model):
         self.decoder = [decoder(*shared, self.attention) for _ in range(config.decoder_layers)]
         self.encoder_positions = Positions(*shared, causal=False)
         self.decoder_positions = Positions(*shared, causal=config.causal_mask)
+        self.embedding_output = Output(*shared, self.vocab_size)
         # Under pre-norm, nothing else normalises a stack's output.
         self.encoder_norm, self.decoder_norm = (
             self.norm_params(name) if config.norm_position == "pre" else None
@@ -95,7 +97,7 @@ class Transformer(Model):
         x = self.dropout(x, keys, "target")
         for layer in self.decoder:
             x = layer(x, target, bias, encoded, mask, keys)
-        return self._output(x, self.decoder_norm), self.embedding
+        return self.embedding_output.factors(self._output(x, self.decoder_norm), self.embedding)
 
     def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
         encoded, mask = self.encode(source), source.segments[:, None, None, :] > 0
@@ -106,12 +108,12 @@ class Transformer(Model):
     def step(
         self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
-        (memories, mask, caches), hypotheses, overflowed = state
-        states = [DecodingState(*own, overflowed) for own in zip(caches, hypotheses, strict=True)]
+        memories, mask, caches = state.sentences
+        states = state._replace(sentences=caches).parts()
         x, bias = self.decoder_positions(nn.embed(ids, self.embedding), positions[:, None])
         for i, layer in enumerate(self.decoder):
             x, states[i] = layer.step(x, positions, bias, states[i], memories[i], mask)
-        logits = nn.output_logits(self._output(x, self.decoder_norm), self.embedding, self.dtype)
+        logits = self.embedding_output(self._output(x, self.decoder_norm), self.embedding)
         return logits, _joined(memories, mask, states)
 
     def attention_weights(self, source: Tokens, target: Tokens) -> AttentionMaps:
@@ -131,5 +133,5 @@ class Transformer(Model):
 
 
 def _joined(memories: list[Cache], mask: Mask, layers: list[DecodingState]) -> DecodingState:
-    caches, hypotheses, overflowed = zip(*layers, strict=True)
-    return DecodingState((memories, mask, caches), hypotheses, jnp.stack(overflowed).any(axis=0))
+    state = DecodingState.joined(layers)
+    return state._replace(sentences=(memories, mask, state.sentences))

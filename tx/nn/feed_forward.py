@@ -14,9 +14,10 @@ from tx.nn.types import Hidden
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
     "swish": jax.nn.swish,
 }
-GATED = {"reglu": "relu", "geglu": "gelu", "swiglu": "swish"}
+GATED = {"reglu": "relu", "geglu": "gelu", "geglu_tanh": "gelu_tanh", "swiglu": "swish"}
 
 
 def feed_forward(

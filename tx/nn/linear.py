@@ -1,6 +1,6 @@
 """The matrix product behind every projection, in float32 or with bfloat16 inputs."""
 
-from typing import TypeAlias, TypedDict
+from typing import NotRequired, TypeAlias, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,12 @@ Kernel: TypeAlias = Float[Array, "inputs outputs"]
 
 class LinearParams(TypedDict):
     kernel: Kernel
-    bias: Float[Array, " outputs"]
+    bias: NotRequired[Float[Array, " outputs"]]
 
 
 def linear(x: Inputs, params: LinearParams, dtype: DTypeLike = jnp.float32) -> Outputs:
     """x W + b."""
-    return matmul(x, params["kernel"], dtype) + params["bias"]
+    return matmul(x, params["kernel"], dtype) + params.get("bias", 0)
 
 
 def matmul(x: Inputs, w: Kernel, dtype: DTypeLike = jnp.float32) -> Outputs:

@@ -9,8 +9,6 @@ from jaxtyping import Array, Float
 
 from tx.nn.types import Hidden
 
-EPSILON = 1e-5
-
 
 class NormParams(TypedDict, total=False):
     scale: Float[Array, " d_model"]
@@ -20,15 +18,15 @@ class NormParams(TypedDict, total=False):
 Norm = Callable[[Hidden, NormParams], Hidden]
 
 
-def layer_norm(x: Hidden, norm: NormParams) -> Hidden:
+def layer_norm(x: Hidden, norm: NormParams, epsilon: float = 1e-5) -> Hidden:
     """LayerNorm(x) = γ · (x − μ) / √(σ² + ε) + β, over each position's features."""
-    return rms_norm(x - jnp.mean(x, axis=-1, keepdims=True), norm) + norm["bias"]
+    return rms_norm(x - jnp.mean(x, axis=-1, keepdims=True), norm, epsilon) + norm["bias"]
 
 
-def rms_norm(x: Hidden, norm: NormParams) -> Hidden:
+def rms_norm(x: Hidden, norm: NormParams, epsilon: float = 1e-5) -> Hidden:
     """RMSNorm(x) = γ · x / √(mean(x²) + ε) (Zhang and Sennrich, 2019)."""
     mean_square = jnp.mean(jnp.square(x), axis=-1, keepdims=True)
-    return norm["scale"] * (x * jax.lax.rsqrt(mean_square + EPSILON))
+    return norm["scale"] * (x * jax.lax.rsqrt(mean_square + epsilon))
 
 
 def add_norm(x: Hidden, update: Hidden, norm: NormParams, normalise: Norm = layer_norm) -> Hidden:
@@ -36,4 +34,8 @@ def add_norm(x: Hidden, update: Hidden, norm: NormParams, normalise: Norm = laye
     return normalise(x + update, norm)
 
 
-NORMS: dict[str, Norm] = {"layer": layer_norm, "rms": rms_norm, "none": lambda x, _: x}
+NORMS: dict[str, Callable[[Hidden, NormParams, float], Hidden]] = {
+    "layer": layer_norm,
+    "rms": rms_norm,
+    "none": lambda x, *_: x,
+}

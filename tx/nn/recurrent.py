@@ -1,19 +1,14 @@
 """The long short-term memory (Hochreiter and Schmidhuber, 1997), for the baseline."""
 
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from tx.nn.linear import matmul
+from tx.nn.linear import LinearParams, matmul
 from tx.nn.types import Tokens
-
-
-class LstmParams(TypedDict):
-    kernel: Float[Array, "inputs+width 4*width"]  # W above U.
-    bias: Float[Array, " 4*width"]
 
 
 class LstmState(NamedTuple):
@@ -31,7 +26,7 @@ def lstm_cell(gates: Float[Array, "... 4*width"], c: Float[Array, "... width"]) 
 def lstm(
     x: Float[Array, "batch length inputs"],
     tokens: Tokens,
-    params: LstmParams,
+    params: LinearParams,
     dtype: DTypeLike = jnp.float32,
     *,
     reverse: bool = False,

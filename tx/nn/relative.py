@@ -6,9 +6,6 @@ from jaxtyping import Array, Float, Int
 
 from tx.nn.types import Bias, Distances, Heads
 
-BUCKETS = 32
-_FARTHEST = 128  # All greater distances share its bucket.
-
 
 def rotate(x: Heads, positions: Int[Array, "#batch #length"]) -> Heads:
     """Turns each pair (xᵢ, xᵢ₊ₙ), n = d_k / 2, by p / 10000^(i / n) (Su et al., 2021)."""
@@ -29,18 +26,20 @@ def alibi_bias(distances: Distances, *, heads: int) -> Bias:
 
 
 def relative_bias(
-    table: Float[Array, "buckets heads"], distances: Distances, *, causal: bool
+    table: Float[Array, "buckets heads"], distances: Distances, *, causal: bool, farthest: int = 128
 ) -> Bias:
     """A learned number for each head and each bucket of j − i (Raffel et al., 2020)."""
-    by_distance = jnp.asarray(table)[_buckets(np.arange(-_FARTHEST, _FARTHEST + 1), causal)]
-    nearest = jnp.clip(distances[:, 0], -_FARTHEST, _FARTHEST)
-    return by_distance[nearest + _FARTHEST].transpose(0, 3, 1, 2)
+    buckets = _buckets(np.arange(-farthest, farthest + 1), len(table), farthest, causal)
+    nearest = jnp.clip(distances[:, 0], -farthest, farthest)
+    return jnp.asarray(table)[buckets][nearest + farthest].transpose(0, 3, 1, 2)
 
 
-def _buckets(distances: Int[np.ndarray, " n"], causal: bool) -> Int[np.ndarray, " n"]:
+def _buckets(
+    distances: Int[np.ndarray, " n"], count: int, farthest: int, causal: bool
+) -> Int[np.ndarray, " n"]:
     """Of each side's buckets, half hold one near distance each, and the rest widen by a ratio."""
-    a_side = BUCKETS if causal else BUCKETS // 2
+    a_side = count if causal else count // 2
     size, exact = np.maximum(-distances, 0) if causal else abs(distances), a_side // 2
-    share = np.log2(np.maximum(size, exact) / exact) / np.log2(_FARTHEST / exact)
-    bucket = np.where(size < exact, size, np.minimum(exact + exact * share, a_side - 1).astype(int))
-    return bucket if causal else bucket + a_side * (distances > 0)
+    share = np.log2(np.maximum(size, exact) / exact) / np.log2(farthest / exact)
+    far = np.minimum(exact + (a_side - exact) * share, a_side - 1).astype(int)
+    return np.where(size < exact, size, far) + (0 if causal else a_side * (distances > 0))

@@ -1,7 +1,9 @@
 """Names for the arrays that pass between data, models and search."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 Hidden: TypeAlias = Float[Array, "batch length d_model"]
@@ -46,3 +48,14 @@ class DecodingState(NamedTuple):
     sentences: Any  # Arrays of shape [batch, ...], shared by a sentence's hypotheses.
     hypotheses: Any  # Arrays of shape [batch, beam, ...].
     overflowed: Bool[Array, " batch"]  # The last step found no room for what it had to remember.
+
+    @classmethod
+    def joined(cls, parts: Sequence["DecodingState"]) -> "DecodingState":
+        """The states of several layers, or of several models, as one."""
+        sentences, hypotheses, overflowed = zip(*parts, strict=True)
+        return cls(sentences, hypotheses, jnp.stack(overflowed).any(axis=0))
+
+    def parts(self) -> list["DecodingState"]:
+        """Undoes `joined`."""
+        own = zip(self.sentences, self.hypotheses, strict=True)
+        return [DecodingState(*each, self.overflowed) for each in own]

@@ -8,13 +8,13 @@ from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation.metrics import bleu
 from tx.evaluator import keyword_settings, run_on
+from tx.loading import load_with
 from tx.messages import say
 from tx.models import count_parameters
 from tx.reports.comparison import Comparison
 from tx.reports.differences import Measured, tested
 from tx.reports.systems import System, find_systems, possible_comparisons
 from tx.scored_pairs import ScoredPairs, given_pairs, stored_pairs
-from tx.translator import load_with
 from tx.workdir import Workdir
 
 
@@ -42,7 +42,7 @@ def compare(
     for system, differing in zip(systems, _differences(systems, changes), strict=True):
         say(f"Translating {len(pairs.pairs):,} sentences with {system.name}.")
         outcomes = [
-            run_on(pairs, load_with(configs[run], run, None, devices)) for run in system.runs
+            run_on(pairs, load_with(configs[run].decode, run, None, devices)) for run in system.runs
         ]
         translations, losses = map(list, zip(*outcomes, strict=True))
         seconds = [run.read_seconds() for run in system.runs]

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from tx.config import SETTINGS, Config, flatten
+from tx.config import SETTINGS, flatten
 from tx.presets import PRESETS, preset
 
 Log = list[dict[str, float]]
 
 
-def settings_rows(config: Config, preset_name: str | None) -> dict[str, Any]:
+def settings_rows(values: dict[str, Any], preset_name: str | None) -> dict[str, Any]:
     """Each setting's value and help, and whether it departs from the preset."""
     name = preset_name if preset_name in PRESETS else "base"
     usual = flatten(preset(name))
-    rows = [(k, v, SETTINGS[k].help, v != usual[k]) for k, v in flatten(config).items()]
+    rows = [(k, v, SETTINGS[k].help, v != usual[k]) for k, v in values.items()]
     return {"preset": name, "rows": rows}
 
 

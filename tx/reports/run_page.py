@@ -12,6 +12,7 @@ from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.evaluator import run_on, scores
+from tx.loading import load_with
 from tx.messages import say, silenced
 from tx.models import count_parameters
 from tx.pictures.attention import for_explorer
@@ -19,7 +20,6 @@ from tx.pictures.pages import page
 from tx.reports import charts
 from tx.reports.page_parts import Log, series, settings_rows
 from tx.scored_pairs import ScoredPairs, stored_pairs
-from tx.translator import load_with
 from tx.workdir import Workdir
 
 _EXAMPLES = 6  # Of the best translations, and of the worst.
@@ -38,7 +38,9 @@ class Example(NamedTuple):
 def run_page(folder: Workdir, devices: int | None) -> str:
     config, origin, log = folder.read_config(), folder.read_origin(), folder.read_metrics()
     progress, absent, model = checkpoints.newest(folder), "There is no checkpoint yet.", None
-    if progress:
+    if not folder.read_pairs("valid"):
+        absent = "There are no validation pairs to translate. Import with --data.valid=SPEC."
+    elif progress:
         try:
             model = _model_sections(folder, config, devices)
         except (UserError, RuntimeError) as error:
@@ -54,11 +56,12 @@ def run_page(folder: Workdir, devices: int | None) -> str:
         step=int(max((line["step"] for line in log), default=0)),
         minutes=folder.read_seconds() / 60,
         parameters=count_parameters(config),
-        launch=origin["launches"][-1],
+        pretrained=origin.get("pretrained"),
+        launch=origin["launches"][-1] if origin["launches"] else None,
         curves=_curves(log),
         model=model,
         absent=absent,
-        settings=settings_rows(config, origin["preset"]),
+        settings=settings_rows(folder.read_settings(), origin["preset"]),
     )
 
 
@@ -89,7 +92,10 @@ def _curves(log: Log) -> list[charts.Chart]:
 def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
     pairs = stored_pairs(folder, config.data, "valid")
     say(f"Translating {len(pairs.pairs):,} validation sentences.")
-    translator, vocabulary = load_with(config, folder, None, devices), folder.read_vocabulary()
+    translator, vocabulary = (
+        load_with(config.decode, folder, None, devices),
+        folder.read_vocabulary(),
+    )
     outcome, chrf = run_on(pairs, translator), CHRF()
     examples = [
         Example(chrf.sentence_score(translation, [target]).score, source, translation, target)

@@ -1,8 +1,11 @@
 """The page of a sweep. It reads the trials' logs, and loads no model."""
 
 from collections import defaultdict
+from typing import Any
 
 from tx import tables
+from tx.config import flatten
+from tx.fine_tuning import is_shape
 from tx.pictures.pages import page
 from tx.reports import charts
 from tx.reports.page_parts import series, settings_rows
@@ -38,7 +41,7 @@ def sweep_page(folder: SweepFolder) -> str:
         command=sweep.command if has_winner else None,
         curves=_curves(folder, points[:_MOST_DRAWN], colours),
         effects=[_effect(sweep, name, space.get(name)) for name in sweep.varied if has_winner],
-        settings=settings_rows(sweep.config, basis["preset"]),
+        settings=settings_rows(_shared_settings(sweep), basis["preset"]),
         tally=tally,
         with_spread=tables.with_spread,
     )
@@ -76,3 +79,11 @@ def _effect(sweep: Sweep, name: str, dimension: Range | list | None) -> charts.C
     for value, score in sorted(results, key=lambda result: (result[0] is not None, result[0])):
         groups[tables.shown(value)].append(score)
     return charts.effect_of_list(name, groups, axis)
+
+
+def _shared_settings(sweep: Sweep) -> dict[str, Any]:
+    """Trials that fine-tune have their source's shape, which each one's own page shows."""
+    inherits = sweep.config.train.init_from or "train.init_from" in sweep.varied
+    return {
+        name: x for name, x in flatten(sweep.config).items() if not (inherits and is_shape(name))
+    }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tx import checkpoints
-from tx.config import flatten
+from tx.config import SETTINGS
 from tx.errors import UserError
 from tx.messages import say, warn
 from tx.progress import Progress
@@ -23,7 +23,7 @@ class System(NamedTuple):
     leads: int = 1  # The same, where the other points follow as systems of their own.
 
     def settings(self) -> dict[str, Any]:
-        return flatten(self.runs[0].read_config())
+        return dict.fromkeys(SETTINGS) | self.runs[0].read_settings()
 
 
 def find_systems(paths: Sequence[str | os.PathLike[str]], all_points: bool) -> list[System]:

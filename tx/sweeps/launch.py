@@ -17,6 +17,7 @@ from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.storage import storage_for
 from tx.tables import shown
 from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
+from tx.workdir import Workdir
 
 _MOST_WORKERS = 256
 _CHOOSE_PAIRS = {*CORPUS_PLACE, "data.source", "data.target"}
@@ -80,6 +81,8 @@ def sweep(
             f"Workers cannot see {name}, which was registered in this process. Put it in a file "
             "for tx.load_plugin, or leave workers unset."
         )
+    if not earlier:  # Trials that have begun stand without their source.
+        _check_sources(plan)
     _warn_of_unlike_scores(plan)
     for name in (name for name in before["space"] if name not in plan.space):
         warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")
@@ -174,6 +177,12 @@ def _check_new(folder: SweepFolder, before: Launch) -> None:
     if folder.holds_sweep():
         flags = f"its --storage, and --study={before['study']}" if before["in_database"] else ""
         raise UserError(f"This sweep goes on only with {flags or 'no --storage and no --study'}.")
+
+
+def _check_sources(plan: Plan) -> None:
+    for source in plan.lists.get("train.init_from", [plan.config.train.init_from]):
+        if source and not Workdir(source).holds_run():
+            raise UserError(f"--train.init_from={source} holds no model. Give a run's workdir.")
 
 
 def _corpus(plan: Plan) -> dict[str, str]:

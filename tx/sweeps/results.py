@@ -4,6 +4,7 @@ import dataclasses
 import shlex
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,7 @@ class Sweep:
         """The best point's settings, ready for `tx.train`."""
         if not (points := self.points) or not points[0].complete:
             raise UserError(f"No trial in {self.workdir} is complete.")
-        return self.config.override(points[0].trials[0].settings)
+        return point_config(self.config, self.varied, points[0].trials[0].settings)
 
     @property
     def command(self) -> str:
@@ -158,3 +159,10 @@ def tally(point: Point) -> str:
     """Such as "2 complete, 1 failed"."""
     states = [trial.state for trial in point.trials]
     return ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
+
+
+def point_config(base: Config, varied: Iterable[str], departures: Settings) -> Config:
+    """A varied setting counts as given, so that fine-tuning's recipe leaves it alone."""
+    names = varied if "train.init_from" in departures else ()
+    kept = {name: flatten(base)[name] for name in names if not name.startswith("data.")}
+    return base.override(kept | departures)

@@ -15,7 +15,7 @@ from tx.messages import say
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.ledger import Claim, Ledger
 from tx.sweeps.plan import Plan
-from tx.sweeps.results import OBJECTIVES
+from tx.sweeps.results import OBJECTIVES, point_config
 from tx.sweeps.workers import Stopped, Worker, shares
 
 Runner = Callable[..., dict[str, Any]]  # Such as `run_trial`.
@@ -98,7 +98,7 @@ def _run(
     values = plan.results("", [trial]).points[0].settings | {"seed": trial.seed}
     say(f"Trial {trial.name}: " + ", ".join(f"{k}={tables.shown(v)}" for k, v in values.items()))
     try:
-        config = plan.config.override(trial.settings | {"train.seed": trial.seed})
+        config = point_config(plan.config, plan.space, trial.settings | {"train.seed": trial.seed})
     except UserError as error:
         ending: dict[str, Any] = {"state": "failed", "reason": str(error)}
     else:

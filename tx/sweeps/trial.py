@@ -8,11 +8,11 @@ from tx import parallel
 from tx.config import Config
 from tx.errors import UserError, WorkdirError
 from tx.evaluator import run_on, scores
+from tx.loading import load_with
 from tx.messages import warn
 from tx.progress import Validation
 from tx.scored_pairs import stored_pairs
 from tx.training.launch import train_to_end
-from tx.translator import load_with
 from tx.workdir import Workdir
 
 
@@ -40,9 +40,9 @@ def run_trial(
     folder = Workdir(path)
     parallel.local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
-        train_to_end(config, folder, devices, watch=watch)
+        config = train_to_end(config, folder, devices, watch=watch).config
         pairs = stored_pairs(folder, config.data, "valid")
-        result = scores(pairs, run_on(pairs, load_with(config, folder, None, devices)))
+        result = scores(pairs, run_on(pairs, load_with(config.decode, folder, None, devices)))
     except _StorageFailed as failure:
         raise failure.__cause__ or failure from None
     except _Pruned as stop:

@@ -1,7 +1,6 @@
 """`tx.train`: checks everything, takes the workdir, and runs the loop."""
 
 import contextlib
-import dataclasses
 import datetime
 import importlib.metadata
 import os
@@ -18,6 +17,7 @@ import jax.numpy as jnp
 from tx import checkpoints, messages, parallel
 from tx.config import Config
 from tx.errors import UserError, WorkdirError
+from tx.loading import load_with
 from tx.messages import say, warn, without_passwords
 from tx.models import build_model, count_parameters
 from tx.progress import Progress
@@ -28,7 +28,7 @@ from tx.training.profiling import profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.state import State, first_state, restored_state
 from tx.training.step import compile_step, step_inputs
-from tx.translator import Translator, load_with
+from tx.translator import Translator
 from tx.workdir import Workdir
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
@@ -52,8 +52,7 @@ def train(
         raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
     folder = Workdir(workdir)
     run = train_to_end(config, folder, devices, hosts, profile)
-    config = dataclasses.replace(folder.read_config(), decode=run.config.decode)
-    return load_with(config, folder, None, devices)
+    return load_with(run.config.decode, folder, None, devices)
 
 
 def train_to_end(
@@ -67,6 +66,11 @@ def train_to_end(
     """`train`, with nothing loaded afterwards."""
     started, interrupts = time.monotonic(), Interrupts()
     folder.check_free_or_ours()
+    if folder.holds_run() and "pretrained" in folder.read_origin():
+        raise UserError(
+            f"--workdir={folder.name} holds an imported model, which stays as it is. To fine-tune "
+            f"it, give a new --workdir and --train.init_from={folder.name}."
+        )
     with contextlib.ExitStack() as stack:
         if hosts:
             parallel.connect(hosts)

@@ -12,6 +12,7 @@ from tx.data.corpus import describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
+from tx.fine_tuning import inherited, source_of
 from tx.messages import say, warn
 from tx.presets import preset
 from tx.scored_pairs import bleu_tokenizer
@@ -47,10 +48,12 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
     else:
         if asked.model.word_vectors:
             word_vectors.check_source(asked.model.word_vectors)
-        _warn_of_idle_settings(asked)
-        stored, corpus = None, read_corpus(asked.data)
-        vocabulary = corpus_vocabulary(corpus)
-        config, origin = _resolve(asked, corpus, vocabulary)
+        source, taken_over = source_of(asked), inherited(asked)
+        if not source:
+            _warn_of_idle_settings(asked)
+        stored, corpus = None, read_corpus(asked.override(taken_over).data)
+        vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus)
+        config, origin = _resolve(asked, taken_over, corpus, vocabulary)
     pairs, train = tokenise(corpus, vocabulary), config.train
     batches = Batches(
         pairs, vocabulary.start_id, config.data.max_length, train.batch_tokens, train.seed
@@ -73,16 +76,17 @@ def _read_again(config: Config) -> Corpus:
         raise UserError(f"{error}\n{advice}") from None
 
 
-def _resolve(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> tuple[Config, Origin]:
+def _resolve(
+    asked: Config, taken_over: dict[str, Any], corpus: Corpus, vocabulary: Vocabulary
+) -> tuple[Config, Origin]:
     """The settings with what the corpus settles filled in, and the record of what was asked."""
-    data = asked.data
-    resolved: dict[str, Any] = {"data.vocab_size": vocabulary.size}
+    data, resolved = corpus.data, taken_over | {"data.vocab_size": vocabulary.size}
     if vocabulary.size != data.vocab_size:
         say(
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
             f"not {data.vocab_size:,}."
         )
-    if "data.train" in asked._given and data.target and "data.target" not in asked._given:
+    if "data.train" in asked._given and asked.data.target and "data.target" not in asked._given:
         warn(
             f"The target language is the preset's, {data.target}. If it is not, give --data.target."
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 from tx.config import Config, flatten
 from tx.errors import UserError
-from tx.presets import preset
+from tx.presets import usual_settings
 from tx.workdir import Origin
 
 # The corpus's path and layout may change, because the pairs themselves are compared.
@@ -24,9 +24,8 @@ _MAY_CHANGE = (
 
 def given_settings(asked: Config, first_preset: str | None) -> dict[str, Any]:
     """All but the values of the preset that the work began with, which may have moved since."""
-    implied = (
-        flatten(preset(first_preset)) if first_preset and asked._preset == first_preset else {}
-    )
+    is_same = asked._preset == first_preset
+    implied = usual_settings(first_preset, asked) if first_preset and is_same else {}
     return {
         name: value
         for name, value in flatten(asked).items()

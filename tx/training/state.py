@@ -8,6 +8,9 @@ import numpy as np
 from tx import checkpoints, parallel
 from tx.config import Config
 from tx.data.word_vectors import start_from_vectors
+from tx.errors import UserError
+from tx.fine_tuning import source_of
+from tx.loading import read_model
 from tx.models import Model, init_params, param_shapes
 from tx.nn.types import Params
 from tx.training.optimizers import build_optimizer
@@ -28,6 +31,11 @@ def new_state(params: Params, config: Config) -> State:
 
 def first_state(model: Model, run: Run) -> State:
     config = run.config
+    if pretrained := source_of(config):
+        _, vocabulary, params = read_model(pretrained, None)
+        if vocabulary.checksum != run.vocabulary.checksum:
+            raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
+        return new_state(params, config)
     params = init_params(model, config.train.seed)
     if source := config.model.word_vectors:
         random = np.asarray(params["embedding"])

@@ -1,0 +1,85 @@
+import json
+import shlex
+import shutil
+
+import pytest
+
+import tx
+from tests.runs import SMALL, checksum, files, logged, outcome
+from tx.training.launch import train_to_end
+from tx.workdir import Workdir
+
+OTHER_CORPUS = {"data.train": "demo:valid", "data.valid_size": 6, "train.precision": "float32"}
+SHORT = {"steps": 8, "batch_tokens": 256, "eval_every": 4, "checkpoint_every": 4, "log_every": 1}
+
+
+def fine_tuning(source, changes=None):
+    config = tx.preset().override(OTHER_CORPUS | {"train": SHORT, "train.init_from": source})
+    return config.override(changes or {})
+
+
+def test_it_keeps_the_model_starts_afresh_and_stands_alone(trained, tmp_path):
+    source = shutil.copytree(trained, tmp_path / "source")
+    before, first = files(source), tx.load(source, devices=1)
+    tuned = tx.train(fine_tuning(source, {"train.freeze": "encoder"}), tmp_path / "run", devices=1)
+    assert files(source) == before
+    shutil.rmtree(source)
+    assert tuned.config.model == first.config.model and tuned.config.decode == first.config.decode
+    assert tuned.config.data.target == "zh" and tuned.config.optimizer.name == "adamw"
+    vocabularies = (Workdir(run).read_vocabulary().checksum for run in (trained, tmp_path / "run"))
+    assert len(set(vocabularies)) == 1
+    for part, is_kept in ("encoder_0", True), ("decoder_0", False):
+        assert (checksum(tuned.params[part]) == checksum(first.params[part])) == is_kept
+    start = logged(tmp_path / "run")[0]
+    assert start["step"] == 1 and start["learning_rate"] == pytest.approx(3e-5)
+    assert start["loss"] < logged(trained)[0]["loss"] - 1
+    assert tx.evaluate(tmp_path / "run", devices=1)["sentences"] == 6
+
+
+def test_it_resumes_to_the_very_bits_when_the_source_is_gone(trained, tmp_path):
+    config = fine_tuning(shutil.copytree(trained, tmp_path / "source"))
+    tx.train(config, tmp_path / "whole", devices=1)
+    with pytest.raises(ZeroDivisionError):
+        train_to_end(config, Workdir(tmp_path / "broken"), 1, watch=lambda _: 1 / 0)
+    shutil.rmtree(tmp_path / "source")
+    tx.train(config, tmp_path / "broken", devices=1)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+def test_a_given_setting_beats_the_recipe_in_either_order():
+    given, source = {"optimizer.learning_rate": 0.005, "train.steps": 7}, {"train.init_from": "a"}
+    one, other = (
+        tx.preset().override(a).override(b) for a, b in ((given, source), (source, given))
+    )
+    assert one == other and (one.optimizer.learning_rate, one.train.steps) == (0.005, 7)
+    assert one.optimizer.warmup_steps == 10 and one.train.epochs is None
+
+
+def test_a_sweep_over_sources_keeps_a_rate_that_is_the_presets(trained, tmp_path, cli):
+    vary = {"train.init_from": [str(trained)], "optimizer.learning_rate": [0.005, 1e-7]}
+    sweep = tx.sweep(fine_tuning(None), tmp_path, vary, objective="loss", devices=1)
+    runs = sorted((tmp_path / "trials").iterdir())
+    assert [Workdir(run).read_config().optimizer.learning_rate for run in runs] == [0.005, 1e-7]
+    resolved = json.loads(cli("config", "--json", *shlex.split(sweep.command)[3:])[1])["config"]
+    assert resolved["optimizer"] == Workdir(runs[0]).read_config().to_dict()["optimizer"]
+    assert resolved["model"]["d_model"] == SMALL["model.d_model"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model.d_model": 128}, "has --model.d_model=16, and fine-tuning keeps its shape"),
+        ({"data.vocab_size": 9000}, "Leave out --data.vocab_size=9000"),
+        ({"train.init_from": "nowhere"}, "--train.init_from=nowhere holds no model"),
+        ({"model.word_vectors": "word2vec"}, "brings its own embeddings"),
+    ],
+)
+def test_mistakes_stop_it_before_anything_is_written(changes, words, trained, tmp_path):
+    with pytest.raises(tx.UserError, match=words):
+        tx.train(fine_tuning(trained, changes), tmp_path / "run", devices=1)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_misspelt_source_stops_a_sweep(tmp_path):
+    with pytest.raises(tx.UserError, match="nowhere holds no model"):
+        tx.sweep(fine_tuning(None), tmp_path / "sweep", {"train.init_from": ["nowhere"]})

@@ -1,0 +1,58 @@
+"""A published model's vocabulary: its tokenisers, its numbering and its task prefix."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TypedDict
+
+from sentencepiece import SentencePieceProcessor
+
+from tx.data.text import clean
+from tx.data.vocabulary import SPACE_MARK, Vocabulary
+
+FILES = "vocabulary.json", "source.spm", "target.spm"
+
+
+class Numbering(TypedDict):
+    """Ids are the model's own, and need not be those of its SentencePiece files."""
+
+    pieces: list[str]
+    start_id: int
+    end_id: int
+    unknown_id: int  # The model may write it, and it then stands for nothing.
+    unwritable_ids: list[int]
+    source_prefix: list[int]  # T5's task, or Marian's language token.
+
+
+class ImportedVocabulary(Vocabulary):
+    def __init__(self, numbering: Numbering, source: bytes, target: bytes) -> None:
+        written = json.dumps(numbering, ensure_ascii=False).encode()
+        self.files = dict(zip(FILES, (written, source, target), strict=True))
+        self.tokenisers = source, target
+        self.pieces = numbering["pieces"]
+        self.start_id, self.end_id = numbering["start_id"], numbering["end_id"]
+        self.unwritable_ids = tuple(numbering["unwritable_ids"])
+        self._unknown_id, self._prefix = numbering["unknown_id"], numbering["source_prefix"]
+        self._ids = {piece: i for i, piece in enumerate(self.pieces)}
+        self._source, self._target = (
+            SentencePieceProcessor(model_proto=m) for m in self.tokenisers
+        )
+
+    @classmethod
+    def read(cls, content_of: Callable[[str], bytes]) -> "ImportedVocabulary":
+        numbering, source, target = map(content_of, FILES)
+        return cls(json.loads(numbering), source, target)
+
+    def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._prefix + ids for ids in self._encode(self._source, texts)]
+
+    def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._encode(self._target, texts)
+
+    def decode_target(self, ids: Sequence[int]) -> str:
+        pieces = [self.pieces[i] for i in ids if i not in (self._unknown_id, self.end_id)]
+        # A piece that only the source's tokeniser knows comes back with its space mark.
+        return clean(self._target.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))
+
+    def _encode(self, tokeniser: SentencePieceProcessor, texts: Sequence[str]) -> list[list[int]]:
+        rows = tokeniser.encode(list(texts), out_type=str)
+        return [[*(self._ids.get(p, self._unknown_id) for p in row), self.end_id] for row in rows]

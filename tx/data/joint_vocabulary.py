@@ -1,0 +1,69 @@
+"""The vocabulary that tx learns: one SentencePiece model for both sides."""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+import sentencepiece
+
+from tx.data.text import clean
+from tx.data.vocabulary import SPACE_MARK, Vocabulary
+
+FILE = "sentencepiece.model"
+_RESERVED = 4 + 256  # The special ids, and one piece for each byte.
+_ALPHABET = 128  # So many characters always get a piece, however small the size asked for.
+
+
+class JointVocabulary(Vocabulary):
+    def __init__(self, model: bytes) -> None:
+        self.files, self.tokenisers = {FILE: model}, (model, model)
+        self._pieces = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.pieces = pieces.id_to_piece(list(range(pieces.vocab_size())))
+        self.start_id, self.end_id = pieces.bos_id(), pieces.eos_id()
+        self.unwritable_ids = pieces.pad_id(), pieces.unk_id(), pieces.bos_id()
+
+    def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._encode(texts)
+
+    def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._encode(texts)
+
+    def decode_target(self, ids: Sequence[int]) -> str:
+        return clean(self._pieces.decode(list(ids)).replace("\0", ""))
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
+        # Clean text holds no tab, so a tab's byte can stand in for the space mark's three.
+        rows = self._pieces.encode([text.replace(SPACE_MARK, "\t") for text in texts], add_eos=True)
+        tab, *mark = (self._pieces[f"<0x{byte:02X}>"] for byte in f"\t{SPACE_MARK}".encode())
+        return [
+            [i for id in row for i in (mark if id == tab else [id])] if SPACE_MARK in text else row
+            for text, row in zip(texts, rows, strict=True)
+        ]
+
+
+def learn_vocabulary(sentences: Sequence[str], size: int) -> Vocabulary:
+    """A BPE vocabulary of `size` pieces, or of as near to it as these sentences allow.
+
+    Characters take at most two thirds of it. Rarer ones, like unseen ones, are written as bytes.
+    """
+    sentences = [sentence[:1000] for sentence in sentences]  # The trainer skips longer ones.
+    counts = Counter("".join(sentences))
+    room = max(_ALPHABET, (size - _RESERVED) * 2 // 3)
+    rare = {ord(character): " " for character, _ in counts.most_common()[room:]}
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(sentence.translate(rare) for sentence in sentences),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=max(min(size, 1_000_000), _RESERVED + min(len(counts.keys() | " "), room + 1)),
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        byte_fallback=True,
+        normalization_rule_name="identity",  # The default rewrites full-width punctuation.
+        pad_id=0,
+        unk_id=1,
+        bos_id=2,
+        eos_id=3,
+        minloglevel=2,
+    )
+    return JointVocabulary(model.getvalue())

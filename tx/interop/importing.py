@@ -1,0 +1,111 @@
+"""`tx.import_model`: a Hugging Face model as an ordinary workdir."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from tx import checkpoints, parallel
+from tx.config import IMPORT_SETTINGS, Config, parse_settings
+from tx.data.corpus import Pair, held_out_spec, read_pairs
+from tx.data.prepared import content_of
+from tx.errors import UserError
+from tx.files import new_folder
+from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Family
+from tx.interop.hub import Pretrained
+from tx.interop.marian import Marian
+from tx.interop.t5 import T5
+from tx.interop.tensors import Tensors
+from tx.loading import load
+from tx.messages import say
+from tx.models import build_model, count_parameters, param_shapes
+from tx.nn.types import Params
+from tx.progress import Progress
+from tx.scored_pairs import bleu_tokenizer
+from tx.sections import DataConfig
+from tx.translator import Translator
+from tx.workdir import Origin, Workdir
+
+_FAMILIES = {"marian": Marian, "t5": T5}
+_DECODE = {"decode.beam": 4, "decode.length_penalty": 1.0}
+
+
+def import_model(
+    pretrained: str | os.PathLike[str],
+    workdir: str | os.PathLike[str],
+    settings: Mapping[str, Any] | None = None,
+    *,
+    task: str | None = None,
+) -> Translator:
+    """Makes a workdir of a Marian or T5 model, given by its name on the Hub or as a folder.
+
+    `settings` give the direction, as in {"data.source": "en", "data.target": "de"}, and perhaps
+    pairs to keep and `decode.*`. `task` is what T5 reads before each source, if not its own prefix.
+    """
+    given = parse_settings(settings or {})
+    for name in given.keys() - set(IMPORT_SETTINGS):
+        raise UserError(f"An imported model has no use for --{name}. Give it when you fine-tune.")
+    with new_folder("workdir", Workdir(workdir).name) as scratch:
+        _write(Pretrained(os.fspath(pretrained)), Config().override(_DECODE | given), task, scratch)
+    return load(workdir)
+
+
+def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike[str]) -> None:
+    family = _family(files)
+    shape = family.shape()
+    try:
+        vocabulary, (source, target) = family.vocabulary(asked.data, task)
+    except (RuntimeError, KeyError):
+        raise UserError(f"The tokeniser of {files.name} is damaged. Fetch it again.") from None
+    data = {"source": source, "target": target, "vocab_size": vocabulary.size}
+    config = asked.override({"model": shape, "data": data})
+    held = {split: _held_out(config.data, split) for split in ("valid", "test")}
+    parallel.local_devices()
+    config, params = _weights(family, config)
+    origin = Origin(
+        preset=None,
+        asked={},
+        corpus={split: content_of(pairs) for split, pairs in {"train": [], **held}.items()},
+        bleu_tokenizers={
+            split: bleu_tokenizer(config.data, getattr(config.data, split), [t for _, t in pairs])
+            for split, pairs in held.items()
+            if pairs
+        },
+        launches=[],
+        pretrained=files.name,
+    )
+    folder = Workdir(path)
+    folder.write_run(config, origin, vocabulary, held["valid"], held["test"])
+    checkpoints.save(folder, Progress(choice="best"), params, training=None)
+    direction = f", {source} → {target}" if source and target else ""
+    say(f"Imported {files.name}: {count_parameters(config):,} parameters{direction}.")
+
+
+def _family(files: Pretrained) -> Family:
+    if (kind := files.json("config.json").get("model_type")) not in _FAMILIES:
+        raise UserError(
+            f"{files.name} has the model_type {kind}, and tx imports only marian and t5. Take one "
+            "of those, such as google-t5/t5-small or a model of Helsinki-NLP's OPUS-MT."
+        )
+    return _FAMILIES[kind](files)
+
+
+def _held_out(data: DataConfig, split: str) -> list[Pair]:
+    spec = getattr(data, split)
+    return list(read_pairs([held_out_spec(spec, split)], data)) if spec else []
+
+
+def _weights(family: Family, config: Config) -> tuple[Config, Params]:
+    """Whether the output is tied shows only in the weights, so the settings come back too."""
+    tensors = Tensors(family.files.name, family.files.tensors())
+    embedding, output = family.embeddings(tensors)
+    config = config.override({"model.tie_output": np.array_equal(embedding, output)})
+    known = {EMBEDDING: embedding, OUTPUT_MATRIX: output}
+    weights = {
+        path: known[path] if path in known else family.weight(tensors, path, wanted.shape)
+        for path, wanted in flatten_dict(param_shapes(build_model(config))).items()
+    }
+    tensors.check_none_left()
+    return config, unflatten_dict(weights)

@@ -1,0 +1,179 @@
+"""T5 (Raffel et al., 2020), with its gated successors v1.1 and Flan, as our Transformer."""
+
+import base64
+import re
+from typing import Any
+
+import numpy as np
+from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+
+from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
+from tx.errors import UserError
+from tx.interop.family import Direction, Family, Path, same_language
+from tx.interop.hub import Pretrained
+from tx.interop.tensors import Tensors
+from tx.messages import warn
+from tx.nn.feed_forward import GATED
+from tx.sections import DataConfig
+
+_DEFAULTS = {
+    "vocab_size": 32128,
+    "d_model": 512,
+    "d_kv": 64,
+    "d_ff": 2048,
+    "num_layers": 6,
+    "num_heads": 8,
+    "relative_attention_num_buckets": 32,
+    "relative_attention_max_distance": 128,
+    "dropout_rate": 0.1,
+    "layer_norm_epsilon": 1e-6,
+    "feed_forward_proj": "relu",
+    "tie_word_embeddings": True,
+    "decoder_start_token_id": 0,
+    "eos_token_id": 1,
+    "task_specific_params": {},
+}
+_MODULES = {
+    "self_attention": "SelfAttention",
+    "cross_attention": "EncDecAttention",
+    "feed_forward": "DenseReluDense",
+}
+_PROJECTIONS = {"query": "q", "key": "k", "value": "v", "output": "o", "outer": "wo"}
+
+
+class T5(Family):
+    def __init__(self, files: Pretrained) -> None:
+        super().__init__(files, _DEFAULTS)
+        self._is_gated = self.stated["feed_forward_proj"].startswith("gated-")
+
+    def shape(self) -> dict[str, Any]:
+        stated = self.stated
+        kind = stated["feed_forward_proj"]
+        usual = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+        activation = self.activation(stated.get("dense_act_fn", usual))
+        gated = {plain: gated for gated, plain in GATED.items()}
+        return {
+            "encoder_layers": stated["num_layers"],
+            "decoder_layers": stated.get("num_decoder_layers", stated["num_layers"]),
+            "d_model": stated["d_model"],
+            "heads": stated["num_heads"],
+            "d_k": stated["d_kv"],
+            "d_ff": stated["d_ff"],
+            "dropout": stated["dropout_rate"],
+            "activation": gated[activation] if self._is_gated else activation,
+            "norm": "rms",
+            "norm_position": "pre",
+            "norm_epsilon": stated["layer_norm_epsilon"],
+            "positions": "relative",
+            "buckets": stated["relative_attention_num_buckets"],
+            "bucket_distance": stated["relative_attention_max_distance"],
+            "attention_scale": "one",
+            "biases": False,
+        }
+
+    def vocabulary(
+        self, data: DataConfig, task: str | None
+    ) -> tuple[ImportedVocabulary, Direction]:
+        direction: Direction = data.source, data.target
+        if task is None:
+            task, direction = self._task(data)
+        model, rows = self._tokeniser(), self.stated["vocab_size"]
+        tokeniser = SentencePieceProcessor(model_proto=model)
+        if (size := tokeniser.vocab_size()) > rows:
+            raise self.unsupported(f"{size:,} pieces for {rows:,} embeddings")
+        # The further rows are pre-training's sentinels, and padding to a round number.
+        further = range(size, rows)
+        numbering = Numbering(
+            pieces=[*tokeniser.id_to_piece(list(range(size))), *(f"<row {i}>" for i in further)],
+            start_id=self.stated["decoder_start_token_id"],
+            end_id=self.stated["eos_token_id"],
+            unknown_id=tokeniser.unk_id(),
+            unwritable_ids=[self.stated["decoder_start_token_id"], *further],
+            source_prefix=tokeniser.encode(task),
+        )
+        return ImportedVocabulary(numbering, model, model), direction
+
+    def embeddings(self, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
+        """T5 scales no input, and its output by 1 / √d_model if that is tied."""
+        stated, names = self.stated, ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]
+        shape = stated["vocab_size"], stated["d_model"]
+        shared = tensors.take_tied(["shared.weight", *names], shape)
+        output = (
+            tensors.take_or("lm_head.weight", shared)
+            if stated["tie_word_embeddings"]
+            else tensors.take("lm_head.weight", shape)
+        )
+        # The first checkpoints hold a table for cross-attention, which T5 has never read.
+        tensors.ignore("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight")
+        scale = np.float32(stated["d_model"] ** -0.5)
+        is_scaled = stated.get("scale_decoder_outputs", stated["tie_word_embeddings"])
+        return shared * scale, output * scale if is_scaled else output
+
+    def weight(self, tensors: Tensors, path: Path, shape: tuple[int, ...]) -> np.ndarray:
+        name = f"{self._name(path)}.weight"
+        return tensors.take(name, shape[::-1]).T if "kernel" in path else tensors.take(name, shape)
+
+    def _name(self, path: Path) -> str:
+        stack, part = path[0].split("_")
+        if part == "norm":
+            return f"{stack}.final_layer_norm"
+        if part == "positions":
+            return f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        _, module, role, _ = path
+        order = [name for name in _MODULES if stack == "decoder" or name != "cross_attention"]
+        sublayer = f"{stack}.block.{part}.layer.{order.index(module)}"
+        if role == "norm":
+            return f"{sublayer}.layer_norm"
+        names = _PROJECTIONS | {"inner": "wi_0" if self._is_gated else "wi", "gated": "wi_1"}
+        return f"{sublayer}.{_MODULES[module]}.{names[role]}"
+
+    def _task(self, data: DataConfig) -> tuple[str, Direction]:
+        """The prefix that the model's own settings give for this direction."""
+        known = {
+            (found[1], found[2]): task.get("prefix", "")
+            for name, task in self.stated["task_specific_params"].items()
+            if (found := re.fullmatch(r"translation_(\w+)_to_(\w+)", name))
+        }
+        if not known:
+            warn(f"{self.files.name} names no task. If its sources need a prefix, give --task.")
+            return "", (data.source, data.target)
+        fitting = [
+            (source, target)
+            for source, target in known
+            if same_language(data.source, source) and same_language(data.target, target)
+        ]
+        if len(fitting) != 1:
+            raise UserError(
+                f"{self.files.name} translates {', '.join(' → '.join(each) for each in known)}. "
+                "Choose one with --data.source and --data.target.\nTo fine-tune it for another, "
+                'give a prefix too, as in --task="translate German to English:".'
+            )
+        return known[fitting[0]], fitting[0]
+
+    def _tokeniser(self) -> bytes:
+        files = self.files
+        described = files.json("tokenizer.json", optional=True)
+        added = [each["content"] for each in described.get("added_tokens", ())]
+        for token in *added, *files.json("added_tokens.json", optional=True):
+            if not re.fullmatch(r"<(pad|/s|unk|extra_id_\d+)>", token):
+                raise self.unsupported(f"the token {token!r} added to its tokeniser")
+        if files.has("spiece.model") or not described:
+            return files.read("spiece.model")
+        return _as_sentencepiece(described)
+
+
+def _as_sentencepiece(described: dict[str, Any]) -> bytes:
+    """From a tokenizer.json, which is all that transformers saves from version 5 on."""
+    proto: Any = sentencepiece_model_pb2
+    model, kind = proto.ModelProto(), proto.ModelProto.SentencePiece
+    special = {"<pad>": kind.CONTROL, "</s>": kind.CONTROL, "<unk>": kind.UNKNOWN}
+    for piece, score in described["model"]["vocab"]:
+        if not piece.startswith("<extra_id_"):
+            model.pieces.add(piece=piece, score=score, type=special.get(piece, kind.NORMAL))
+    normaliser = described.get("normalizer") or {}
+    for step in normaliser.get("normalizers", [normaliser]):
+        if step.get("precompiled_charsmap"):
+            model.normalizer_spec.precompiled_charsmap = base64.b64decode(
+                step["precompiled_charsmap"]
+            )
+    return model.SerializeToString()

@@ -1,0 +1,69 @@
+"""From a workdir, or from several as an ensemble, to a translator."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from tx import checkpoints, parallel
+from tx.config import Config
+from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
+from tx.models import build_model, param_shapes
+from tx.nn.types import Params
+from tx.sections import DecodeConfig
+from tx.translator import Translator
+from tx.workdir import Workdir
+
+Workdirs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def load(
+    workdir: Workdirs, *, checkpoint: str | int | None = None, devices: int | None = None
+) -> Translator:
+    """The model in a workdir, which is only read, or the ensemble of those in a list of them.
+
+    `checkpoint` is "best", "last", "average" or a step; by default, the run's own choice.
+    """
+    first, *others = members(workdir)
+    return load_with(first.read_config().decode, first, checkpoint, devices, others)
+
+
+def members(workdir: Workdirs) -> list[Workdir]:
+    """One workdir, or several that can predict together."""
+    paths = [workdir] if isinstance(workdir, str | os.PathLike) else list(workdir)
+    if not paths:
+        raise UserError("The list of workdirs is empty.")
+    folders = list(map(Workdir, paths))
+    first, data = folders[0], folders[0].read_config().data
+    for other in folders[1:]:
+        own = other.read_config().data
+        if other.read_vocabulary().checksum != first.read_vocabulary().checksum:
+            raise UserError(
+                f"{first.name} and {other.name} have different vocabularies, so they make no "
+                "ensemble. Train on the same pairs with the same --data.vocab_size."
+            )
+        if own.target and data.target and own.target != data.target:
+            raise UserError(
+                f"{first.name} translates into {data.target}, and {other.name} into {own.target}."
+            )
+    return folders
+
+
+def load_with(
+    decode: DecodeConfig,
+    folder: Workdir,
+    checkpoint: str | int | None,
+    devices: int | None,
+    others: Sequence[Workdir] = (),
+) -> Translator:
+    """`load`, with other settings for decoding than the workdir's."""
+    local = parallel.local_devices(devices)
+    models = [read_model(member, checkpoint) for member in (folder, *others)]
+    (config, params), *rest = ((c.override({"decode": vars(decode)}), p) for c, _, p in models)
+    return Translator(config, models[0][1], params, local, rest)
+
+
+def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:
+    config, vocabulary = workdir.read_config(), workdir.read_vocabulary()
+    steps = checkpoints.select(workdir, checkpoint)
+    shapes = param_shapes(build_model(config))
+    return config, vocabulary, checkpoints.load_weights(workdir, steps, shapes)

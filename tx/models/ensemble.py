@@ -1,0 +1,42 @@
+"""Models with one vocabulary that predict together, by the mean of their probabilities."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from tx import nn
+from tx.models.model import Model
+from tx.nn.types import Batch, DecodingState, Params, Tokens
+
+
+class Ensemble(NamedTuple):
+    """Most often it has one member, and then computes just what that does."""
+
+    members: list[Model]
+
+    @classmethod
+    def bound(cls, models: Sequence[Model], params: Sequence[Params]) -> "Ensemble":
+        return cls([model.bind({"params": p}) for model, p in zip(models, params, strict=True)])
+
+    def logits(self, batch: Batch) -> Float[Array, "batch length vocabulary"]:
+        return _mean([nn.output_logits(*each(batch.source, batch.target)) for each in self.members])
+
+    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
+        return DecodingState.joined([each.init_state(source, beam, room) for each in self.members])
+
+    def step(
+        self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
+    ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
+        own = zip(self.members, state.parts(), strict=True)
+        logits, states = zip(*(each.step(part, ids, positions) for each, part in own), strict=True)
+        return _mean(logits), DecodingState.joined(states)
+
+
+def _mean(logits: Sequence[Float[Array, "... vocabulary"]]) -> Float[Array, "... vocabulary"]:
+    if len(logits) == 1:
+        return logits[0]
+    return jax.nn.logsumexp(jax.nn.log_softmax(jnp.stack(logits)), axis=0) - math.log(len(logits))
