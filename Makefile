@@ -40,8 +40,10 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/input_pipeline.py
 	$(BENCH)/start_up.py
 	$(BENCH)/sweep_speed.py
-	$(BIN)/tx train --workdir=runs/multi30k/seed0 --preset=multi30k
+	$(BENCH)/multi30k.py
 	$(BENCH)/decoding.py
+	$(BENCH)/decoding_tools.py
+	$(BENCH)/decoding_t5.py
 
 colab:
 	.ci/check-colab

@@ -59,13 +59,12 @@ def config(*changes: Mapping[str, Any], preset: str = "multi30k") -> tx.Config:
 
 
 def train(
-    name: str, settings: tx.Config, setting: str, values: Sequence[Any]
+    name: str, settings: tx.Config, setting: str, values: Sequence[Any], one_by_one: bool = False
 ) -> dict[Any, list[Path]]:
-    """The finished runs of each value, one a seed."""
-    workdir, workers = folder() / name, None if QUICK.value else WORKERS.value
-    sweep = tx.sweep(
-        settings, workdir, {setting: values}, seeds=seeds(), workers=workers, devices=1
-    )
+    """The finished runs of each value, one a seed. A large model's go `one_by_one`."""
+    workdir = folder() / name
+    launch = {} if QUICK.value or one_by_one else {"workers": WORKERS.value, "devices": 1}
+    sweep = tx.sweep(settings, workdir, {setting: values}, seeds=seeds(), **launch)
     trials = {point.settings[setting]: point.trials for point in sweep.points}
     for trial in sweep.trials:
         if trial.state != "complete" and "not finite" not in trial.reason:
