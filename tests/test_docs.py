@@ -17,6 +17,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def commands(page):
     for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        for name, value in re.findall(r"^(\w+)=(\S+)$", block, re.MULTILINE):
+            block = block.replace(f"${name}", value)
         for line in block.replace("\\\n", " ").splitlines():
             if found := re.search(r"(?:^|\| )tx (.*?)(?: \| .*)?$", line):
                 yield shlex.split(found[1], comments=True)

@@ -59,16 +59,16 @@ def test_translate_writes_lists_as_json_lines(translator, trained, cli, tmp_path
 
 @pytest.mark.parametrize("layout", ["aligned", "table"])
 def test_score_keeps_blank_lines_and_agrees_with_the_loss(layout, trained, pairs, cli, tmp_path):
-    rows = [("", "是"), *pairs[:3], ("Yes.", " "), *pairs[3:], ("No.", "")]
+    rows = [("", "是"), *pairs[:3], ("", " "), *pairs[3:], ("No.", ""), ("", "")]
     for side, name in enumerate(["a.en", "a.zh"]):
         (tmp_path / name).write_text("".join(f"{row[side]}\n" for row in rows))
-    table = [("My pairs", "2026"), ("en", "zh"), *rows]
+    table = [("My pairs", "2026"), ("", ""), ("en", "zh"), *rows]
     (tmp_path / "a.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in table))
     spec = f"{tmp_path}/a.en,{tmp_path}/a.zh" if layout == "aligned" else tmp_path / "a.tsv"
     lines = cli("score", f"--workdir={trained}", f"--data.test={spec}", "--devices=1")[
         1
     ].splitlines()
-    assert len(lines) == 13 and [i for i, line in enumerate(lines) if not line] == [0, 4, 12]
+    assert len(lines) == 14 and [i for i, line in enumerate(lines) if not line] == [0, 4, 12, 13]
     targets = Workdir(trained).read_vocabulary().encode_target([target for _, target in pairs])
     loss = -sum(map(float, filter(None, lines))) / sum(map(len, targets))
     assert loss == pytest.approx(tx.evaluate(trained, devices=1)["loss"], abs=1e-5)
@@ -145,6 +145,7 @@ def test_members_must_share_their_vocabulary(trained, tmp_path):
         (lambda t: t.translate(["a", "b"], ["x"]), "Prefix 2 is missing"),
         (lambda t: t.translate(["a"], "x " * 300), "leaves no room"),
         (lambda t: t.score(["a"], ["x", "y"]), "Sentence 2 is missing"),
+        (lambda t: t.translate(["a"], 5), "Give one prefix for each sentence"),
         (lambda t: t.score(["a"], "x"), "two lists"),
         (lambda t: t.nbest(["a"], 9, mbr=4), "more than the --decode.mbr=4"),
         (lambda t: t.translate(["a"], sample=True, top_p=90), "at most 1"),

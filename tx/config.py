@@ -28,7 +28,7 @@ IMPORT_SETTINGS = (  # Those that an imported model leaves open.
     "data.bleu_tokenizer",
     *(name for name in SETTINGS if name.startswith("decode.")),
 )
-_FINE_TUNING = {
+FINE_TUNING = {
     "model.dropout": 0.1,
     "optimizer.name": "adamw",
     "optimizer.learning_rate": 3e-4,
@@ -111,7 +111,8 @@ def flatten(config: Config) -> dict[str, Any]:
 def parse_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Checked values under dotted names, from a mapping that is dotted or nested by section."""
     parsed: dict[str, Any] = {}
-    for key, value in settings.items():
+    # A missing plug-in is better named by its choice than by one of its settings.
+    for key, value in sorted(settings.items(), key=lambda item: item[0].startswith("custom")):
         name = prefix + key
         if isinstance(value, Mapping):
             parsed |= parse_settings(value, f"{name}.")
@@ -141,7 +142,7 @@ def _recipe_for(changes: Mapping[str, Any], config: Config) -> dict[str, Any]:
         return {}
     lengths = {"train.steps", "train.epochs"}
     given = config._given | (lengths if lengths & config._given else set())
-    return {name: value for name, value in _FINE_TUNING.items() if name not in given}
+    return {name: value for name, value in FINE_TUNING.items() if name not in given}
 
 
 def _cleared_by(changes: Mapping[str, Any], config: Config) -> dict[str, None]:

@@ -12,8 +12,14 @@ from tx.hypotheses import hypotheses
 from tx.inference import Inference, Query
 from tx.loading import Workdirs, load_with, members
 from tx.messages import warn
-from tx.scored_pairs import ScoredPairs, bleu_tokenizer, given_pairs, stored_pairs
-from tx.sections import DataConfig, DecodeConfig
+from tx.scored_pairs import (
+    ScoredPairs,
+    bleu_tokenizer,
+    given_pairs,
+    stored_pairs,
+    warn_of_stored_layout,
+)
+from tx.sections import DecodeConfig
 from tx.translator import Translator, encode_pairs
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
@@ -74,12 +80,8 @@ def evaluate(
     if "bleu_tokenizer" in settings:
         spec, targets = test or getattr(data, pairs.split), [target for _, target in pairs.pairs]
         pairs = pairs._replace(tokenizer=bleu_tokenizer(data, spec and os.fspath(spec), targets))
-    for name in ("columns", "encoding") if test or paths else ():
-        if name not in settings and (value := getattr(data, name)) != getattr(DataConfig, name):
-            warn(
-                f"Reading with the run's --data.{name}={value}. "
-                "Give that flag if these files differ."
-            )
+    if test or paths:
+        warn_of_stored_layout(data, settings)
     ends = [target.endswith(" .") for _, target in pairs.pairs]
     if pairs.tokenizer != "none" and sum(ends) > len(ends) / 2:
         warn(

@@ -35,7 +35,7 @@ def write_whole(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def new_folder(flag: str, name: str | os.PathLike[str]) -> Iterator[Path]:
     """A folder to fill, which then appears under this name, whole or not at all."""
-    folder = Path(name).expanduser().absolute()
+    folder = Path(name).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"--{flag}={name} is in use. Give a new or empty folder.")
     nearest = next(parent for parent in folder.parents if parent.exists())

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten, held
+from tx.data.readers.labels import same_language
 from tx.errors import UserError
 from tx.messages import warn
 from tx.tables import shown
@@ -37,11 +38,18 @@ def inherited(asked: Config) -> dict[str, Any]:
             )
     languages = "data.source", "data.target"
     for name in languages:
-        if own[name] and theirs[name] and own[name] != theirs[name]:
-            warn(f"{source.name} has --{name}={theirs[name]}, and this run has {own[name]}.")
-    usual = [name for name in theirs if name.startswith(("decode.", "data.max_length"))]
-    usual += [name for name in languages if own[name] is None]
-    return fixed | {name: theirs[name] for name in usual if name not in asked._given}
+        if own[name] and theirs[name] and not same_language(own[name], theirs[name]):
+            warn(
+                f"{source.name} has --{name}={theirs[name]}, and this run has {own[name]}. A task "
+                "prefix or language token stays as it is: for another, run tx import anew."
+            )
+    usual = [n for n in theirs if is_inherited(n)] + [n for n in languages if own[n] is None]
+    return {name: theirs[name] for name in usual if name not in asked._given}
+
+
+def is_inherited(name: str) -> bool:
+    """Whether a run that fine-tunes takes this setting from its source, unless it is given."""
+    return is_shape(name) or name.startswith(("decode.", "data.max_length"))
 
 
 def is_shape(name: str) -> bool:

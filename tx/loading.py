@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tx import checkpoints, parallel
 from tx.config import Config
+from tx.data.readers.labels import same_language
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import build_model, param_shapes
@@ -41,7 +42,7 @@ def members(workdir: Workdirs) -> list[Workdir]:
                 f"{first.name} and {other.name} have different vocabularies, so they make no "
                 "ensemble. Train on the same pairs with the same --data.vocab_size."
             )
-        if own.target and data.target and own.target != data.target:
+        if own.target and data.target and not same_language(own.target, data.target):
             raise UserError(
                 f"{first.name} translates into {data.target}, and {other.name} into {own.target}."
             )

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,16 @@ def given_pairs(
         warn(f"{test} is the run's training corpus, so these scores say nothing of new text.")
     tokenizer = bleu_tokenizer(data, os.fspath(test), [target for _, target in pairs])
     return ScoredPairs("test", pairs, texts, tokenizer)
+
+
+def warn_of_stored_layout(data: DataConfig, given: Container[str]) -> None:
+    """For new files, which are read as the run's corpus was."""
+    for name in "columns", "encoding":
+        if name not in given and (value := getattr(data, name)) != getattr(DataConfig, name):
+            warn(
+                f"Reading with the run's --data.{name}={value}. "
+                "Give that flag if these files differ."
+            )
 
 
 def bleu_tokenizer(data: DataConfig, spec: str | None, references: Sequence[str]) -> str:

@@ -135,7 +135,7 @@ class Translator:
         if isinstance(sentences, str) or chunk < 1:
             raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
         settings = self._settings(decode)
-        chunks = _in_chunks(sentences, prefix, "prefix", chunk)
+        chunks = _in_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
         return (found for lines in chunks for found in self._search(lines, settings))
 
     def _search(self, lines: dict[int, Pair], decode: DecodeConfig) -> list[list[Hypothesis]]:
@@ -162,6 +162,8 @@ def _in_chunks(
     sentences: Iterable[str], partners: Prefix, kind: str, size: int
 ) -> Iterator[dict[int, Pair]]:
     """Each clean sentence with its partner, under its number. A string is the partner of all."""
+    if not isinstance(partners, Iterable):
+        raise UserError(f"Give one {kind} for each sentence, not {partners!r}.")
     absent = object()
     pairs = (
         zip(sentences, itertools.repeat(partners))

@@ -105,7 +105,10 @@ class Workdir:
             )
         stored = read_json(self._config)
         if not isinstance(stored, dict) or "format" not in stored:
-            raise UserError(f"--workdir={self.name} has a config.json that tx did not write.")
+            raise UserError(
+                f"--workdir={self.name} has a config.json that tx did not write. "
+                "If it is a Hugging Face model, give it to tx import."
+            )
         with needing_plugins(self.name):
             return Config().override(stored_settings(stored, self._config))
 

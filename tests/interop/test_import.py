@@ -51,7 +51,9 @@ def test_marian_with_language_tokens_unscaled_embeddings_and_an_odd_width(tmp_pa
     model = save_marian(folder, tokens, scale_embedding=False, activation_function="gelu", **odd)
     with pytest.raises(tx.UserError, match="translates into cmn_Hans, yue. Give one"):
         tx.import_model(folder, tmp_path / "run")
-    ours = tx.import_model(folder, tmp_path / "run", {"data.target": "cmn-hans"})
+    ours = tx.import_model(folder, tmp_path / "run", {"data.source": "eng", "data.target": "zh"})
+    by_token = ours.config.override({"data.train": "demo:test", "data.target": "cmn_Hans"})
+    assert next(tx.corpus(by_token))[0] == SOURCES[0]
     assert_same_ids_and_logits(ours, model, hub.AutoTokenizer.from_pretrained(folder), tokens[0])
 
 
@@ -136,6 +138,7 @@ FAULTS = {
     "model_type bart": edit_json("config.json", model_type="bart"),
     "separate embeddings": edit_json("tokenizer_config.json", separate_vocabs=True),
     "source language de, not en": edit_json("tokenizer_config.json", source_lang="de"),
+    "target language deu, not zh": edit_json("tokenizer_config.json", target_lang="deu"),
     "no pickled weights": lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"),
     "Cannot read model.safetensors": lambda f: (f / "model.safetensors").write_text("cut"),
     "has no target.spm": lambda f: (f / "target.spm").unlink(),
@@ -150,6 +153,13 @@ def test_a_fault_is_named_and_leaves_nothing(words, marian, tmp_path):
     with pytest.raises(tx.UserError, match=words):
         tx.import_model(tmp_path / "model", tmp_path / "runs" / "run", ZH)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_tied_matrix_may_be_stored_as_the_outputs_alone(marian, tmp_path):
+    folder, shared = shutil.copytree(marian[0], tmp_path / "model"), marian[1].model.shared.weight
+    edit_weights({"model.shared.weight": None, "lm_head.weight": shared.detach().numpy()})(folder)
+    a, b = (tx.import_model(f, tmp_path / name) for f, name in ((folder, "a"), (marian[0], "b")))
+    assert checksum(a.params) == checksum(b.params)
 
 
 @pytest.mark.parametrize("direction", [{}, {"data.source": "zh", "data.target": "en"}])
@@ -200,7 +210,8 @@ def test_a_marian_model_is_fine_tuned_and_goes_out_again(marian, tmp_path):
     before = tx.import_model(marian[0], tmp_path / "imported")
     data = {"train": "demo", "max_pairs": 60, "valid_size": 4}
     train = {"init_from": tmp_path / "imported", "steps": 3, "precision": "float32"}
-    config = tx.preset().override({"data": data, "train": train, "decode.max_length": 30})
+    config = before.config.override({"data": data, "train": train, "decode.max_length": 30})
+    assert config.optimizer == tx.preset().override({"train": train}).optimizer
     ours = tx.train(config, tmp_path / "tuned", devices=1)
     assert (
         ours.params["embedding_output"]["bias"] != before.params["embedding_output"]["bias"]

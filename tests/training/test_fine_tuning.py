@@ -44,6 +44,17 @@ def test_it_resumes_to_the_very_bits_when_the_source_is_gone(trained, tmp_path):
     shutil.rmtree(tmp_path / "source")
     tx.train(config, tmp_path / "broken", devices=1)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+    # Values that are the preset's, and not the source's, count when they are given.
+    again = tx.train(config.override({"decode.beam": 5}), tmp_path / "whole", devices=1)
+    assert again.config.decode.beam == 5
+    with pytest.raises(tx.UserError, match="This run has --model.d_model=16"):
+        tx.train(config.override({"model.d_model": 128}), tmp_path / "whole", devices=1)
+
+
+def test_a_varied_value_that_is_the_presets_is_not_the_sources(trained, tmp_path):
+    sweep = tx.sweep(fine_tuning(trained), tmp_path, {"decode.beam": [5]}, devices=1)
+    assert Workdir(tmp_path / "trials" / "001-seed0").read_config().decode.beam == 5
+    assert "--decode.beam=5" in sweep.command
 
 
 def test_a_given_setting_beats_the_recipe_in_either_order():

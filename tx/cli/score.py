@@ -3,7 +3,7 @@
 import tx
 from tx.cli.flags import Values
 from tx.cli.settings import keywords
-from tx.scored_pairs import read_rows
+from tx.scored_pairs import read_rows, warn_of_stored_layout
 
 
 def score(values: Values) -> None:
@@ -11,7 +11,9 @@ def score(values: Values) -> None:
         values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
     )
     reading = {name: value for name, value in values.items() if name.startswith("data.")}
-    rows, count = read_rows(values["data.test"], translator.config.override(reading).data)
+    data = translator.config.override(reading).data
+    warn_of_stored_layout(data, keywords(reading))
+    rows, count = read_rows(values["data.test"], data)
     sources, targets = zip(*(rows.get(i, ("", "")) for i in range(count)), strict=True)
     decode = keywords({name: value for name, value in values.items() if name not in reading})
     for log_prob in translator.score(sources, targets, **decode):

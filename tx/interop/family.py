@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tx.data.imported_vocabulary import ImportedVocabulary
+from tx.data.readers.labels import same_language
 from tx.errors import UserError
 from tx.interop.hub import Pretrained
 from tx.interop.tensors import Tensors
@@ -61,9 +62,5 @@ class Family(abc.ABC):
         return UserError(f"{self.files.name} has {what}, which tx cannot hold. Take another model.")
 
 
-def same_language(asked: str | None, stated: str) -> bool:
-    """de-DE and DE ask for de, and so does asking for nothing."""
-    return asked is None or stated.lower() in (
-        code := asked.lower().replace("-", "_"),
-        code.partition("_")[0],
-    )
+def suits(asked: str | None, stated: str) -> bool:
+    return asked is None or same_language(asked, stated)

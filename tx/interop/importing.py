@@ -8,7 +8,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tx import checkpoints, parallel
-from tx.config import IMPORT_SETTINGS, Config, parse_settings
+from tx.config import FINE_TUNING, IMPORT_SETTINGS, Config, parse_settings
 from tx.data.corpus import Pair, held_out_spec, read_pairs
 from tx.data.prepared import content_of
 from tx.errors import UserError
@@ -48,7 +48,9 @@ def import_model(
     for name in given.keys() - set(IMPORT_SETTINGS):
         raise UserError(f"An imported model has no use for --{name}. Give it when you fine-tune.")
     with new_folder("workdir", Workdir(workdir).name) as scratch:
-        _write(Pretrained(os.fspath(pretrained)), Config().override(_DECODE | given), task, scratch)
+        # With this recipe, the model's own config is a start for fine-tuning it.
+        asked = Config().override(FINE_TUNING | _DECODE | given)
+        _write(Pretrained(os.fspath(pretrained)), asked, task, scratch)
     return load(workdir)
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from tx import nn
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
+from tx.data.readers.labels import known_language
 from tx.errors import UserError
-from tx.interop.family import EMBEDDING, Direction, Family, Path, same_language
+from tx.interop.family import EMBEDDING, Direction, Family, Path, suits
 from tx.interop.hub import Pretrained
 from tx.interop.marian_layout import from_marian, name_of, their_shape, to_marian
 from tx.interop.tensors import Tensors
@@ -88,12 +89,8 @@ class Marian(Family):
     def embeddings(self, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
         stated, stacks = self.stated, ("model.encoder", "model.decoder")
         shape, names = (stated["vocab_size"], stated["d_model"]), [name_of(EMBEDDING)]
-        shared = tensors.take_tied(names + [f"{s}.embed_tokens.weight" for s in stacks], shape)
-        output = (
-            tensors.take_or("lm_head.weight", shared)
-            if stated["tie_word_embeddings"]
-            else tensors.take("lm_head.weight", shape)
-        )
+        names += [f"{stack}.embed_tokens.weight" for stack in stacks]
+        shared, output = tensors.take_embeddings(names, shape, stated["tie_word_embeddings"])
         places: Any = np.arange(stated["max_position_embeddings"])
         sinusoids = to_marian(EMBEDDING, np.asarray(nn.sinusoids(places, stated["d_model"])))
         for stack in stacks:
@@ -106,23 +103,27 @@ class Marian(Family):
         return from_marian(path, tensors.take(name_of(path), their_shape(path, shape)))
 
     def _language_token(self, asked: str | None, tokens: list[str]) -> str:
-        exact = [token for token in tokens if asked and token.lower() == asked.lower()]
-        fitting = exact or [token for token in tokens if same_language(asked, token)]
+        exact = [t for t in tokens if asked and t.lower() == asked.lower().replace("-", "_")]
+        fitting = exact or [token for token in tokens if suits(asked, token)]
         if len(fitting) != 1:
             raise UserError(
-                f"{self.files.name} translates into {', '.join(sorted(tokens))}. "
+                f"{self.files.name} translates into {', '.join(sorted(fitting or tokens))}. "
                 "Give one of these as --data.target."
             )
         return fitting[0]
 
     def _language(self, side: str, asked: str | None) -> str | None:
         stated = self._tokeniser.get(f"{side}_lang")
-        if stated and not any(same_language(asked, code) for code in stated.split("+")):
-            if len(stated) == 2:
+        if not stated or not asked:
+            return asked or (
+                stated if stated and len(stated) == 2 else known_language(stated or "")
+            )
+        if not any(suits(asked, code) for code in stated.split("+")):
+            if len(stated) == 2 or known_language(stated):
                 raise UserError(
                     f"{self.files.name} has the {side} language {stated}, not {asked}. "
                     f"Give --data.{side}={stated}, or take the model for your direction."
                 )
-            # Longer codes also name groups of languages, such as gem and ROMANCE.
+            # Other codes also name groups of languages, such as gem and ROMANCE.
             warn(f"The {side} language of {self.files.name} is {stated}. Is {asked} that?")
-        return asked or stated
+        return asked

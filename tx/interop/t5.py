@@ -9,7 +9,7 @@ from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
 from tx.errors import UserError
-from tx.interop.family import Direction, Family, Path, same_language
+from tx.interop.family import Direction, Family, Path, suits
 from tx.interop.hub import Pretrained
 from tx.interop.tensors import Tensors
 from tx.messages import warn
@@ -97,16 +97,12 @@ class T5(Family):
         """T5 scales no input, and its output by 1 / √d_model if that is tied."""
         stated, names = self.stated, ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]
         shape = stated["vocab_size"], stated["d_model"]
-        shared = tensors.take_tied(["shared.weight", *names], shape)
-        output = (
-            tensors.take_or("lm_head.weight", shared)
-            if stated["tie_word_embeddings"]
-            else tensors.take("lm_head.weight", shape)
-        )
+        is_tied = stated["tie_word_embeddings"]
+        shared, output = tensors.take_embeddings(["shared.weight", *names], shape, is_tied)
         # The first checkpoints hold a table for cross-attention, which T5 has never read.
         tensors.ignore("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight")
         scale = np.float32(stated["d_model"] ** -0.5)
-        is_scaled = stated.get("scale_decoder_outputs", stated["tie_word_embeddings"])
+        is_scaled = stated.get("scale_decoder_outputs", is_tied)
         return shared * scale, output * scale if is_scaled else output
 
     def weight(self, tensors: Tensors, path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -140,7 +136,7 @@ class T5(Family):
         fitting = [
             (source, target)
             for source, target in known
-            if same_language(data.source, source) and same_language(data.target, target)
+            if suits(data.source, source) and suits(data.target, target)
         ]
         if len(fitting) != 1:
             raise UserError(

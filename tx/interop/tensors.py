@@ -4,6 +4,8 @@ import numpy as np
 
 from tx.errors import UserError
 
+_OUTPUT = "lm_head.weight"
+
 
 class Tensors:
     def __init__(self, model: str, tensors: dict[str, np.ndarray]) -> None:
@@ -18,20 +20,23 @@ class Tensors:
             raise self._mistake(f"has values in {name} that are not finite")
         return tensor
 
-    def take_or(self, name: str, usual: np.ndarray) -> np.ndarray:
+    def _take_or(self, name: str, usual: np.ndarray) -> np.ndarray:
         """For a weight that is stored by some versions, and implied by others."""
         return self.take(name, usual.shape) if name in self._left else usual
 
-    def take_tied(self, names: list[str], shape: tuple[int, ...]) -> np.ndarray:
-        """One weight that may be stored under any of these names, or under several."""
-        first, *others = [name for name in names if name in self._left] or names[:1]
-        tensor = self.take(first, shape)
+    def take_embeddings(
+        self, names: list[str], shape: tuple[int, ...], is_tied: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The input's and the output's. Tied weights are stored under any of their names."""
+        stored = [name for name in names if name in self._left]
+        first, *others = stored or ([_OUTPUT] if is_tied and _OUTPUT in self._left else names[:1])
+        shared = self.take(first, shape)
         for name in others:
-            self.check(name, tensor, f"differs from {first}")
-        return tensor
+            self.check(name, shared, f"differs from {first}")
+        return shared, self._take_or(_OUTPUT, shared) if is_tied else self.take(_OUTPUT, shape)
 
     def check(self, name: str, implied: np.ndarray, fault: str, tolerance: float = 0) -> None:
-        if not np.allclose(self.take_or(name, implied), implied, rtol=0, atol=tolerance):
+        if not np.allclose(self._take_or(name, implied), implied, rtol=0, atol=tolerance):
             raise UserError(f"In {self._model}, {name} {fault}. tx cannot hold that.")
 
     def ignore(self, name: str) -> None:

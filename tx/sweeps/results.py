@@ -12,6 +12,7 @@ from typing import Any
 from tx import tables
 from tx.config import Config, flatten, held, parse_settings
 from tx.errors import UserError
+from tx.fine_tuning import is_inherited
 from tx.presets import preset
 from tx.registry import plugins_for
 
@@ -105,7 +106,9 @@ class Sweep:
         """The shell command that trains the winner."""
         wanted, name = flatten(self.winner), self.config._preset or "base"
         start = preset(name)
+        kept = filter(is_inherited, self.winner._given if self.winner.train.init_from else ())
         changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
+        changes |= {name: wanted[name] for name in kept}
         implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
         flags = [
             f"--{k}={tables.shown(item)}"
@@ -162,7 +165,7 @@ def tally(point: Point) -> str:
 
 
 def point_config(base: Config, varied: Iterable[str], departures: Settings) -> Config:
-    """A varied setting counts as given, so that fine-tuning's recipe leaves it alone."""
-    names = varied if "train.init_from" in departures else ()
-    kept = {name: flatten(base)[name] for name in names if not name.startswith("data.")}
-    return base.override(kept | departures)
+    """A varied setting counts as given, so that fine-tuning leaves it alone."""
+    fine_tunes = base.train.init_from or departures.get("train.init_from")
+    names = [n for n in varied if fine_tunes and (is_inherited(n) or not n.startswith("data."))]
+    return base.override({name: flatten(base)[name] for name in names} | departures)

@@ -12,7 +12,7 @@ from tx.data.corpus import describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
-from tx.fine_tuning import inherited, source_of
+from tx.fine_tuning import inherited, is_inherited, source_of
 from tx.messages import say, warn
 from tx.presets import preset
 from tx.scored_pairs import bleu_tokenizer
@@ -92,7 +92,9 @@ def _resolve(
         )
     if not (data.source or data.target) and (direction := languages(data.train[0])):
         resolved["data.source"], resolved["data.target"] = direction
-    first = {name: flatten(asked)[name] for name in resolved}
+    first = {
+        name: flatten(asked)[name] for name in resolved if not (taken_over and is_inherited(name))
+    }
     tokenizers = {
         split: bleu_tokenizer(data, getattr(data, split), [target for _, target in pairs])
         for split, pairs in (("valid", corpus.valid), ("test", corpus.test))

@@ -4,6 +4,7 @@ from typing import Any
 
 from tx.config import Config, flatten
 from tx.errors import UserError
+from tx.fine_tuning import is_inherited
 from tx.presets import usual_settings
 from tx.workdir import Origin
 
@@ -38,6 +39,8 @@ def resumed_config(stored: Config, origin: Origin, asked: Config) -> Config:
     now, changes = flatten(stored), {}
     for name, value in given_settings(asked, origin["preset"]).items():
         if value in (now[name], origin["asked"].get(name, now[name])):
+            continue
+        if stored.train.init_from and is_inherited(name) and name not in asked._given:
             continue
         if name not in _MAY_CHANGE and not name.startswith("decode."):
             source = (

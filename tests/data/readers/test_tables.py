@@ -148,7 +148,8 @@ def test_a_cell_of_several_lines(read, kind):
 def test_a_title_and_empty_rows(read, kind):
     rows = [("Phrases; for travel",), (), ("Saved", "today"), HEADER, ("", ""), *PAIRS, (" ",)]
     assert read(kind, rows) == PAIRS
-    assert read.counts == {"above the header": 1}
+    # A line of only a tab is a blank pair, which keeps its place in `tx score`.
+    assert read.counts == {"above the header": 1} | ({"blank side": 1} if kind == "tsv" else {})
 
 
 @every_grid

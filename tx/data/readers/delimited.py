@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -20,7 +20,15 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')  # A cell as CSV writers quote it.
 
 def tsv_pairs(path: Path, data: DataConfig, counts: Counter[str]) -> Iterator[Pair]:
     """The pairs of a tab-separated file."""
-    rows = filled(enumerate((line.split("\t") for line in read_lines(path, data.encoding)), 1))
+    blanks: deque[int] = deque()
+
+    def numbered() -> Iterator[Row]:
+        for number, line in enumerate(read_lines(path, data.encoding), 1):
+            if "\t" in line and not line.strip():  # As `paste` joins two blank lines.
+                blanks.append(number)
+            yield number, line.split("\t")
+
+    rows = filled(numbered())
     head = list(islice(rows, HEAD))
     if head and all(len(cells) == 1 for _, cells in head):
         raise UserError(
@@ -30,7 +38,7 @@ def tsv_pairs(path: Path, data: DataConfig, counts: Counter[str]) -> Iterator[Pa
     rows = chain(head, rows)
     if not numbered_places(data):
         rows = _unquoted(rows, head, path)
-    yield from table_pairs(rows, data, counts, f"{path}, line", tabs=True)
+    yield from table_pairs(rows, data, counts, f"{path}, line", tabs=True, blanks=blanks)
 
 
 def _unquoted(rows: Iterable[Row], head: Sequence[Row], path: Path) -> Iterator[Row]:

@@ -43,6 +43,15 @@ def _language(label: str) -> str | None:
     return _CODES.get(match["name"], match["name"]) if match else None
 
 
+def known_language(name: str) -> str | None:
+    """The code of a language in the table: de for deu, German or de-AT."""
+    return code if (code := _language(name)) in _CODES else None
+
+
+def same_language(a: str, b: str) -> bool:
+    return (known_language(a) or fold(a)) == (known_language(b) or fold(b))
+
+
 def named(labels: Sequence[str], name: str) -> list[int]:
     """The places of the labels that are this name, in any letter case."""
     return [place for place, label in enumerate(labels) if fold(label) == fold(name)]
@@ -52,7 +61,7 @@ def in_language(labels: Sequence[str], code: str | None) -> list[int]:
     """The places of the labels that are this code or, failing that, name its language."""
     if code is None:
         return []
-    wanted = _CODES.get(fold(code), fold(code))
+    wanted = known_language(code) or fold(code)
     return named(labels, code) or [
         i for i, label in enumerate(labels) if _language(label) == wanted
     ]

@@ -1,7 +1,7 @@
 """Rows of cells → pairs: the header, the title above it, and rows that do not fit."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -39,11 +39,18 @@ def find_header(head: Sequence[Row], data: DataConfig) -> int | None:
 
 
 def table_pairs(
-    rows: Iterable[Row], data: DataConfig, counts: Counter[str], where: str, *, tabs: bool = False
+    rows: Iterable[Row],
+    data: DataConfig,
+    counts: Counter[str],
+    where: str,
+    *,
+    tabs: bool = False,
+    blanks: deque[int] | None = None,
 ) -> Iterator[Pair]:
     """The pairs of a table. `where` and a row's number make its address: "a.csv, line" 3.
 
-    With `tabs` the table is plain tab-separated text, which by custom has no header.
+    With `tabs` the table is plain tab-separated text, which by custom has no header. `blanks`
+    has the numbers of the empty rows read so far that are blank pairs, and keep their places.
     """
     rows = filled(rows)
     head = list(islice(rows, HEAD))
@@ -63,9 +70,12 @@ def table_pairs(
         counts.update("above the header" for _, cells in titles if sum(map(bool, cells)) > 1)
         if not columns.candidates(header, data):  # So may a header that only looks like one.
             counts["taken for a header"] += 1
-    labels = set(map(fold, header))
+    labels, header_number = set(map(fold, header)), model[0] if header else 0
     first_width = len(head[0][1]) if head else 0
     for number, cells in chain(head, rows):
+        while blanks and blanks[0] < number:
+            if blanks.popleft() > header_number:
+                yield "", ""
         if labels and fold(cells[0]) in labels and set(map(fold, cells)) == labels:
             # Files joined with cat repeat the header, perhaps in another order.
             places = columns.choose(cells, data, f"{where} {number}")
@@ -73,6 +83,7 @@ def table_pairs(
         if len(cells) != len(model[1]) or len(cells) <= max(places):
             _check_width((number, cells), model, first_width, places, data, where, tabs)
         yield cells[places[0]], cells[places[1]]
+    yield from [("", "")] * len(blanks or ())
 
 
 def _check_not_index(
