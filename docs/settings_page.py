@@ -8,7 +8,7 @@ from tx.presets import PRESETS, preset
 INTRODUCTION = """\
 # Settings
 
-<!-- Written by `make docs` from tx/config.py and tx/presets.py. -->
+<!-- Written by `make docs` from tx/sections.py and tx/presets.py. -->
 
 Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--config`, and a key of
 `Config.override` in Python. Flags override `--config`, which overrides `--preset`. An empty value

@@ -111,9 +111,9 @@ def test_a_search_that_outgrows_its_room_starts_again_and_finds_the_same(paper, 
     expected = paper.search(sources, beam=3, length_penalty=3)
     whole = Inference._search
 
-    def cramped(self, sources, indices, decode, width, length, room):
-        rooms.append((room, len(indices)))
-        return whole(self, sources, indices, decode, width, length, room if rooms[1:] else 4)
+    def cramped(self, queries, decode, rules, width, room):
+        rooms.append((room, len(queries)))
+        return whole(self, queries, decode, rules, width, room if rooms[1:] else 4)
 
     monkeypatch.setattr(Inference, "_search", cramped)
     assert paper.search(sources, beam=3, length_penalty=3) == expected

@@ -40,6 +40,13 @@ def test_the_example_sweeps_in_workers_and_its_runs_ask_for_it(tmp_path, cli):
         assert "needs the plug-in that adds --model.attention=top_k. Give --plugin" in message
 
 
+def test_a_setting_of_a_plug_in_that_was_not_chosen_gets_a_warning(tmp_path, capsys):
+    tx.load_plugin(EXAMPLE)
+    with pytest.raises(tx.UserError, match="missing.tsv"):  # It stops before any long work.
+        tx.train(small({"custom.kept_keys": 2, "data.train": "missing.tsv"}), tmp_path, devices=1)
+    assert "kept_keys has no effect without --model.attention=top_k" in capsys.readouterr().err
+
+
 def test_flags_and_help_come_with_the_plug_in(cli):
     assert "--plugin" in cli("config", "--custom.kept_keys=2")[2]
     assert "--plugin" in cli("config", "--model.attention=top_k")[2]

@@ -65,6 +65,8 @@ def idle_settings(model: ModelConfig) -> dict[str, str]:
         idle |= dict.fromkeys(names, "on an LSTM")
     if model.attention in ("full", "linear"):
         idle["model.window"] = "without --model.attention=local"
+    if model.norm == "none":
+        idle["model.norm_epsilon"] = "with --model.norm=none"
     if model.positions != "learned":
         idle["model.max_positions"] = "without --model.positions=learned"
     if model.positions != "relative":

@@ -68,10 +68,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "multi30k": _TINY
     | _built_in("multi30k-tok", "en", "de")
     | {
-        "model.dropout": 0.25,
+        "model.dropout": 0.22,
         "optimizer.learning_rate": 0.007,
         "optimizer.weight_decay": 0.2,
-        "train.epochs": 30,
+        "train.epochs": 24,
         "train.eval_every": 600,
         "train.checkpoint_every": 600,
         "decode.length_penalty": 1.8,

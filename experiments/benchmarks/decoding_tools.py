@@ -7,7 +7,7 @@ from pathlib import Path
 from absl import app, flags
 from measuring import machine
 from sacrebleu.metrics import BLEU, CHRF
-from translators import seconds
+from translators import timed
 
 import tx
 
@@ -31,10 +31,11 @@ def main(_: list[str]) -> None:
     print(f"{len(sources):,} {SPLIT.value} pairs; {machine()}\n")
     print("| | BLEU | chrF | seconds |\n| --- | --- | --- | --- |")
     for name, translate in ways.items():
-        translations = translate(sources)  # It also compiles.
+        translate(sources)  # Compiles.
+        translations, seconds = timed(translate, sources)
         metrics = BLEU(tokenize="none", force=True), CHRF()
         scores = (f"{metric.corpus_score(translations, [targets]).score:.2f}" for metric in metrics)
-        print(f"| {name} | {' | '.join(scores)} | {seconds(translate, sources):.1f} |")
+        print(f"| {name} | {' | '.join(scores)} | {seconds:.1f} |")
 
 
 if __name__ == "__main__":

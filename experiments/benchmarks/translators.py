@@ -4,6 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import ctranslate2
 from measuring import machine, spread
@@ -14,6 +15,11 @@ Translate = Callable[[list[str]], list[str]]
 ON_GPU = ctranslate2.get_cuda_device_count() > 0
 BATCH_SIZES = (32, 128, 512) if ON_GPU else (16, 32, 64)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # All share one GPU.
+
+
+class Turn(NamedTuple):
+    translations: list[str]
+    seconds: float
 
 
 def engine(
@@ -47,24 +53,26 @@ def best_engines(
 
 
 def fastest(options: Mapping[str, Translate], sentences: list[str]) -> dict[str, Translate]:
-    name = min(options, key=lambda name: seconds(options[name], sentences))
+    name = min(options, key=lambda name: timed(options[name], sentences).seconds)
     return {name: options[name]}
 
 
-def seconds(translate: Translate, sentences: list[str]) -> float:
+def timed(translate: Translate, sentences: list[str]) -> Turn:
     started = time.perf_counter()
-    translate(sentences)
-    return time.perf_counter() - started
+    return Turn(translate(sentences), time.perf_counter() - started)
 
 
 def race(
     ours: Translate, peers: Mapping[str, Translate], sentences: list[str], rounds: int
 ) -> None:
     contenders = {"tx": ours, **peers}
-    ours(sentences)  # Compiles.
-    turns = [[seconds(each, sentences) for each in contenders.values()] for _ in range(rounds)]
+    expected = ours(sentences)  # It also compiles.
+    turns = [[timed(each, sentences) for each in contenders.values()] for _ in range(rounds)]
     print(f"{len(sentences):,} sentences, {machine()}\n")
-    print("| | seconds | tx's speed over it |\n| --- | --- | --- |")
+    print("| | seconds | tx's speed over it | lines equal to tx's |\n| --- | --- | --- | --- |")
     for i, name in enumerate(contenders):
-        times, ratios = [turn[i] for turn in turns], [turn[i] / turn[0] for turn in turns]
-        print(f"| {name} | {spread(times, '.2f')} | {spread(ratios, '.2f') if i else ''} |")
+        times = [turn[i].seconds for turn in turns]
+        ratios = [turn[i].seconds / turn[0].seconds for turn in turns]
+        same = sum(map(str.__eq__, expected, turns[-1][i].translations)) / len(sentences)
+        against = f"{spread(ratios, '.2f')} | {same:.0%}" if i else "|"
+        print(f"| {name} | {spread(times, '.2f')} | {against} |")

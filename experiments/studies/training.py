@@ -88,6 +88,8 @@ def compare(arms: Mapping[Any, list[Path]], test: Path | None = None) -> dict[An
         system = next(systems)
         bleu, gain = system["bleu"], system["difference"]
         text = " ± ".join(f"{x:.1f}" for x in (bleu["mean"], bleu["spread"]) if x is not None)
-        verdict = f"{gain['bleu']:+.1f} ± {gain['margin']:.1f}, {gain['verdict']}" if gain else ""
+        verdict = ""
+        if gain and next(iter(arms.values())):  # Else another arm has taken the first one's place.
+            verdict = f"{gain['bleu']:+.1f} ± {gain['margin']:.1f}, {gain['verdict']}"
         scores[name] = Score(bleu["values"], text + lost, verdict)
     return scores

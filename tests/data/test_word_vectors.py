@@ -126,7 +126,7 @@ def test_frozen_vectors_survive_training_and_the_file_is_needed_only_at_the_star
     path.unlink()
     tx.train(config.override({"train.steps": 10}), tmp_path / "run", devices=1)
     after = tx.load(tmp_path / "run", checkpoint="last").params
-    row = after["embedding"][Workdir(tmp_path / "run").read_vocabulary().pieces().index("▁the")]
+    row = after["embedding"][Workdir(tmp_path / "run").read_vocabulary().pieces.index("▁the")]
     np.testing.assert_allclose(row / row[0], vector, rtol=1e-5)
     np.testing.assert_array_equal(before["embedding"], after["embedding"])
     assert not np.allclose(before["decoder_norm"]["scale"], after["decoder_norm"]["scale"])

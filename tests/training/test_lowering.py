@@ -15,7 +15,7 @@ import pytest
 from tests.runs import small
 from tx import inference, parallel
 from tx.data.batches import one_per_row, teacher_forcing
-from tx.decoding.search import Rules
+from tx.decoding.rules import Requests, Rules
 from tx.models import build_model, param_shapes
 from tx.training.state import new_state
 from tx.training.step import Objective, step_inputs, train_step
@@ -64,8 +64,9 @@ def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monk
 @pytest.mark.parametrize("platform", DEVICES)
 def test_the_search_is_in_full_float32(platform, monkeypatch):
     model = build_model(CONFIG)
-    search = functools.partial(inference._search, model, Rules(5, 82, 2, 3, (0, 1, 2)), 87, 2)
-    arguments = stacked((param_shapes(model), TOKENS, np.zeros(4, "i"), np.zeros(4, "f")), 1)
+    search = functools.partial(inference._search, (model,), Rules(5, 82, 2, 3, (0, 1, 2)), 87, 2)
+    requests = Requests(np.zeros(4, "i"), np.zeros(4, "f"))
+    arguments = stacked(((param_shapes(model),), TOKENS, requests), 1)
     text, products = lowered(platform, search, arguments, monkeypatch)
     assert "stablehlo.while" in text and "bf16" not in text
     assert products and all("HIGHEST" in line for line in products)

@@ -60,6 +60,7 @@ class SweepFolder:
                 raise UserError(f"--workdir={self.name} is a file. Give a new or empty folder.")
             names = sorted(path.name for path in self.path.iterdir())
             others = [name for name in names if not name.startswith(self._summary.stem + ".")]
+            # Another machine may have begun the sweep meanwhile.
             if others and not self.journal.exists() and not self.holds_sweep():
                 raise UserError(
                     f"--workdir={self.name} holds no sweep, but other files, such as {others[0]}. "
@@ -78,8 +79,8 @@ class SweepFolder:
     def read(self) -> tuple[Basis, Launch, Sweep]:
         stored = stored_settings(read_json(self._summary), self._summary)
         with needing_plugins(self.name):
-            basis, trials = stored["basis"], list(map(Trial.from_json, stored["trials"]))
-            config = basis_config(basis)
+            config = basis_config(basis := stored["basis"])
+            trials = list(map(Trial.from_json, stored["trials"]))
             parse_space(stored["launch"]["space"])
         ranked_by = basis["objective"], len(stored["launch"]["seeds"])
         sweep = Sweep(self.name, config, stored["varied"], *ranked_by, trials)

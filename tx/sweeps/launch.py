@@ -7,6 +7,7 @@ from typing import Any
 from tx.config import SETTINGS, Config, flatten
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
+from tx.fine_tuning import source_of
 from tx.messages import say, warn
 from tx.sweeps.folder import Basis, Launch, SweepFolder, basis_config
 from tx.sweeps.ledger import Ledger, stored_basis
@@ -17,7 +18,6 @@ from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.storage import storage_for
 from tx.tables import shown
 from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
-from tx.workdir import Workdir
 
 _MOST_WORKERS = 256
 _CHOOSE_PAIRS = {*CORPUS_PLACE, "data.source", "data.target"}
@@ -181,8 +181,7 @@ def _check_new(folder: SweepFolder, before: Launch) -> None:
 
 def _check_sources(plan: Plan) -> None:
     for source in plan.lists.get("train.init_from", [plan.config.train.init_from]):
-        if source and not Workdir(source).holds_run():
-            raise UserError(f"--train.init_from={source} holds no model. Give a run's workdir.")
+        source_of(plan.config.override({"train.init_from": source}))
 
 
 def _corpus(plan: Plan) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tx.combinations import idle_settings
-from tx.config import Config, flatten
+from tx.config import SETTINGS, Config, flatten
 from tx.data import word_vectors
 from tx.data.batches import Batches
 from tx.data.corpus import describe_dropped, languages
@@ -63,7 +63,9 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
 
 def _warn_of_idle_settings(asked: Config) -> None:
     values, usual = flatten(asked), flatten(preset(asked._preset or "base"))
-    for name, reason in idle_settings(asked.model).items():
+    owners = {n: s.owner for n, s in SETTINGS.items() if s.owner and s.owner not in values.items()}
+    unchosen = {name: f"without --{kind}={choice}" for name, (kind, choice) in owners.items()}
+    for name, reason in (idle_settings(asked.model) | unchosen).items():
         if values[name] != usual[name]:
             warn(f"--{name} has no effect {reason}.")
 

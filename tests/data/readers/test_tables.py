@@ -121,6 +121,12 @@ def test_two_columns_in_one_language_are_ambiguous_unless_one_is_exact(read, kin
         read(kind, rows)
 
 
+@every_format
+def test_another_region_does_not_stand_in_for_the_one_asked_for(read, kind):
+    with pytest.raises(UserError, match="--data.columns"):
+        read(kind, [("en", "zh-CN"), *PAIRS], target="zh-TW")
+
+
 @pytest.mark.parametrize("columns", ["en", "en,en", "0,1", "1,2,3", "en,"])
 def test_malformed_columns(read, columns):
     with pytest.raises(UserError, match=f"--data.columns={columns}"):

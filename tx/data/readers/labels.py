@@ -61,7 +61,7 @@ def in_language(labels: Sequence[str], code: str | None) -> list[int]:
     """The places of the labels that are this code or, failing that, name its language."""
     if code is None:
         return []
-    wanted = known_language(code) or fold(code)
+    wanted = _CODES.get(fold(code), fold(code))  # One with a region must be met exactly.
     return named(labels, code) or [
         i for i, label in enumerate(labels) if _language(label) == wanted
     ]
