@@ -20,8 +20,8 @@ _CODES = {name: names.split()[0] for names in _LANGUAGES.split(";") for name in 
 _TEXT = "(?:text|sentence|phrase|segment)s?"
 _NOT_TEXT = "(?:ids?|idx|key|no|nr|num|url|len|size|pos)$"  # en_id is no region of English.
 _LANGUAGE_LABEL = re.compile(  # english, text_en, en-GB, Chinese (Simplified), German sentence
-    rf"(?:{_TEXT}[ _.-])?(?P<name>[^\W\d_]+)(?:[-_](?!{_NOT_TEXT})[a-z]{{2,4}}| ?\(.+\))?"
-    rf"(?:[ _.-]{_TEXT})?"
+    rf"(?:{_TEXT}[ _.-])?(?P<name>[^\W\d_]+)"
+    rf"(?:[-_](?!{_NOT_TEXT}|{_TEXT}$)(?P<region>[a-z]{{2,4}})| ?\(.+\))?(?:[ _.-]{_TEXT})?"
 )
 _ROLES = (
     re.compile(rf"(source|src)([ _.-]{_TEXT})?"),
@@ -43,6 +43,11 @@ def _language(label: str) -> str | None:
     return _CODES.get(match["name"], match["name"]) if match else None
 
 
+def _region(label: str) -> str | None:
+    match = _LANGUAGE_LABEL.fullmatch(fold(label))
+    return match["region"] if match else None
+
+
 def known_language(name: str) -> str | None:
     """The code of a language in the table: de for deu, German or de-AT."""
     return code if (code := _language(name)) in _CODES else None
@@ -58,12 +63,14 @@ def named(labels: Sequence[str], name: str) -> list[int]:
 
 
 def in_language(labels: Sequence[str], code: str | None) -> list[int]:
-    """The places of the labels that are this code or, failing that, name its language."""
+    """The places of the labels that are this code or else name its language, in no other region."""
     if code is None:
         return []
-    wanted = _CODES.get(fold(code), fold(code))  # One with a region must be met exactly.
+    wanted = known_language(code) or fold(code)
     return named(labels, code) or [
-        i for i, label in enumerate(labels) if _language(label) == wanted
+        i
+        for i, label in enumerate(labels)
+        if _language(label) == wanted and len({_region(label), _region(code)} - {None}) < 2
     ]
 
 
