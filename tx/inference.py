@@ -32,6 +32,7 @@ Models = tuple[Model, ...]
 _NARROWEST = 32  # Rows are this wide times a power of two.
 _QUEUE = 48  # Sentences for each slot in one call. Slots stand idle only at its end.
 _WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows with the square.
+_WIDE_MODEL = 256  # From this d_model on, steps cost more than a roomy cache or more compiling.
 
 
 class Query(NamedTuple):
@@ -62,6 +63,7 @@ class Inference:
         self.vocabulary, self._devices = vocabulary, devices
         self._models, params = zip(*members, strict=True)
         self._params = parallel.replicate(params, devices)
+        self._is_wide = any(model.config.d_model >= _WIDE_MODEL for model in self._models)
 
     def search(
         self, queries: Sequence[Query], decode: DecodeConfig, nbest: int = 1
@@ -71,8 +73,11 @@ class Inference:
         for width, indices in _by_width([query.size for query in queries]).items():
             rules = _rules(decode, self.vocabulary, width, nbest)
             # Hypotheses share most of their tokens. The few searches that need more start again.
-            most = rules.length * rules.beam
-            for room in min(max(width * rules.beam // 2, rules.length + rules.beam), most), most:
+            most, usual = (
+                rules.length * rules.beam,
+                width * rules.beam // (1 if self._is_wide else 2),
+            )
+            for room in min(max(usual, rules.length + rules.beam), most), most:
                 left = [i for i in indices if i not in results]
                 searched = self._search([queries[i] for i in left], decode, rules, width, room)
                 for i, found in zip(left, searched, strict=True):
@@ -85,12 +90,12 @@ class Inference:
     ) -> Iterator[Found]:
         size = -(-decode.batch_size // -(-rules.beam // _WIDE_BEAM))
         slots = self._rows(len(queries), width, size)
-        capacity = slots * _QUEUE * len(self._devices)
+        capacity, tail = slots * _QUEUE * len(self._devices), slots // 4 if self._is_wide else 0
         for start in range(0, len(queries), capacity):
             queue = queries[start : start + capacity]
             source = one_per_row([query.source for query in queue], (capacity, width))
             requests = _requests(queue, capacity, decode, rules.length)
-            found = self._run(_search, (rules, room, slots), source, requests)
+            found = self._run(_search, (rules, room, slots, tail), source, requests)
             yield from itertools.islice(map(Found, *found), len(queue))
 
     def log_probs(
@@ -202,6 +207,7 @@ def _search(
     rules: Rules,
     room: int,
     slots: int,
+    tail: int,
     params: Params,
     sources: Tokens,
     requests: Requests,
@@ -213,7 +219,8 @@ def _search(
     def extend(beams: Beams) -> Beams:
         return search.extend(rules, Ensemble.bound(models, params).step, beams)
 
-    return search_queue(begin, extend, (sources, requests), jnp.sum(requests.limits > 0), slots)
+    count = jnp.sum(requests.limits > 0)
+    return search_queue(begin, extend, (sources, requests), count, slots, tail)
 
 
 def _log_probs(models: Models, params: Params, batch: Batch) -> Float[Array, " batch"]:

@@ -132,22 +132,23 @@ def test_temperature_top_k_and_top_p_are_those_of_transformers(sampling):
     assert stats.chisquare(drawn[odds > 0], count * odds[odds > 0]).pvalue > 0.01
 
 
-def test_no_step_is_spent_on_a_sentence_that_is_done():
-    """One long sentence and many short ones take as many steps as the long one alone."""
+@pytest.mark.parametrize(("tail", "expected"), [(0, [2] * 40), (1, [2] * 20 + [1] * 20)])
+def test_no_step_is_spent_on_a_sentence_that_is_done(tail, expected):
+    """One long sentence and some short ones take as many steps as the long one alone."""
     rules, steps = Rules(1, 40, start_id=0, end_id=END, unwritable_ids=()), []
 
     def first(limits):
         return begin(rules, DecodingState((), (), limits < 0), Requests(limits, 0.0 * limits))
 
     def step(state, ids, positions):
-        jax.debug.callback(lambda: steps.append(1))
-        return jnp.broadcast_to(jnp.array([-99.0, 0.0]), (2, 1, 2)), state
+        jax.debug.callback(lambda: steps.append(len(ids)))
+        return jnp.broadcast_to(jnp.array([-99.0, 0.0]), (len(ids), 1, 2)), state
 
-    limits = jnp.array([40, *[4] * 10])
-    found = search_queue(first, functools.partial(extend, rules, step), limits, 11, slots=2)
-    assert found.ids.sum(axis=(1, 2)).tolist() == [39, *[3] * 10]
+    limits = jnp.array([4, 40, *[4] * 4])
+    found = search_queue(first, functools.partial(extend, rules, step), limits, 6, 2, tail)
+    assert found.ids.sum(axis=(1, 2)).tolist() == [3, 39, *[3] * 4]
     jax.effects_barrier()
-    assert len(steps) == 40
+    assert sorted(steps, reverse=True) == expected
 
 
 @pytest.mark.parametrize(("beam", "size"), [(1, 640), (5, 1000), (12, 70)])

@@ -25,10 +25,12 @@ def search_queue(
     queue: Any,
     count: Int[Array, ""],
     slots: int,
+    tail: int = 0,
 ) -> Found:
     """What search finds for the first `count` rows of the arrays in `queue`.
 
     `begin` takes a few such rows. A row of zeros, like those after `count`, must begin as done.
+    The last `tail` sentences go on in a batch of that size, for which the step is compiled again.
     """
     capacity, group = len(jax.tree.leaves(queue)[0]), max(slots // _GROUPS, 1)
 
@@ -44,7 +46,6 @@ def search_queue(
         return _Work(beams, owners, work.taken + group, work.results)
 
     def advance(work: _Work) -> _Work:
-        work = jax.lax.while_loop(can_refill, refill, work)
         beams = extend(work.beams)
         owners = jnp.where(work.beams.is_live, work.owners, capacity)
         return work._replace(beams=beams, results=_put(work.results, owners, beams.found))
@@ -56,9 +57,17 @@ def search_queue(
     idle = blank(slots, shapes)
     idle = idle._replace(log_probs=idle.log_probs - jnp.inf)
     first = _Work(idle, jnp.zeros(slots, jnp.int32), jnp.int32(0), blank(capacity, shapes.found))
-    return jax.lax.while_loop(
-        lambda work: (work.taken < count) | work.beams.is_live.any(), advance, first
-    ).results
+    work = jax.lax.while_loop(
+        lambda work: (work.taken < count) | (work.beams.is_live.sum() > tail),
+        lambda work: advance(jax.lax.while_loop(can_refill, refill, work)),
+        first,
+    )
+    if tail:
+        kept = jnp.argsort(~work.beams.is_live)[:tail]
+        beams, owners = jax.tree.map(lambda x: x[kept], (work.beams, work.owners))
+        narrowed = work._replace(beams=beams, owners=owners)
+        work = jax.lax.while_loop(lambda work: work.beams.is_live.any(), advance, narrowed)
+    return work.results
 
 
 def _put(arrays: Any, rows: Int[Array, " rows"], values: Any) -> Any:

@@ -29,7 +29,6 @@ from tx.translator import Translator
 from tx.workdir import Origin, Workdir
 
 _FAMILIES = {"marian": Marian, "t5": T5}
-_DECODE = {"decode.beam": 4, "decode.length_penalty": 1.0}
 
 
 def import_model(
@@ -49,7 +48,7 @@ def import_model(
         raise UserError(f"An imported model has no use for --{name}. Give it when you fine-tune.")
     with new_folder("workdir", Workdir(workdir).name) as scratch:
         # With this recipe, the model's own config is a start for fine-tuning it.
-        asked = Config().override(FINE_TUNING | _DECODE | given)
+        asked = Config().override(FINE_TUNING | given)
         _write(Pretrained(os.fspath(pretrained)), asked, task, scratch)
     return load(workdir)
 
