@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import results
 import training
-from absl import app
+from absl import app, flags
 from scipy import stats
 
 import tx
@@ -19,6 +19,13 @@ FROM_SCRATCH = {
 FINE_TUNED = "t5-small, fine-tuned"
 VOCABULARIES = {1000: 2048, 4000: 3072, 10_000: 4096, 29_000: 6144}  # By the number of pairs.
 SMALLER = 1000, 4000  # The sizes that also start from word2vec, and from t5-small.
+
+SYSTEMS = flags.DEFINE_multi_enum(
+    "system", [*FROM_SCRATCH, FINE_TUNED], [*FROM_SCRATCH, FINE_TUNED], "Only these; repeatable."
+)
+SIZES = flags.DEFINE_multi_enum(
+    "pairs", list(map(str, VOCABULARIES)), list(map(str, VOCABULARIES)), "Likewise."
+)
 
 
 def splits() -> dict[str, str]:
@@ -67,7 +74,7 @@ def fine_tuned(pairs: int) -> list[float]:
 
 def measured(system: str, pairs: int) -> list[float]:
     return results.remembered(
-        f"{system}, {pairs}",
+        f"{system}, {pairs} pairs, {training.seeds()} seeds",
         lambda: fine_tuned(pairs) if system == FINE_TUNED else from_scratch(system, pairs),
     )
 
@@ -76,16 +83,16 @@ def cell(scores: list[float], baseline: list[float]) -> str:
     if len(scores) < 2:
         return " ".join(f"{score:.1f}" for score in scores)
     text = f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f}"
-    if scores is baseline:
+    if scores is baseline or len(baseline) < 2:
         return text
     return f"{text} (p {stats.ttest_ind(scores, baseline, equal_var=False).pvalue:.2g})"
 
 
 def main(_: list[str]) -> None:
-    sizes = list(VOCABULARIES)[: 1 if results.QUICK.value else None]
+    sizes = sorted(map(int, SIZES.value))[: 1 if results.QUICK.value else None]
     scores = {
         system: {n: measured(system, n) for n in sizes if n in SMALLER or "," not in system}
-        for system in (*FROM_SCRATCH, FINE_TUNED)
+        for system in SYSTEMS.value
     }
     before = results.remembered("t5-small", lambda: test_bleu(pretrained()))
     figure, (axes,) = results.panels("BLEU on test2016", columns=1)
@@ -94,8 +101,9 @@ def main(_: list[str]) -> None:
     axes.axhline(before, color=results.COLOURS[4], linestyle=":", label="t5-small as published")
     results.doubling(axes, "training pairs", sizes)
     axes.legend(frameon=False, fontsize=8)
+    baseline = scores.get("Transformer", {})
     rows = [
-        [f"{n:,}", *(cell(own.get(n, []), scores["Transformer"][n]) for own in scores.values())]
+        [f"{n:,}", *(cell(own.get(n, []), baseline.get(n, [])) for own in scores.values())]
         for n in sizes
     ]
     note = (

@@ -11,6 +11,7 @@ from results import QUICK, folder
 import tx
 
 WORKERS = flags.DEFINE_integer("workers", os.cpu_count(), "Runs at a time.")
+SEEDS = flags.DEFINE_integer("seeds", 3, "Runs of each arm.", lower_bound=1)
 
 SMALL = {
     "data": {"vocab_size": 3072, "max_length": 32},
@@ -47,7 +48,7 @@ class Score(NamedTuple):
 
 
 def seeds() -> int:
-    return 1 if QUICK.value else 3
+    return 1 if QUICK.value else SEEDS.value
 
 
 def config(*changes: Mapping[str, Any], preset: str = "multi30k") -> tx.Config:
