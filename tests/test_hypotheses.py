@@ -132,6 +132,40 @@ def test_an_ensemble_takes_the_mean_of_its_members_probabilities(trained, pairs,
     assert json.loads(cli("evaluate", *flags)[1])["loss"] == pytest.approx(loss)
 
 
+def test_members_must_have_held_out_the_pairs_that_they_are_scored_on(trained, tmp_path):
+    other = shutil.copytree(trained, tmp_path / "other")
+    origin = Workdir(other).read_origin()
+    origin["corpus"]["test"] = origin["corpus"]["valid"]
+    Workdir(other)._origin.write_text(json.dumps(origin))
+    with pytest.raises(tx.UserError, match="other holds out other pairs"):
+        tx.evaluate([trained, other])
+
+
+def test_a_stored_length_of_list_does_not_widen_the_beam(translator, trained, sources, tmp_path):
+    other = shutil.copytree(trained, tmp_path / "other")
+    config = json.loads((other / "config.json").read_text())
+    config["decode"]["nbest"] = 4
+    (other / "config.json").write_text(json.dumps(config))
+    greedy = translator.translate(sources, beam=1)
+    assert tx.load(other, devices=1).translate(sources, beam=1) == greedy
+    assert greedy != translator.translate(sources, beam=4)
+    assert tx.evaluate(other, beam=1, devices=1) == tx.evaluate(trained, beam=1, devices=1)
+
+
+def test_a_prefix_that_is_too_long_spares_the_output(trained, cli, tmp_path):
+    for name in "input", "output":
+        (tmp_path / name).write_text("I am.\n")
+    files = (f"--{name}={tmp_path / name}" for name in ("input", "output"))
+    too_long = "--decode.max_length=4", "--prefix=傘傘"
+    assert "leaves no room" in cli("translate", f"--workdir={trained}", *files, *too_long)[2]
+    assert (tmp_path / "output").read_text() == "I am.\n"
+
+
+def test_the_ways_of_a_wide_model_change_no_translation(translator, trained, sources, monkeypatch):
+    monkeypatch.setattr("tx.inference._WIDE_MODEL", 1)
+    assert tx.load(trained, devices=1).translate(sources) == translator.translate(sources)
+
+
 def test_members_must_share_their_vocabulary(trained, tmp_path):
     other = shutil.copytree(trained, tmp_path / "other")
     (other / "sentencepiece.model").write_bytes(learn_vocabulary(["a b"], 300).tokenisers[0])
@@ -159,3 +193,5 @@ def test_mistakes_are_named(call, words, translator):
 def test_a_setting_for_sampling_warns_where_there_is_none(translator, capsys):
     translator.translate([], top_p=0.9)
     assert "--decode.top_p has no effect without --decode.sample" in capsys.readouterr().err
+    translator.translate([], beam=3, sample=True)
+    assert "--decode.beam has no effect with --decode.sample" in capsys.readouterr().err

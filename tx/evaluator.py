@@ -1,5 +1,6 @@
 """Scores a model on held-out pairs: for `tx evaluate`, and for validation in training."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from tx.data.corpus import Pair
 from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.hypotheses import hypotheses
 from tx.inference import Inference, Query
@@ -21,6 +23,7 @@ from tx.scored_pairs import (
 )
 from tx.sections import DecodeConfig
 from tx.translator import Translator, encode_pairs
+from tx.workdir import Workdir
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
 
@@ -45,7 +48,7 @@ class HeldOut:
     def __init__(self, pairs: Sequence[Pair], vocabulary: Vocabulary, decode: DecodeConfig) -> None:
         self.sources, self.targets = (list(side) for side in zip(*pairs, strict=True))
         self._source_ids, self._target_ids = encode_pairs(pairs, vocabulary, decode)
-        self._decode = decode
+        self._decode = dataclasses.replace(decode, nbest=None)  # A list would widen the beam.
 
     def run(self, inference: Inference) -> Outcome:
         decode = self._decode
@@ -77,6 +80,8 @@ def evaluate(
     pairs = (
         given_pairs(folder, data, test, paths) if test else stored_pairs(folder, data, None, paths)
     )
+    if not test:
+        _check_held_out_by_all(folder, others, pairs.split)
     if "bleu_tokenizer" in settings:
         spec, targets = test or getattr(data, pairs.split), [target for _, target in pairs.pairs]
         pairs = pairs._replace(tokenizer=bleu_tokenizer(data, spec and os.fspath(spec), targets))
@@ -91,6 +96,17 @@ def evaluate(
     return scores(
         pairs, run_on(pairs, load_with(config.decode, folder, checkpoint, devices, others))
     )
+
+
+def _check_held_out_by_all(first: Workdir, others: list[Workdir], split: str) -> None:
+    for other in others:
+        origin = other.read_origin()
+        is_same = origin["corpus"][split] == first.read_origin()["corpus"][split]
+        if not is_same and "pretrained" not in origin:
+            raise UserError(
+                f"{other.name} holds out other pairs than {first.name}, and may have trained on "
+                "these. Give --data.test=SPEC with pairs that none of them has trained on."
+            )
 
 
 def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:

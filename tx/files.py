@@ -38,12 +38,16 @@ def new_folder(flag: str, name: str | os.PathLike[str]) -> Iterator[Path]:
     folder = Path(name).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"--{flag}={name} is in use. Give a new or empty folder.")
-    nearest = next(parent for parent in folder.parents if parent.exists())
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
     with tempfile.TemporaryDirectory(dir=nearest) as scratch:
         (partial := Path(scratch, "model")).mkdir()
         yield partial
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(folder)
+        if nearest == folder:  # It may be a mount point, or the current directory: it must stay.
+            for entry in sorted(partial.iterdir(), key=lambda entry: entry.name == "config.json"):
+                entry.replace(folder / entry.name)
+        else:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(folder)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from tx.tables import shown
 from tx.workdir import Workdir
 
 _FREE = "model.dropout", "model.word_vectors"
+_LANGUAGES = "data.source", "data.target"
 
 
 def source_of(config: Config) -> Workdir | None:
@@ -36,15 +37,23 @@ def inherited(asked: Config) -> dict[str, Any]:
                 f"{source.name} has --{name}={shown(fixed[name])}, and fine-tuning keeps its shape "
                 f"and vocabulary. Leave out --{name}={shown(own[name])}."
             )
-    languages = "data.source", "data.target"
-    for name in languages:
+    for name in _LANGUAGES:
         if own[name] and theirs[name] and not same_language(own[name], theirs[name]):
             warn(
                 f"{source.name} has --{name}={theirs[name]}, and this run has {own[name]}. A task "
                 "prefix or language token stays as it is: for another, run tx import anew."
             )
-    usual = [n for n in theirs if is_inherited(n)] + [n for n in languages if own[n] is None]
+    usual = [n for n in theirs if is_inherited(n)] + [n for n in _LANGUAGES if own[n] is None]
     return {name: theirs[name] for name in usual if name not in asked._given}
+
+
+def with_inherited_languages(asked: Config) -> Config:
+    """All of the source that bears on how the corpus is read."""
+    if not (source := source_of(asked)):
+        return asked
+    own, theirs = flatten(asked), held(source.read_config())
+    unset = (name for name in _LANGUAGES if own[name] is None and name not in asked._given)
+    return asked.override({name: theirs[name] for name in unset})
 
 
 def is_inherited(name: str) -> bool:

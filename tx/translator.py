@@ -22,6 +22,7 @@ Prefix = str | Iterable[str]  # How every translation must begin, or how each on
 
 _CHUNK = 4096  # Sentences that are held at a time.
 _MOST_ATTENDED = 256  # Tokens a side. The weights grow with the square.
+_ONE_BEST = {"nbest": None}  # Else a stored length of list would widen the beam.
 
 
 class Translator:
@@ -68,7 +69,7 @@ class Translator:
         self, sentences: Iterable[str], chunk: int = _CHUNK, prefix: Prefix = "", **decode: Any
     ) -> Iterator[str]:
         """As `translate`, but in constant memory: it reads `chunk` sentences at a time."""
-        lists = self._lists(sentences, chunk, prefix, **decode)
+        lists = self._lists(sentences, chunk, prefix, **decode | _ONE_BEST)
         return (found[0].text if found else "" for found in lists)
 
     def nbest(
@@ -98,7 +99,7 @@ class Translator:
 
     def attention(self, text: str, target: str | None = None, **decode: Any) -> Attention:
         """Every head's weights as the model translates `text`, or reads the given `target`."""
-        settings, vocabulary = self._settings(decode), self._vocabulary
+        settings, vocabulary = self._settings(decode | _ONE_BEST), self._vocabulary
         if len(self._members) > 1:
             raise UserError("An ensemble has no attention of its own. Load one of its members.")
         for flag, sentence in ("text", text), ("target", text if target is None else target):
@@ -127,6 +128,8 @@ class Translator:
             config.override({"decode": vars(settings)})
         for flag in idle_in_decoding(settings):
             warn(f"{flag} has no effect without --decode.sample=true.")
+        if settings.sample and decode.get("beam") not in (None, 1):
+            warn("--decode.beam has no effect with --decode.sample=true.")
         return settings
 
     def _lists(
@@ -136,6 +139,12 @@ class Translator:
             raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
         settings = self._settings(decode)
         chunks = _in_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
+        # Those that are known now are checked before any line is translated.
+        for text in (
+            [prefix] if isinstance(prefix, str) else prefix if isinstance(prefix, list) else ()
+        ):
+            if isinstance(text, str):
+                self._prefix_ids(clean(text), settings)
         return (found for lines in chunks for found in self._search(lines, settings))
 
     def _search(self, lines: dict[int, Pair], decode: DecodeConfig) -> list[list[Hypothesis]]:
@@ -150,6 +159,8 @@ class Translator:
 
     def _prefix_ids(self, prefix: str, decode: DecodeConfig) -> Ids:
         ids = self._vocabulary.encode_target([prefix])[0][:-1] if prefix else []
+        if self._vocabulary.unknown_id in ids:
+            raise UserError(f"The prefix {prefix[:40]!r} has a character that this model lacks.")
         if len(ids) >= decode.max_length:
             raise UserError(
                 f"The prefix {prefix[:40]!r} has {len(ids):,} subwords, which leaves no room "

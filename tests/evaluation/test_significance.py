@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.stats
+import scipy.stats
 
 from tx.evaluation import significance
 from tx.evaluation.metrics import bleu_metric
@@ -36,6 +37,20 @@ def comparison(lines, *systems):
     ]
     pairs = ScoredPairs("test", [("", line) for line in lines], [lines], "none")
     return Comparison("test", len(lines), "", rows_of(measured, pairs), [])
+
+
+def test_seeds_against_an_imported_model_get_the_one_sample_test():
+    random = np.random.default_rng(0)
+    lines = references(random, 50)
+    fixed, *seeds = (garbled(random, lines, rate) for rate in (0.3, 0.2, 0.25, 0.22))
+    systems = [
+        Measured("imported", {}, 1, [fixed], [1.0], [0.0], is_imported=True),
+        Measured("tuned", {}, 1, seeds, [1.0] * 3, [1.0] * 3),
+    ]
+    pairs = ScoredPairs("test", [("", line) for line in lines], [lines], "none")
+    imported, tuned = rows_of(systems, pairs)
+    expected = scipy.stats.ttest_1samp(tuned.bleu.values, imported.bleu.mean).pvalue
+    assert tuned.difference.p_seeds == pytest.approx(expected)
 
 
 def test_scores_intervals_and_p_values_are_those_of_sacrebleus_command(tmp_path):

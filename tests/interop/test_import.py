@@ -224,3 +224,27 @@ def test_a_marian_model_is_fine_tuned_and_goes_out_again(marian, tmp_path):
 def test_what_marian_cannot_hold_is_named(trained, tmp_path):
     with pytest.raises(tx.UserError, match="cannot hold this run's --model.norm_position=pre"):
         tx.export(trained, "marian", tmp_path / "out")
+
+
+def test_an_import_into_the_current_directory_keeps_it(t5, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inode = tmp_path.stat().st_ino
+    assert tx.import_model(t5[0], ".", ZH).config == tx.load(".").config
+    assert tmp_path.stat().st_ino == inode and not list(tmp_path.glob("tmp*"))
+
+
+def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli, capsys):
+    source = tx.import_model(t5[0], tmp_path / "t5", ZH | {"decode.max_length": 20}, task="")
+    with pytest.raises(tx.UserError, match="has a character that this model lacks"):
+        source.translate("I am.", "Š")
+    pairs = tmp_path / "pairs.csv"  # Only the source's languages say which column is which.
+    pairs.write_text("zh,en\n我是学生。,I am a student.\nŠ我Š,I am.\n他是医生。,He is a doctor.\n")
+    flags = f"--train.init_from={tmp_path / 't5'}", f"--data.train={pairs}"
+    assert cli("corpus", *flags)[1].startswith('["I am a student.", "我是学生。"]')
+    train = {"init_from": tmp_path / "t5", "steps": 1, "precision": "float32"}
+    config = tx.preset().override({"train": train, "data": {"train": pairs, "valid": pairs}})
+    tx.sweep(config, tmp_path / "sweep", seeds=2, devices=1)
+    assert "1 of 3 training pairs hold characters" in capsys.readouterr().err
+    _, tuned = tx.compare([tmp_path / "t5", tmp_path / "sweep"], pairs, devices=1).systems
+    assert list(tuned.settings) == ["data.valid", "train.init_from"]
+    assert tuned.difference.p_seeds is not None

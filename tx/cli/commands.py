@@ -104,10 +104,11 @@ def _config(values: Values) -> None:
 def _corpus(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.data.corpus import describe_dropped
+    from tx.fine_tuning import with_inherited_languages
 
     dropped: Counter[str] = Counter()
     count = 0
-    for pair in tx.corpus(resolve(values), dropped):
+    for pair in tx.corpus(with_inherited_languages(resolve(values)), dropped):
         print(json.dumps(pair, ensure_ascii=False))
         count += 1
     print(f"Read {count:,} pairs. {describe_dropped(dropped)}", file=sys.stderr)

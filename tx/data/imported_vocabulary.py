@@ -31,7 +31,7 @@ class ImportedVocabulary(Vocabulary):
         self.pieces = numbering["pieces"]
         self.start_id, self.end_id = numbering["start_id"], numbering["end_id"]
         self.unwritable_ids = tuple(numbering["unwritable_ids"])
-        self._unknown_id, self._prefix = numbering["unknown_id"], numbering["source_prefix"]
+        self.unknown_id, self._prefix = numbering["unknown_id"], numbering["source_prefix"]
         self._ids = {piece: i for i, piece in enumerate(self.pieces)}
         self._source, self._target = (
             SentencePieceProcessor(model_proto=m) for m in self.tokenisers
@@ -49,10 +49,10 @@ class ImportedVocabulary(Vocabulary):
         return self._encode(self._target, texts)
 
     def decode_target(self, ids: Sequence[int]) -> str:
-        pieces = [self.pieces[i] for i in ids if i not in (self._unknown_id, self.end_id)]
+        pieces = [self.pieces[i] for i in ids if i not in (self.unknown_id, self.end_id)]
         # A piece that only the source's tokeniser knows comes back with its space mark.
         return clean(self._target.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))
 
     def _encode(self, tokeniser: SentencePieceProcessor, texts: Sequence[str]) -> list[list[int]]:
         rows = tokeniser.encode(list(texts), out_type=str)
-        return [[*(self._ids.get(p, self._unknown_id) for p in row), self.end_id] for row in rows]
+        return [[*(self._ids.get(p, self.unknown_id) for p in row), self.end_id] for row in rows]

@@ -20,7 +20,8 @@ class JointVocabulary(Vocabulary):
         self._pieces = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.pieces = pieces.id_to_piece(list(range(pieces.vocab_size())))
         self.start_id, self.end_id = pieces.bos_id(), pieces.eos_id()
-        self.unwritable_ids = pieces.pad_id(), pieces.unk_id(), pieces.bos_id()
+        self.unknown_id = pieces.unk_id()
+        self.unwritable_ids = pieces.pad_id(), self.unknown_id, self.start_id
 
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         return self._encode(texts)

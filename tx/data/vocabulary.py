@@ -18,6 +18,7 @@ class Vocabulary(abc.ABC):
     pieces: list[str]  # What each id stands for.
     start_id: int
     end_id: int
+    unknown_id: int  # Only an imported vocabulary needs it: ours spells anything in bytes.
     unwritable_ids: tuple[int, ...]
 
     @abc.abstractmethod

@@ -58,6 +58,7 @@ def write_marian(config: Config, vocabulary: Vocabulary, params: Params, folder:
             "max_length": decode.max_length,
             "bad_words_ids": [[i] for i in vocabulary.unwritable_ids],
             "min_new_tokens": 1,  # As in our search, a translation is not empty.
+            "no_repeat_ngram_size": decode.no_repeat_ngram,
             **special,
         },
         "tokenizer_config.json": {

@@ -47,7 +47,9 @@ def compare(
         translations, losses = map(list, zip(*outcomes, strict=True))
         seconds = [run.read_seconds() for run in system.runs]
         parameters = count_parameters(configs[system.runs[0]])
-        measured.append(Measured(system.name, differing, parameters, translations, losses, seconds))
+        figures = parameters, translations, losses, seconds
+        is_imported = "pretrained" in system.runs[0].read_origin()
+        measured.append(Measured(system.name, differing, *figures, is_imported))
     notes = []
     if len({run.read_vocabulary().checksum for run in configs}) > 1:
         notes.append("The vocabularies differ, so the losses, which are per token, do not compare.")
@@ -95,7 +97,19 @@ def _same_pairs(
 
 def _differences(systems: list[System], overridden: dict[str, Any]) -> list[dict[str, Any]]:
     settings = [system.settings() | overridden for system in systems]
-    names = [name for name in settings[0] if len({each[name] for each in settings}) > 1]
+    # An imported model has no settings for training, so it differs in none of those.
+    held = [system.runs[0].read_settings().keys() | overridden for system in systems]
+
+    def differs(name: str) -> bool:
+        is_shown_for_all = name == "train.init_from" or name.startswith("custom.")
+        owners = (
+            each
+            for each, own in zip(settings, held, strict=True)
+            if is_shown_for_all or name in own
+        )
+        return len({each[name] for each in owners}) > 1
+
+    names = list(filter(differs, settings[0]))
     if any(len(system.runs) > 1 for system in systems) and "train.seed" in names:
         names.remove("train.seed")
     return [{name: each[name] for name in names} for each in settings]

@@ -26,6 +26,7 @@ class Measured(NamedTuple):
     translations: list[list[str]]
     losses: list[float]
     seconds: list[float]
+    is_imported: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,9 @@ def tested(systems: Sequence[Measured], pairs: ScoredPairs, unseen: int = 0) -> 
         for system, figure in zip(systems, bleus, strict=True)
     ]
     by_sentences = [significance.sentences_p(bleu, pooled[0], other) for other in pooled[1:]]
-    by_seeds = [significance.seeds_p(rows[0].bleu.values, row.bleu.values) for row in rows[1:]]
+    # An imported model has its one score whatever the seed. Welch's test is then a one-sample test.
+    seeds = [each.values * (1 + s.is_imported) for each, s in zip(bleus, systems, strict=True)]
+    by_seeds = [significance.seeds_p(seeds[0], other) for other in seeds[1:]]
     tests: list[list] = [
         significance.holm(by_sentences, unseen * (pairs.split == "valid")),
         significance.holm(by_seeds, unseen),

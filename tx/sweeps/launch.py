@@ -7,7 +7,7 @@ from typing import Any
 from tx.config import SETTINGS, Config, flatten
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
-from tx.fine_tuning import source_of
+from tx.fine_tuning import source_of, with_inherited_languages
 from tx.messages import say, warn
 from tx.sweeps.folder import Basis, Launch, SweepFolder, basis_config
 from tx.sweeps.ledger import Ledger, stored_basis
@@ -60,6 +60,8 @@ def sweep(
     _check_counts(seeds=seeds, trials=trials, workers=workers, devices=devices)
     folder = SweepFolder(workdir)
     folder.check_free_or_ours()
+    if not folder.holds_sweep():  # Stored, so that the corpus reads the same without the source.
+        config = with_inherited_languages(config)
     first, before, earlier = _earlier(folder, config, objective, bool(storage))
     asked = asked_space(vary or {}, space)
     seed_list = _seeds(asked.pop("train.seed", None), seeds, config) or before["seeds"]
@@ -203,7 +205,8 @@ def _corpus(plan: Plan) -> dict[str, str]:
 def _warn_of_unlike_scores(plan: Plan) -> None:
     has_own_valid = plan.config.data.valid and "data.valid" in plan.config._given
     unlike = [*_CHANGE_THE_SCALE, *["data.train"] * (not has_own_valid)]
-    unlike += ["data.vocab_size", "data.max_pairs", "data.train"] * (plan.objective == "loss")
+    if plan.objective == "loss":  # It is per token, so it depends on the vocabulary.
+        unlike += "data.vocab_size", "data.max_pairs", "data.train", "train.init_from"
     for name in plan.space:
         if name in unlike:
             warn(f"{name} changes what validation measures, so the ranking may mislead.")

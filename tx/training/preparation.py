@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tx.combinations import idle_settings
 from tx.config import SETTINGS, Config, flatten
 from tx.data import word_vectors
@@ -51,6 +53,8 @@ def prepare(asked: Config, workdir: Workdir) -> Run:
         source, taken_over = source_of(asked), inherited(asked)
         if not source:
             _warn_of_idle_settings(asked)
+        if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
+            warn("--train.freeze names every part of the model, so it will learn nothing.")
         stored, corpus = None, read_corpus(asked.override(taken_over).data)
         vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus)
         config, origin = _resolve(asked, taken_over, corpus, vocabulary)
@@ -123,8 +127,20 @@ def report_corpus(run: Run) -> None:
         f"Using {run.batches.pair_count:,} pairs for training, {len(corpus.valid):,} for "
         f"validation and {len(corpus.test):,} for testing."
     )
+    if run.config.train.init_from:
+        _warn_of_unknown_text(run.pairs, run.vocabulary)
     for split, count in corpus.overlaps.items():
         if corpus.dropped[split].total():
             warn(f"In --data.{split}: {describe_dropped(corpus.dropped[split])}")
         if count:
             warn(f"{count:,} of the sources in --data.{split} also occur in training.")
+
+
+def _warn_of_unknown_text(pairs: TokenisedPairs, vocabulary: Vocabulary) -> None:
+    places = np.flatnonzero(pairs.ids == vocabulary.unknown_id)
+    owners = np.searchsorted(np.cumsum(pairs.lengths.sum(axis=1)), places, side="right")
+    if count := len(np.unique(owners)):
+        warn(
+            f"{count:,} of {len(pairs.lengths):,} training pairs hold characters that this model's "
+            "vocabulary lacks. It can neither read nor write those, whatever its loss says."
+        )
