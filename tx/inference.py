@@ -73,10 +73,8 @@ class Inference:
         for width, indices in _by_width([query.size for query in queries]).items():
             rules = _rules(decode, self.vocabulary, width, nbest)
             # Hypotheses share most of their tokens. The few searches that need more start again.
-            most, usual = (
-                rules.length * rules.beam,
-                width * rules.beam // (1 if self._is_wide else 2),
-            )
+            usual = width * rules.beam // (1 if self._is_wide else 2)
+            most = rules.length * rules.beam
             for room in min(max(usual, rules.length + rules.beam), most), most:
                 left = [i for i in indices if i not in results]
                 searched = self._search([queries[i] for i in left], decode, rules, width, room)

@@ -139,11 +139,8 @@ class Translator:
             raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
         settings = self._settings(decode)
         chunks = _in_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
-        # Those that are known now are checked before any line is translated.
-        for text in (
-            [prefix] if isinstance(prefix, str) else prefix if isinstance(prefix, list) else ()
-        ):
-            if isinstance(text, str):
+        for text in prefix if isinstance(prefix, list) else [prefix]:
+            if isinstance(text, str):  # Checked now, before anything is translated or written.
                 self._prefix_ids(clean(text), settings)
         return (found for lines in chunks for found in self._search(lines, settings))
 

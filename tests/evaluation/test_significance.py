@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pytest
 import scipy.stats
-import scipy.stats
 
 from tx.evaluation import significance
 from tx.evaluation.metrics import bleu_metric

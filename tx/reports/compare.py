@@ -1,6 +1,7 @@
 """`tx.compare`: scores every run on the same pairs."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,19 +98,13 @@ def _same_pairs(
 
 def _differences(systems: list[System], overridden: dict[str, Any]) -> list[dict[str, Any]]:
     settings = [system.settings() | overridden for system in systems]
-    # An imported model has no settings for training, so it differs in none of those.
-    held = [system.runs[0].read_settings().keys() | overridden for system in systems]
-
-    def differs(name: str) -> bool:
-        is_shown_for_all = name == "train.init_from" or name.startswith("custom.")
-        owners = (
-            each
-            for each, own in zip(settings, held, strict=True)
-            if is_shown_for_all or name in own
-        )
-        return len({each[name] for each in owners}) > 1
-
-    names = list(filter(differs, settings[0]))
+    # An imported model has no settings for training, so it differs in none but this.
+    everyones = {"train.init_from", *(name for name in settings[0] if name.startswith("custom."))}
+    values = defaultdict(set)
+    for system, own in zip(systems, settings, strict=True):
+        for name in system.runs[0].read_settings().keys() | everyones:
+            values[name].add(own[name])
+    names = [name for name in settings[0] if len(values[name]) > 1]
     if any(len(system.runs) > 1 for system in systems) and "train.seed" in names:
         names.remove("train.seed")
     return [{name: each[name] for name in names} for each in settings]
