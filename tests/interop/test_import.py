@@ -233,6 +233,7 @@ def test_an_import_into_the_current_directory_keeps_it(t5, tmp_path, monkeypatch
     assert tmp_path.stat().st_ino == inode and not list(tmp_path.glob("tmp*"))
 
 
+@pytest.mark.slow
 def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli, capsys):
     source = tx.import_model(t5[0], tmp_path / "t5", ZH | {"decode.max_length": 20}, task="")
     with pytest.raises(tx.UserError, match="has a character that this model lacks"):
