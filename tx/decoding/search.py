@@ -102,6 +102,7 @@ def _continuations(
     logits = without_repeats(rules, requests, logits, beams.ids[..., 1:], n)
     is_allowed = allowed(rules, requests, n, size)
     if rules.sampling:
+        assert requests.seeds is not None
         odds = jnp.where(is_allowed, logits[:, 0], -jnp.inf)
         drawn = jax.vmap(functools.partial(draw, rules.sampling))(odds, requests.seeds, n)
         is_allowed = jax.nn.one_hot(drawn, size, dtype=bool)
