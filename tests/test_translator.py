@@ -47,7 +47,8 @@ def test_few_shapes_are_compiled_and_none_is_larger_than_the_batch_size(translat
     shapes, run = set(), inference.Inference._run
 
     def noted(self, function, options, source, *rows):
-        shapes.add((options[-1], source.ids.shape[1]))
+        _, _, slots, _ = options
+        shapes.add((slots, source.ids.shape[1]))
         return run(self, function, options, source, *rows)
 
     monkeypatch.setattr(inference.Inference, "_run", noted)

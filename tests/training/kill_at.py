@@ -1,6 +1,8 @@
-"""`python kill_at.py N LOG ARGUMENTS…` runs tx, and kills it with SIGKILL at its Nth event.
+"""`python kill_at.py CALLS WRITES LOG ARGUMENTS…` runs tx, and kills it with SIGKILL.
 
-The events are the calls below, and every change to a file. LOG gets the phase of each.
+The events are the calls below, and every change to a file. LOG gets the phase of each. The kill
+comes so many writes after so many other events, or at the next of those: checkpoints are saved by
+threads, so the number of writes varies from run to run.
 """
 
 import os
@@ -16,17 +18,17 @@ from tx.data import prepared
 from tx.inference import Inference
 from tx.training import loop
 
-moment, log, *arguments = sys.argv[1:]
+calls, writes, log, *arguments = sys.argv[1:]
 descriptor, lock = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), threading.Lock()
-seen = 0
+seen, moment = (0, 0), (int(calls), int(writes))
 
 
 def event(phase):
     global seen
     with lock:
-        seen += 1
+        seen = (seen[0], seen[1] + 1) if phase == "saving" else (seen[0] + 1, 0)
         os.write(descriptor, f"{phase}\n".encode())
-        if seen == int(moment):
+        if seen >= moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -42,8 +44,8 @@ def watch(owner, name, phase):
 
 
 def audit(name, details):
-    writes = name == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
-    if writes or name in ("os.rename", "os.remove", "os.mkdir", "os.rmdir"):
+    is_written = name == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
+    if is_written or name in ("os.rename", "os.remove", "os.mkdir", "os.rmdir"):
         path = str(details[0])
         if "corpora" in path or "vocabularies" in path:
             event("preparing")

@@ -13,13 +13,14 @@ from tx.cache import cache_folder
 from tx.workdir import Workdir
 
 PHASES = "saving", "averaging", "preparing", "validating", "compiling", "stepping"
+NEVER = 10**9, 0
 
 
 def run_until(moment, folder):
     """Trains in a process with no corpus in its cache, and gives its status and its events."""
     env = os.environ | {"TX_CACHE": str(folder / "cache")}
     env["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder("compiled"))
-    program = Path(__file__).with_name("kill_at.py"), moment, folder / "events"
+    program = Path(__file__).with_name("kill_at.py"), *moment, folder / "events"
     process = start(*train_flags(folder / "run"), program=program, env=env)
     _, messages = process.communicate(timeout=300)
     assert "Traceback" not in messages
@@ -28,7 +29,7 @@ def run_until(moment, folder):
 
 @pytest.fixture(scope="module")
 def events(trained, tmp_path_factory):
-    status, phases = run_until(0, tmp_path_factory.mktemp("undisturbed"))
+    status, phases = run_until(NEVER, tmp_path_factory.mktemp("undisturbed"))
     assert status == 0
     return phases
 
@@ -37,8 +38,10 @@ def events(trained, tmp_path_factory):
 def test_after_sigkill_the_same_command_ends_with_the_very_bits(
     seed, events, trained, tmp_path, monkeypatch
 ):
-    moments = [n for n, phase in enumerate(events, 1) if phase == PHASES[seed % len(PHASES)]]
-    status, _ = run_until(random.Random(seed).choice(moments), tmp_path)
+    places = [n for n, phase in enumerate(events, 1) if phase == PHASES[seed % len(PHASES)]]
+    place = random.Random(seed).choice(places)
+    calls = [n for n, phase in enumerate(events[:place], 1) if phase != "saving"]
+    status, _ = run_until((len(calls), place - calls[-1]), tmp_path)
     assert status == -signal.SIGKILL
     monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
     tx.train(small(), tmp_path / "run", devices=1)

@@ -64,7 +64,8 @@ def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monk
 @pytest.mark.parametrize("platform", DEVICES)
 def test_the_search_is_in_full_float32(platform, monkeypatch):
     model = build_model(CONFIG)
-    search = functools.partial(inference._search, (model,), Rules(5, 82, 2, 3, (0, 1, 2)), 87, 2)
+    rules = Rules(5, 82, 2, 3, (0, 1, 2))
+    search = functools.partial(inference._search, (model,), rules, 87, 2, 1)
     requests = Requests(np.zeros(4, "i"), np.zeros(4, "f"))
     arguments = stacked(((param_shapes(model),), TOKENS, requests), 1)
     text, products = lowered(platform, search, arguments, monkeypatch)
