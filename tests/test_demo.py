@@ -30,6 +30,7 @@ def output(*arguments, **options):
     return out
 
 
+@pytest.mark.slow
 def test_the_demo_translates_unseen_sentences(tmp_path):
     output("train", f"--workdir={tmp_path}", "--preset=demo")
     out = output(tmp_path, program=[Path(__file__).parents[1] / "experiments" / "show_demo.py"])

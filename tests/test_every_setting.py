@@ -145,6 +145,7 @@ def result(workdir):
     return json.dumps(logged(workdir)), checksum(tx.load(workdir, checkpoint="average").params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINING)
 def test_training(name, trained, tmp_path):
     if name == "model.word_vectors":
@@ -153,6 +154,7 @@ def test_training(name, trained, tmp_path):
     assert result(tmp_path) != result(trained)
 
 
+@pytest.mark.slow
 def test_the_same_settings_have_no_effect(trained, tmp_path):
     tx.train(small(), tmp_path, devices=1)
     assert result(tmp_path) == result(trained)

@@ -72,6 +72,7 @@ def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(sweep, tmp_path
     assert outcome(runs[0]) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_trial_that_is_under_way(sweep, tmp_path):
     process, run = sweep(tmp_path, "--train.steps=99999"), tmp_path / "trials" / "001-seed0"
     wait_for_a_checkpoint(run, process)
