@@ -1,5 +1,6 @@
 """Models with one vocabulary that predict together, by the mean of their probabilities."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,4 +40,5 @@ class Ensemble(NamedTuple):
 def _mean(logits: Sequence[Float[Array, "... vocabulary"]]) -> Float[Array, "... vocabulary"]:
     if len(logits) == 1:
         return logits[0]
-    return jax.nn.logsumexp(jax.nn.log_softmax(jnp.stack(logits)), axis=0) - math.log(len(logits))
+    # Pair by pair, because on a CPU a sum over the first axis of a stack is five times as slow.
+    return functools.reduce(jnp.logaddexp, map(jax.nn.log_softmax, logits)) - math.log(len(logits))
