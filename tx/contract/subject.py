@@ -52,7 +52,9 @@ class Subject:
     def __init__(self, config: Config) -> None:
         self.config = shrunk(config)
         self.model = build_model(self.config)
-        self.params = _random_like(param_shapes(self.model))
+        # With no norm, larger weights give logits in the hundreds, and rounding decides the rest.
+        gain = 0.5 if self.config.model.norm == "none" else 1.0
+        self.params = _random_like(param_shapes(self.model), gain)
         apply: Any = functools.partial(self.model.apply, {"params": self.params})
         self.step = jax.jit(functools.partial(apply, method="step"))
         self._init_state = jax.jit(
@@ -108,12 +110,12 @@ def packed(sources: Sequence[Ids], targets: Sequence[Ids]) -> Batch:
     return Batches(TokenisedPairs(np.concatenate(rows), lengths), START, 99, 1000, 0).at(1)
 
 
-def _random_like(shapes: Params) -> Params:
+def _random_like(shapes: Params, gain: float) -> Params:
     """Unlike a model's own start, these have no zeros that could hide a fault."""
     random = np.random.default_rng(0)
 
     def draw(x: Any) -> np.ndarray:
         deviation = min(0.5, 1.5 * x.shape[0] ** -0.5) if x.ndim == 2 else 0.5
-        return random.normal(0, deviation, x.shape).astype(np.float32)
+        return random.normal(0, gain * deviation, x.shape).astype(np.float32)
 
     return jax.tree.map(draw, shapes)
