@@ -51,8 +51,9 @@ def main(_: list[str]) -> None:
     )
     for axes, by_scheme in zip(panels, scores, strict=True):
         results.plot_seeds(axes, {name: s.bleu for name, s in by_scheme.items()}, linestyle="")
-        axes.set_ylim(bottom=0)
         axes.tick_params(axis="x", labelsize=9)
+    for axes in panels:
+        axes.set_ylim(0, 1 + max(each.dataLim.ymax for each in panels) * 1.05)
     rows = [
         [name, f"{response_to_order(own[0]):.1g}", *scores[0][name][1:], *scores[1][name][1:]]
         for name, own in runs.items()
