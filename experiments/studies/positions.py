@@ -49,11 +49,11 @@ def main(_: list[str]) -> None:
     figure, panels = results.panels(
         f"BLEU up to {short} words, as in training", f"BLEU from {long} words"
     )
+    panels[1].sharey(panels[0])
     for axes, by_scheme in zip(panels, scores, strict=True):
         results.plot_seeds(axes, {name: s.bleu for name, s in by_scheme.items()}, linestyle="")
         axes.tick_params(axis="x", labelsize=9)
-    for axes in panels:
-        axes.set_ylim(0, 1 + max(each.dataLim.ymax for each in panels) * 1.05)
+    panels[0].set_ylim(bottom=0)
     rows = [
         [name, f"{response_to_order(own[0]):.1g}", *scores[0][name][1:], *scores[1][name][1:]]
         for name, own in runs.items()
