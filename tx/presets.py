@@ -82,6 +82,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.arch": "lstm",
         "model.encoder_layers": 2,
         "model.decoder_layers": 1,
+        "model.dropout": 0.1,
+        "optimizer.weight_decay": 0.3,
     },
     "base": {},
     "big": {
