@@ -1,31 +1,25 @@
 """On little data and without pre-training, can an LSTM beat the Transformer? And with it?"""
 
+import importlib.util
 from pathlib import Path
 
-import numpy as np
 import results
 import training
 from absl import app, flags
-from scipy import stats
 
 import tx
 
-FROM_SCRATCH = {
+SYSTEMS = {
     "Transformer": ("tiny", None),
     "LSTM": ("lstm", None),
     "Transformer, word2vec": ("tiny", "word2vec"),
     "LSTM, word2vec": ("lstm", "word2vec"),
 }
-FINE_TUNED = "t5-small, fine-tuned"
-VOCABULARIES = {1000: 2048, 4000: 3072, 10_000: 4096, 29_000: 6144}  # By the number of pairs.
 SMALLER = 1000, 4000  # The sizes that also start from word2vec, and from t5-small.
+ALL_SIZES = "1000", "4000", "10000", "29000"
 
-SYSTEMS = flags.DEFINE_multi_enum(
-    "system", [*FROM_SCRATCH, FINE_TUNED], [*FROM_SCRATCH, FINE_TUNED], "Only these; repeatable."
-)
-SIZES = flags.DEFINE_multi_enum(
-    "pairs", list(map(str, VOCABULARIES)), list(map(str, VOCABULARIES)), "Likewise."
-)
+SIZES = flags.DEFINE_multi_enum("pairs", ALL_SIZES, ALL_SIZES, "Only these sizes; repeatable.")
+T5 = flags.DEFINE_boolean("t5", True, "Also download t5-small, and fine-tune it.")
 
 
 def splits() -> dict[str, str]:
@@ -33,26 +27,41 @@ def splits() -> dict[str, str]:
     return {split: f"{corpus}:{split}" for split in ("train", "valid", "test")}
 
 
-def test_bleu(run: Path) -> float:
-    """Every system is scored so."""
-    return tx.evaluate(run, splits()["test"], beam=5, length_penalty=1.0)["bleu"]
-
-
-def from_scratch(system: str, pairs: int) -> list[float]:
+def from_scratch(system: str, pairs: int) -> list[Path]:
     """Each seed trains at a slowly falling rate until three validations bring no new best."""
-    (preset, vectors), interval = FROM_SCRATCH[system], round(3 * pairs**0.5, -1)
+    (preset, vectors), interval = SYSTEMS[system], round(3 * pairs**0.5, -1)
     settings = {
-        "data": splits() | {"vocab_size": VOCABULARIES[pairs]},
+        "data": splits() | {"vocab_size": 2048 if pairs == 1000 else 3072},
         "model.word_vectors": vectors,
-        "optimizer": {"schedule": "inverse_sqrt", "warmup_steps": 100},
-        "train": {"steps": 100_000, "patience": 3, "batch_tokens": 1024},
-        "train.ema_decay": 1 - 2 / interval,
+        "optimizer.schedule": "inverse_sqrt",
+        "train": {"steps": 100_000, "patience": 3, "ema_decay": 1 - 2 / interval},
         "train.eval_every": interval,
         "train.checkpoint_every": interval,
     }
-    config = training.config(settings, preset=preset)
+    config = training.config(half_width(preset), settings, preset=preset)
     name = f"{preset}-{vectors or 'random'}-{pairs}"
-    return list(map(test_bleu, training.train(name, config, "data.max_pairs", [pairs])[pairs]))
+    return training.train(name, config, "data.max_pairs", [pairs])[pairs]
+
+
+def half_width(preset: str) -> dict[str, float]:
+    """A quarter of a preset's size, which is where its recipe was chosen."""
+    full = tx.preset(preset)
+    return {
+        "model.d_model": full.model.d_model // 2,
+        "model.d_ff": full.model.d_ff // 2,
+        "model.dropout": round(0.75 * full.model.dropout, 3),
+        "optimizer.learning_rate": 2 * full.optimizer.learning_rate,
+        "train.batch_tokens": full.train.batch_tokens // 2,
+    } | ({"model.heads": full.model.heads // 2} if full.model.arch == "transformer" else {})
+
+
+def compared(pairs: int, *systems: str) -> dict[str, training.Score]:
+    """The second system against the first."""
+    known = results.remembered(
+        f"{' | '.join(systems)} | {pairs} pairs | {training.seeds()} seeds",
+        lambda: training.compare({system: from_scratch(system, pairs) for system in systems}),
+    )
+    return {system: training.Score(*score) for system, score in known.items()}
 
 
 def pretrained() -> Path:
@@ -64,53 +73,55 @@ def pretrained() -> Path:
     return path
 
 
-def fine_tuned(pairs: int) -> list[float]:
-    """With the recipe that `train.init_from` brings."""
-    settings = {"data": splits(), "train.init_from": pretrained()}
-    config = tx.preset().override(settings | ({"train.steps": 2} if results.QUICK.value else {}))
-    runs = training.train(f"fine-tuned-{pairs}", config, "data.max_pairs", [pairs], one_by_one=True)
-    return list(map(test_bleu, runs[pairs]))
-
-
-def measured(system: str, pairs: int) -> list[float]:
-    return results.remembered(
-        f"{system}, {pairs} pairs, {training.seeds()} seeds",
-        lambda: fine_tuned(pairs) if system == FINE_TUNED else from_scratch(system, pairs),
-    )
-
-
-def cell(scores: list[float], baseline: list[float]) -> str:
-    if len(scores) < 2:
-        return " ".join(f"{score:.1f}" for score in scores)
-    text = f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f}"
-    if scores is baseline or len(baseline) < 2:
-        return text
-    return f"{text} (p {stats.ttest_ind(scores, baseline, equal_var=False).pvalue:.2g})"
+def t5_bleu(pairs: int) -> float:
+    """One seed, with the recipe that `train.init_from` brings."""
+    model = pretrained()
+    if pairs:
+        settings = {"data": splits() | {"max_pairs": pairs}, "train.init_from": model}
+        settings |= {"train.steps": 2} if results.QUICK.value else {}
+        model = results.folder() / f"fine-tuned-{pairs}"
+        tx.train(tx.preset().override(settings), model)
+    return tx.evaluate(model, splits()["test"], beam=5, length_penalty=1.0)["bleu"]
 
 
 def main(_: list[str]) -> None:
-    sizes = sorted(map(int, SIZES.value))[: 1 if results.QUICK.value else None]
-    scores = {
-        system: {n: measured(system, n) for n in sizes if n in SMALLER or "," not in system}
-        for system in SYSTEMS.value
+    sizes = [1000] if results.QUICK.value else sorted(set(map(int, SIZES.value)))
+    smaller = [n for n in sizes if n in SMALLER]
+    if smaller and not importlib.util.find_spec("gensim"):
+        raise app.UsageError("word2vec needs gensim: pip install gensim")
+    if T5.value:
+        pretrained()  # A download that fails should do so before hours of training.
+    scores = {n: compared(n, "Transformer", "LSTM") for n in sizes}
+    for n in smaller:
+        for plain in "Transformer", "LSTM":
+            system = f"{plain}, word2vec"
+            scores[n][system] = compared(n, plain, system)[system]
+    t5 = {
+        n: results.remembered(f"t5-small | {n} pairs", lambda n=n: t5_bleu(n))
+        for n in ([0, *smaller] if T5.value else [])
     }
-    before = results.remembered("t5-small", lambda: test_bleu(pretrained()))
     figure, (axes,) = results.panels("BLEU on test2016", columns=1)
-    for system, by_size in scores.items():
-        results.plot_seeds(axes, by_size, label=system)
-    axes.axhline(before, color=results.COLOURS[4], linestyle=":", label="t5-small as published")
+    figure.set_size_inches(7, 3.8)
+    for i, system in enumerate(SYSTEMS):
+        by_size = {n: own[system].bleu for n, own in scores.items() if system in own}
+        style = {"linestyle": "--", "marker": "s", "mfc": "white"} if "word2vec" in system else {}
+        results.plot_seeds(axes, by_size, label=system, color=results.COLOURS[i % 2], **style)
+    if t5:
+        green = results.COLOURS[2]
+        axes.plot(
+            smaller, [t5[n] for n in smaller], "o-", color=green, label="t5-small, fine-tuned"
+        )
+        axes.axhline(t5[0], color=green, linestyle=":", label="t5-small as published")
     results.doubling(axes, "training pairs", sizes)
-    axes.legend(frameon=False, fontsize=8)
-    baseline = scores.get("Transformer", {})
+    figure.legend(loc="outside right center", frameon=False, fontsize=9)
     rows = [
-        [f"{n:,}", *(cell(own.get(n, []), baseline.get(n, [])) for own in scores.values())]
-        for n in sizes
+        [f"{n:,}", system, score.text, score.verdict]
+        for n, own in scores.items()
+        for system, score in own.items()
     ]
-    note = (
-        f"Before fine-tuning, t5-small has {before:.1f}. "
-        "p is from Welch's test over the seeds, against the Transformer, and is not corrected."
-    )
-    results.write(figure, ["pairs", *scores], rows, note)
+    rows += [[f"{n:,}", "t5-small", f"{bleu:.1f}", ""] for n, bleu in t5.items()]
+    note = "The LSTM is tested against the Transformer, and word2vec against a random start."
+    results.write(figure, ["pairs", "", "BLEU", "difference"], rows, note)
 
 
 if __name__ == "__main__":

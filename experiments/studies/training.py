@@ -60,12 +60,14 @@ def config(*changes: Mapping[str, Any], preset: str = "multi30k") -> tx.Config:
 
 
 def train(
-    name: str, settings: tx.Config, setting: str, values: Sequence[Any], one_by_one: bool = False
+    name: str, settings: tx.Config, setting: str, values: Sequence[Any]
 ) -> dict[Any, list[Path]]:
-    """The finished runs of each value, one a seed. A large model's go `one_by_one`."""
+    """The finished runs of each value, one a seed."""
     workdir = folder() / name
-    launch = {} if QUICK.value or one_by_one else {"workers": WORKERS.value, "devices": 1}
-    sweep = tx.sweep(settings, workdir, {setting: values}, seeds=seeds(), **launch)
+    launch = {} if QUICK.value else {"workers": WORKERS.value, "devices": 1}
+    sweep = tx.sweep(
+        settings, workdir, {setting: values}, seeds=seeds(), retry_failed=True, **launch
+    )
     trials = {point.settings[setting]: point.trials for point in sweep.points}
     for trial in sweep.trials:
         if trial.state != "complete" and "not finite" not in trial.reason:
@@ -78,6 +80,8 @@ def train(
 
 def compare(arms: Mapping[Any, list[Path]], test: Path | None = None) -> dict[Any, Score]:
     """Each arm's BLEU, and `tx.compare`'s verdict on its difference from the first."""
+    if sum(map(bool, arms.values())) < 2:
+        raise tx.UserError(f"Fewer than two of the arms {list(arms)} trained without diverging.")
     runs = [run for arm in arms.values() for run in arm]
     systems = iter(tx.compare(runs, test, devices=1).to_dict()["systems"])
     scores = {}
@@ -91,6 +95,6 @@ def compare(arms: Mapping[Any, list[Path]], test: Path | None = None) -> dict[An
         text = " ± ".join(f"{x:.1f}" for x in (bleu["mean"], bleu["spread"]) if x is not None)
         verdict = ""
         if gain and next(iter(arms.values())):  # Else another arm has taken the first one's place.
-            verdict = f"{gain['bleu']:+.1f} ± {gain['margin']:.1f}, {gain['verdict']}"
+            verdict = f"{gain['bleu']:+z.1f} ± {gain['margin']:.1f}, {gain['verdict']}"
         scores[name] = Score(bleu["values"], text + lost, verdict)
     return scores

@@ -1,5 +1,7 @@
 """Does a uniform prediction over C classes cost log₂ C bits, and does its gradient explode?"""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +22,10 @@ def at_logits(logits: jax.Array) -> tuple[float, float]:
 
 
 def in_new_models(classes: int) -> list[list[float]]:
-    """The same for all the weights of an untrained Transformer, on random tokens, for each seed."""
+    """The same in an untrained Transformer, on random tokens, for each seed.
+
+    The gradient is that of one token's loss at all the weights, as the mean over a sentence.
+    """
     model = tx.build_model(training.config(training.SMALL).override({"data.vocab_size": classes}))
 
     @jax.jit
@@ -30,12 +35,13 @@ def in_new_models(classes: int) -> list[list[float]]:
         places = jnp.ones_like(labels), jnp.tile(jnp.arange(LENGTH), (ROWS, 1))
         pair = [tx.nn.Tokens(side, *places) for side in ids]
 
-        def loss(variables: dict) -> jax.Array:
-            x, embedding = model.apply(variables, *pair)
-            return tx.nn.cross_entropy(x @ embedding.T, labels).mean()
+        def losses(variables: dict, rows: int) -> jax.Array:
+            x, embedding = model.apply(variables, *jax.tree.map(lambda x: x[:rows], pair))
+            return tx.nn.cross_entropy(x @ embedding.T, labels[:rows]).ravel()
 
-        nats, gradient = jax.value_and_grad(loss)(model.init(weights_key, *pair))
-        return nats / np.log(2), optax.tree.norm(gradient)
+        variables = model.init(weights_key, *pair)
+        norms = jax.vmap(optax.tree.norm)(jax.jacrev(losses)(variables, 1))
+        return losses(variables, ROWS).mean() / np.log(2), norms.mean()
 
     return np.array([measure(seed) for seed in range(training.seeds())]).T.tolist()
 
@@ -44,8 +50,11 @@ def main(_: list[str]) -> None:
     sizes = (16, 256) if results.QUICK.value else (4, 32, 256, 4096, 65536)
     uniform = {c: at_logits(jnp.zeros(c)) for c in sizes}
     wrong = {c: at_logits(jnp.zeros(c).at[1].set(50)) for c in sizes}
-    new = {c: results.remembered(str(c), lambda c=c: in_new_models(c)) for c in sizes}
-    figure, (losses, gradients) = results.panels("Loss, in bits", "Norm of the gradient")
+    new = {
+        c: results.remembered(f"{c} classes, {training.seeds()} seeds", partial(in_new_models, c))
+        for c in sizes
+    }
+    figure, (losses, gradients) = results.panels("Loss, in bits", "Norm of one token's gradient")
     results.plot_seeds(losses, {c: uniform[c][:1] for c in sizes}, label="uniform prediction")
     results.plot_seeds(losses, {c: new[c][0] for c in sizes}, label="untrained Transformer")
     results.plot_seeds(gradients, {c: uniform[c][1:] for c in sizes}, label="uniform: the logits")
