@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import jax
@@ -61,6 +62,16 @@ def test_a_file_that_is_no_plug_in_is_named(tmp_path, cli):
     (tmp_path / "empty.py").touch()
     assert "registers nothing" in cli("config", f"--plugin={tmp_path / 'empty.py'}")[2]
     assert "is not a Python file" in cli("config", f"--plugin={tmp_path / 'absent.py'}")[2]
+
+
+def test_a_plug_in_imports_a_file_beside_it(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    (tmp_path / "my_losses.py").write_text("def loss(logits, labels, smoothing, gain=7): ...")
+    (tmp_path / "idea.py").write_text(
+        "import my_losses, tx\ntx.register('loss', 'mine', my_losses.loss)"
+    )
+    status, output, _ = cli("config", f"--plugin={tmp_path / 'idea.py'}", "--train.loss=mine")
+    assert status == 0 and "gain = 7" in output
 
 
 def test_a_loss_of_ones_own_trains_and_keeps_its_first_default(trained, tmp_path):
@@ -158,6 +169,8 @@ def test_an_attention_can_own_weights():
         (("attention", "second", Careless), "custom.unused is a setting of careless already"),
         (("loss", "mine", 3), "a class or a function"),
         (("loss", "mine", lambda logits, labels, smoothing, sizes=(1, 2): 0), "custom.sizes must"),
+        (("loss", "mine", lambda logits, labels, gamma=2.0: 0), "labels, smoothing"),
+        (("loss", "mine", lambda logits, labels: 0), "labels, smoothing"),
     ],
 )
 def test_a_wrong_registration_is_named(arguments, words):

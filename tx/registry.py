@@ -53,6 +53,10 @@ def register(kind: str, name: str, value: Callable[..., Any]) -> None:
         raise UserError(f"The {kind} {name} is built in. Register yours under another name.")
     if not callable(value):
         raise UserError(f"Register a class or a function as {name}, not {value!r}.")
+    if kind == "loss" and list(inspect.signature(value).parameters)[2:3] != ["smoothing"]:
+        raise UserError(
+            f"The loss {name} must take (logits, labels, smoothing), and then its own settings."
+        )
     owner = KINDS[kind], name
     settings = _settings_of(value, owner, given=3 * (kind == "loss"))
     for stale in [key for key, setting in SETTINGS.items() if setting.owner == owner]:
@@ -90,6 +94,8 @@ def load_plugin(file: str | os.PathLike[str]) -> None:
     spec = importlib.util.spec_from_file_location(f"tx_plugin_{path.stem}", path)
     if not (path.is_file() and spec and spec.loader):
         raise UserError(f"--plugin={file} is not a Python file.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Last, so that its neighbours hide no installed module.
     before = _ENTRIES.copy()
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)  # For dataclasses.
     spec.loader.exec_module(module)
