@@ -36,6 +36,7 @@ MIXTURES = {
         "model": {"attention": "linear", "positions": "learned", "kv_heads": 1},
         "model.activation": "gelu",
     },
+    "ablated": {"model": {"positions": "alibi", "norm": "none", "residual": False}},
     "lstm": {"model.arch": "lstm"},
 }
 OTHER_VALUES = {"kv_heads": [1], "output_bias": [True]}
@@ -89,9 +90,11 @@ def test_on_more_devices(paper, check, count):
     check(paper, count)
 
 
-def test_without_the_triangular_mask_the_future_leaks():
+@pytest.mark.parametrize("residual", [True, False])
+def test_without_the_triangular_mask_the_future_leaks(residual):
+    leaky = Subject(small({"model": {"causal_mask": False, "residual": residual}}))
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        checks.a_later_token_changes_no_earlier_logit(Subject(small({"model.causal_mask": False})))
+        checks.a_later_token_changes_no_earlier_logit(leaky)
 
 
 def test_the_cache_forgets_dead_hypotheses_and_tells_when_it_is_full(paper):

@@ -52,8 +52,10 @@ def a_later_token_changes_no_earlier_logit(subject: Subject) -> None:
     before, after = (
         subject.logits(unpacked([[2, END]], [[2, 3, word, 4, END]]))[0] for word in (2, 3)
     )
-    _close(before[:3], after[:3], rtol=0, atol=1e-6)
-    _equal(np.array_equal(before[3], after[3]), False, "The token changed no later logit either.")
+    rounding = 1e-6
+    _close(before[:3], after[:3], rtol=0, atol=rounding)
+    is_heard = bool(np.abs(before[3] - after[3]).max() > rounding)
+    _equal(is_heard, True, "The token changed no later logit either.")
 
 
 def padding_packing_and_other_sentences_change_nothing(subject: Subject) -> None:

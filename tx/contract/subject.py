@@ -31,7 +31,8 @@ def shrunk(config: Config) -> Config:
         {
             "data.vocab_size": len(WORDS) + 2,
             "model.encoder_layers": 1,
-            "model.decoder_layers": 2,
+            # With no residual, each attention averages the tokens, and two layers leave no trace.
+            "model.decoder_layers": 2 if model.residual else 1,
             "model.d_model": 4 * model.heads,
             "model.d_k": model.d_k and min(model.d_k, 6),
             "model.d_ff": 16,
@@ -52,8 +53,8 @@ class Subject:
     def __init__(self, config: Config) -> None:
         self.config = shrunk(config)
         self.model = build_model(self.config)
-        # With no norm, larger weights give logits in the hundreds, and rounding decides the rest.
-        gain = 0.5 if self.config.model.norm == "none" else 1.0
+        # Residuals with no norm would sum to logits in the hundreds, where rounding decides.
+        gain = 0.5 if self.config.model.norm == "none" and self.config.model.residual else 1.0
         self.params = _random_like(param_shapes(self.model), gain)
         apply: Any = functools.partial(self.model.apply, {"params": self.params})
         self.step = jax.jit(functools.partial(apply, method="step"))
