@@ -58,7 +58,6 @@ OUTPUTS = {
     "model.buckets": (8, {"model.positions": "relative"}),
     "model.bucket_distance": (5, {"model.positions": "relative", "model.buckets": 4}),
     "model.norm_epsilon": (0.1, {}),
-    "model.residual": (False, {}),
     "model.causal_mask": (False, {}),
 }
 TRAINING = {
@@ -94,6 +93,7 @@ SAMPLING = {"temperature": 0.3, "top_k": 2, "top_p": 0.3, "seed": 1}
 # train.loss has one value until a plug-in adds another: see test_plugins.py.
 ELSEWHERE = {"train.patience", "train.rematerialise", "decode.batch_size", "train.loss"}
 ELSEWHERE |= {"decode.nbest", "train.init_from"}  # test_hypotheses.py and test_fine_tuning.py.
+ELSEWHERE |= {"model.residual"}  # It also changes a Subject's depth: see models/test_variants.py.
 
 
 def test_every_setting_is_listed():

@@ -137,7 +137,8 @@ def dense_logits(params, source, target, positions="sinusoidal", **ablation):
             x = add(x, linear(np.maximum(linear(x, p["inner"]), 0), p["outer"]), p)
         return x
 
-    return run("decoder", target, 2, run("encoder", source, 1)) @ params["embedding"].T
+    depth = 1 + ("decoder_1" in params)
+    return run("decoder", target, depth, run("encoder", source, 1)) @ params["embedding"].T
 
 
 @pytest.mark.parametrize(
