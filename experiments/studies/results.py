@@ -26,12 +26,16 @@ def folder() -> Path:
 def remembered(name: str, measure: Callable[[], Any]) -> Any:
     """What `measure` gives, kept in measured.json so that a stopped study goes on from there."""
     path = folder() / "measured.json"
-    known = json.loads(path.read_text()) if path.exists() else {}
-    if name not in known:
-        known[name] = measure()
-        (partial := path.with_suffix(".partial")).write_text(json.dumps(known, indent=1) + "\n")
+
+    def known() -> dict[str, Any]:
+        return json.loads(path.read_text()) if path.exists() else {}
+
+    if name not in known():
+        value = measure()  # Before the file is read: another launch may add to it meanwhile.
+        text = json.dumps(known() | {name: value}, indent=1)
+        (partial := path.with_suffix(".partial")).write_text(text + "\n")
         partial.replace(path)
-    return known[name]
+    return known()[name]
 
 
 def panels(*titles: str, columns: int = 2) -> tuple[Figure, list[Axes]]:
