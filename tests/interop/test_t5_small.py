@@ -1,8 +1,10 @@
 """The published T5 models, from Hugging Face, against transformers on Multi30k's validation set."""
 
 import os
+from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download
 
 import tx
 from tests.interop.published import assert_same_ids_and_logits, greedy, hub
@@ -16,11 +18,14 @@ def test_ids_logits_and_greedy_translations(name, shared_data, tmp_path):
     files = (shared_data / "multi30k" / "raw" / f"val.{code}.gz" for code in ("en", "de"))
     data = {"train": ",".join(map(str, files)), "source": "en", "target": "de"}
     sources, targets = map(list, zip(*tx.corpus(tx.preset().override({"data": data})), strict=True))
-    ours = tx.import_model(name, tmp_path / "run", {"data.source": "en", "data.target": "de"})
     theirs = (
         hub.AutoModelForSeq2SeqLM.from_pretrained(name),
         hub.AutoTokenizer.from_pretrained(name),
     )
+    # t5-small comes by name, and Flan from the folder that transformers has just filled: a name
+    # needs the Hub's list of files, which a mirror may lack for Flan while it serves the files.
+    where = Path(hf_hub_download(name, "config.json")).parent if "flan" in name else name
+    ours = tx.import_model(where, tmp_path / "run", {"data.source": "en", "data.target": "de"})
     assert_same_ids_and_logits(ours, *theirs, PREFIX, (sources, targets), within=5e-4)
     if name == "google-t5/t5-small":
         sources = sorted(sources[: int(os.environ.get("TX_SENTENCES", 16))], key=len)
