@@ -16,7 +16,7 @@ SYSTEMS = {
     "LSTM, word2vec": ("lstm", "word2vec"),
 }
 SMALLER = 1000, 4000  # The sizes that also start from word2vec, and from t5-small.
-ALL_SIZES = "1000", "4000", "29000"
+ALL_SIZES = "1000", "4000", "10000", "29000"
 
 SIZES = flags.DEFINE_multi_enum("pairs", ALL_SIZES, ALL_SIZES, "Only these sizes; repeatable.")
 T5 = flags.DEFINE_boolean("t5", True, "Also download t5-small, and fine-tune it.")
