@@ -15,6 +15,7 @@ def main(_: list[str]) -> None:
     figure, (axes,) = results.panels(f"BLEU at a total width of {width}", columns=1)
     results.plot_seeds(axes, {n: score.bleu for n, score in scores.items()})
     results.doubling(axes, "heads", counts)
+    axes.margins(y=2)  # Seeds that fill the axis would make noise look like an effect.
     rows = [[n, width // n, *score[1:]] for n, score in scores.items()]
     results.write(figure, ["heads", "d_k", "BLEU", "against one head"], rows)
 

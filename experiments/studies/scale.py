@@ -14,18 +14,21 @@ WIDTHS = 2, 8, 32, 128, 512
 QUERIES, KEYS = 2000, 32
 
 
-def softmax_at_random(d_k: int, scale: float) -> tuple[float, float, float]:
-    """With unit normal q and k: the scores' variance, the entropy, and the scores' gradient."""
+def softmax_at_random(d_k: int, scale: float) -> list[float]:
+    """With unit normal q and k: the scores' variance, the entropy, the gradient at scores and q."""
     random = np.random.default_rng(0)
     q, k = (random.normal(size=(QUERIES, n, 1, d_k)).astype("f") for n in (1, KEYS))
     weights, back = jax.vjp(
-        lambda bias: tx.nn.attention_weights(q, k, scale=scale, bias=bias),
+        lambda bias, q: tx.nn.attention_weights(q, k, scale=scale, bias=bias),
         jnp.zeros((QUERIES, 1, 1, KEYS)),
+        q,
     )
-    (gradient,) = back(random.normal(size=weights.shape).astype("f"))
+    gradients = back(random.normal(size=weights.shape).astype("f"))
     bits = jax.scipy.special.entr(weights).sum(axis=-1) / np.log(2)
     variance = np.var(scale * np.sum(q * k, axis=-1))
-    return float(variance), float(bits.mean()), float(np.median(np.linalg.norm(gradient, axis=-1)))
+    at_scores, at_q = (np.linalg.norm(gradient, axis=-1) for gradient in gradients)
+    measures = variance, bits.mean(), np.median(at_scores), np.median(at_q), at_q.mean()
+    return [float(x) for x in measures]
 
 
 def main(_: list[str]) -> None:
@@ -41,6 +44,8 @@ def main(_: list[str]) -> None:
         "Variance of the scores",
         f"Entropy of the weights over {KEYS} keys, in bits",
         "Gradient that reaches the scores, median",
+        "Gradient that reaches q, median",
+        "Gradient that reaches q, mean",
         "BLEU after training",
     )
     rows = []
@@ -48,16 +53,17 @@ def main(_: list[str]) -> None:
         measured = {d_k: softmax_at_random(d_k, d_k**power) for d_k in WIDTHS}
         for axes, values in zip(panels, zip(*measured.values(), strict=True), strict=False):
             axes.plot(WIDTHS, values, "o-", ms=5, label=f"scale {label}")
-        results.plot_seeds(panels[3], {d_k: scores[d_k][name].bleu for d_k in trained})
+        results.plot_seeds(panels[-1], {d_k: scores[d_k][name].bleu for d_k in trained})
         rows += [
             [d_k, label, *(f"{x:.3g}" for x in measured[d_k]), *scores[d_k][name][1:]]
             for d_k in trained
         ]
-    for axes, scale in zip(panels, ("log", "linear", "log", "linear"), strict=True):
-        results.doubling(axes, "d_k", trained if axes is panels[3] else WIDTHS)
+    for axes, scale in zip(panels, ("log", "linear", "log", "log", "log", "linear"), strict=True):
+        results.doubling(axes, "d_k", trained if axes is panels[-1] else WIDTHS)
         axes.set_yscale(scale)
     panels[0].legend(frameon=False)
-    header = "d_k", "scale", "variance", "entropy", "gradient", "BLEU", "against 1/√d_k"
+    gradients = "median at scores", "median at q", "mean at q"
+    header = "d_k", "scale", "variance", "entropy", *gradients, "BLEU", "against 1/√d_k"
     results.write(figure, header, sorted(rows, key=lambda row: row[0]))
 
 
