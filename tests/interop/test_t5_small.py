@@ -11,26 +11,37 @@ from tests.interop.published import assert_same_ids_and_logits, greedy, hub
 
 pytestmark = pytest.mark.slow
 PREFIX = "translate English to German: "
+DIRECTION = {"data.source": "en", "data.target": "de"}
 
 
-@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
-def test_ids_logits_and_greedy_translations(name, shared_data, tmp_path):
+@pytest.fixture
+def pairs(shared_data):
     files = (shared_data / "multi30k" / "raw" / f"val.{code}.gz" for code in ("en", "de"))
-    data = {"train": ",".join(map(str, files)), "source": "en", "target": "de"}
-    sources, targets = map(list, zip(*tx.corpus(tx.preset().override({"data": data})), strict=True))
-    theirs = (
-        hub.AutoModelForSeq2SeqLM.from_pretrained(name),
-        hub.AutoTokenizer.from_pretrained(name),
-    )
-    # t5-small comes by name, and Flan from the folder that transformers has just filled: a name
-    # needs the Hub's list of files, which a mirror may lack for Flan while it serves the files.
-    where = Path(hf_hub_download(name, "config.json")).parent if "flan" in name else name
-    ours = tx.import_model(where, tmp_path / "run", {"data.source": "en", "data.target": "de"})
-    assert_same_ids_and_logits(ours, *theirs, PREFIX, (sources, targets), within=5e-4)
-    if name == "google-t5/t5-small":
-        sources = sorted(sources[: int(os.environ.get("TX_SENTENCES", 16))], key=len)
-        batches = ([PREFIX + s for s in sources[i : i + 64]] for i in range(0, len(sources), 64))
-        expected = [line for batch in batches for line in greedy(*theirs, batch, max_length=256)]
-        same = sum(map(str.__eq__, ours.translate(sources, beam=1), expected))
-        print(f"{same} of {len(sources)} greedy translations are equal.")
-        assert same >= 0.99 * len(sources)
+    config = tx.preset().override({"data.train": ",".join(map(str, files))} | DIRECTION)
+    return tuple(map(list, zip(*tx.corpus(config), strict=True)))
+
+
+def in_transformers(name):
+    return hub.AutoModelForSeq2SeqLM.from_pretrained(name), hub.AutoTokenizer.from_pretrained(name)
+
+
+def test_ids_logits_and_greedy_translations(pairs, tmp_path):
+    name = "google-t5/t5-small"
+    ours = tx.import_model(name, tmp_path / "run", DIRECTION)  # First, so that tx fetches it.
+    theirs = in_transformers(name)
+    assert_same_ids_and_logits(ours, *theirs, PREFIX, pairs, within=5e-4)
+    sources = sorted(pairs[0][: int(os.environ.get("TX_SENTENCES", 16))], key=len)
+    batches = ([PREFIX + s for s in sources[i : i + 64]] for i in range(0, len(sources), 64))
+    expected = [line for batch in batches for line in greedy(*theirs, batch, max_length=256)]
+    same = sum(map(str.__eq__, ours.translate(sources, beam=1), expected))
+    print(f"{same} of {len(sources)} greedy translations are equal.")
+    assert same >= 0.99 * len(sources)
+
+
+def test_ids_and_logits_of_flan(pairs, tmp_path):
+    """From transformers' folder: a name needs the list of files, which a mirror may lack."""
+    name = "google/flan-t5-small"
+    theirs = in_transformers(name)
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    ours = tx.import_model(folder, tmp_path / "run", DIRECTION)
+    assert_same_ids_and_logits(ours, *theirs, PREFIX, pairs, within=5e-4)
