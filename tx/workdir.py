@@ -29,6 +29,8 @@ class Origin(TypedDict):
     bleu_tokenizers: dict[str, str]  # For the validation pairs, and for the test pairs.
     launches: list[dict[str, Any]]  # The command, versions and devices of each start.
     pretrained: NotRequired[str]  # The name or folder of a model that was imported, not trained.
+    corpus_format: NotRequired[int]  # Whose rules read and split its corpus. Unset: format 1's.
+    training_text: NotRequired[dict[str, Any]]  # What the training pairs are like.
 
 
 class Workdir:
@@ -41,6 +43,7 @@ class Workdir:
         self.tensorboard = self.path / "tensorboard"
         self._config = self.path / "config.json"
         self._origin = self.path / "tx-run.json"
+        self._fingerprints = self.path / "training_sources.bin"
         self._lock = FileLock(self.path / "tx-run.lock")  # Re-entrant.
         self._checkpoints = self.path / "checkpoints"
 
@@ -86,8 +89,10 @@ class Workdir:
         vocabulary: Vocabulary,
         valid: Sequence[Pair],
         test: Sequence[Pair],
+        fingerprints: bytes = b"",
     ) -> None:
         write_json(self._origin, origin)
+        write_whole(self._fingerprints, fingerprints)
         for name, content in vocabulary.files.items():
             write_whole(self.path / name, content)
         for split, pairs in ("valid", valid), ("test", test):
@@ -133,6 +138,10 @@ class Workdir:
     def _read_file(self, name: str) -> bytes:
         with reading(self.path / name):
             return (self.path / name).read_bytes()
+
+    def read_fingerprints(self) -> bytes | None:
+        """Those of the training sources. A run of format 1 has none until it is resumed."""
+        return self._read_file(self._fingerprints.name) if self._fingerprints.exists() else None
 
     def read_pairs(self, split: str) -> list[Pair]:
         path = self.path / f"{split}.jsonl"

@@ -22,6 +22,7 @@ from tx.sections import DataConfig
 
 __all__ = [
     "BLANK",
+    "CORPUS_FORMAT",
     "Pair",
     "corpus",
     "describe_dropped",
@@ -31,6 +32,7 @@ __all__ = [
     "read_pairs",
 ]
 
+CORPUS_FORMAT = 2  # The format whose rules read and split a new run's corpus.
 BLANK = "blank side"  # The reason for which a pair is dropped.
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
@@ -64,7 +66,10 @@ def held_out_spec(spec: str, split: str) -> str:
 
 
 def read_pairs(
-    specs: Sequence[str], data: DataConfig, counts: Counter[str] | None = None
+    specs: Sequence[str],
+    data: DataConfig,
+    counts: Counter[str] | None = None,
+    corpus_format: int = CORPUS_FORMAT,
 ) -> Iterator[Pair]:
     """The clean pairs of the joined SPECs, in a stream. `counts` gains what is dropped, by reason.
 

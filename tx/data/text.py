@@ -3,11 +3,14 @@
 import codecs
 import gzip
 import io
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
+
+import regex
 
 from tx.errors import UserError
 
@@ -15,14 +18,33 @@ Pair = tuple[str, str]  # A source and its target.
 
 MAX_LINE = 1_000_000  # Characters. It bounds the memory that a file without line ends can take.
 _CHUNK = 1 << 16
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cc} ]*")
+_NO_BREAK_SPACE = re.compile(r"(?<=\S)([\u00a0\u202f])(?=\S)")
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding with --data.encoding (utf-16, cp1252, gb18030, ...)."
 )
 
 
 def clean(text: str) -> str:
-    """NFC without byte-order marks, each run of white space one space, the ends trimmed."""
-    return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "")).split())
+    """NFC without byte-order marks, each run of white space one space, the ends trimmed.
+
+    Text in which no character can be seen is blank.
+    """
+    text = " ".join(_composed(text).split())
+    return "" if _INVISIBLE.fullmatch(text) else text
+
+
+def clean_target(text: str) -> str:
+    """As `clean`, but a no-break space between two other characters stays what it is."""
+    if "\u00a0" not in text and "\u202f" not in text:
+        return clean(text)
+    parts = _NO_BREAK_SPACE.split(_composed(text).strip())
+    parts[::2] = (" ".join(part.split()) for part in parts[::2])
+    return clean(text) and "".join(parts)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
 def read_lines(

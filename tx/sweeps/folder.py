@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from tx import tables
 from tx.config import Config, flatten
@@ -22,6 +22,7 @@ class Basis(TypedDict):
     given: list[str]  # The settings that did not come from the preset.
     corpus: dict[str, str]  # The size and checksum of each split, unless `data.*` is varied.
     objective: str
+    corpus_format: NotRequired[int]  # As in a run's `Origin`.
 
 
 class Launch(TypedDict):

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 
 from tx import checkpoints, messages, parallel
 from tx.config import Config
+from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError, WorkdirError
 from tx.loading import load_with
 from tx.messages import say, warn, without_passwords
@@ -62,6 +63,7 @@ def train_to_end(
     hosts: parallel.Hosts | None = None,
     profile: str | os.PathLike[str] | None = None,
     watch: Watch = lambda _: None,
+    corpus_format: int = CORPUS_FORMAT,
 ) -> Run:
     """`train`, with nothing loaded afterwards."""
     started, interrupts = time.monotonic(), Interrupts()
@@ -81,7 +83,7 @@ def train_to_end(
         if not parallel.is_leader():
             stack.enter_context(messages.silenced())
         stack.enter_context(interrupts.handled(folder))
-        run, progress = prepare(config, folder), checkpoints.resumable(folder)
+        run, progress = prepare(config, folder, corpus_format), checkpoints.resumable(folder)
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
             began = started - progress.seconds
@@ -142,7 +144,8 @@ def _train(
             _check_untouched(workdir, run, progress)
             origin = run.origin.copy()
             origin["launches"] = [*origin["launches"], _launch(progress, devices, precision)]
-            workdir.write_run(config, origin, run.vocabulary, run.corpus.valid, run.corpus.test)
+            held_out = run.corpus.valid, run.corpus.test
+            workdir.write_run(config, origin, run.vocabulary, *held_out, run.fingerprints)
             _report_start(
                 run, progress, parameters, f"{parallel.describe(devices)}, in {precision}"
             )

@@ -10,7 +10,7 @@ from tx.combinations import idle_settings
 from tx.config import SETTINGS, Config, flatten
 from tx.data import word_vectors
 from tx.data.batches import Batches
-from tx.data.corpus import describe_dropped, languages
+from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
@@ -31,6 +31,7 @@ class Run:
     vocabulary: Vocabulary
     pairs: TokenisedPairs
     batches: Batches
+    fingerprints: bytes = b""
 
     @property
     def total_steps(self) -> int:
@@ -41,7 +42,7 @@ class Run:
         return config.train.steps or math.ceil(epochs * self.batches.steps_per_epoch)
 
 
-def prepare(asked: Config, workdir: Workdir) -> Run:
+def prepare(asked: Config, workdir: Workdir, corpus_format: int = CORPUS_FORMAT) -> Run:
     if workdir.holds_run():
         stored, origin = workdir.read_config(), workdir.read_origin()
         config = resumed_config(stored, origin, asked)
