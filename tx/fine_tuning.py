@@ -3,8 +3,8 @@
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten, held
-from tx.data.readers.labels import same_language
 from tx.errors import UserError
+from tx.languages import same_language
 from tx.messages import warn
 from tx.tables import shown
 from tx.workdir import Workdir

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from tx import checkpoints, parallel
 from tx.config import Config
-from tx.data.readers.labels import same_language
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
+from tx.languages import same_language
 from tx.models import build_model, param_shapes
 from tx.nn.types import Params
 from tx.sections import DecodeConfig

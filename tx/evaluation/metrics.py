@@ -1,27 +1,33 @@
 """Corpus BLEU and chrF, by sacreBLEU."""
 
-import re
 from collections.abc import Sequence
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF
+
+from tx.languages import usual_script
 
 References = Sequence[Sequence[str | None]]  # One list a translator; None where one gave nothing.
 
-# Languages written without spaces. sacreBLEU's word splitters for ja and ko need further packages.
-_TOKENIZERS = dict.fromkeys(["zh", "zho", "chi", "cmn", "yue", "wuu", "lzh", "chinese"], "zh")
-_TOKENIZERS |= dict.fromkeys(["ja", "jpn", "ko", "kor", "th", "tha", "lo", "lao"], "char")
-_TOKENIZERS |= dict.fromkeys(["km", "khm", "my", "mya", "bo", "bod"], "char")
+# Line_Break=SA is Thai, Lao, Khmer, Burmese and the Tai scripts. Korean has spaces, but not between
+# a word and its particles. sacreBLEU's word splitters for ja and ko need further packages.
+_UNSPACED = regex.compile(
+    r"[\p{Line_Break=SA}\p{Hani}\p{Hira}\p{Kana}\p{Hang}\p{Tibt}\p{Yiii}\p{Java}\p{Bali}]"
+)
+_BY_CHARACTER = {"Jpan", "Hira", "Kana", "Kore", "Hang", "Thai", "Laoo", "Khmr", "Mymr", "Tibt"}
+_HAN = {"Hans", "Hant", "Hani"}
 
 
 def tokenizer_for(language: str | None, references: Sequence[str]) -> str:
-    """sacreBLEU's tokeniser for a language code such as de or zh-CN, or else for this script."""
-    if language and (name := _TOKENIZERS.get(re.split("[-_]", language.lower())[0])):
-        return name
+    """sacreBLEU's tokeniser for the script of a language (de, Thai, zho_Hans), or of this text."""
+    script = usual_script(language) if language else None
+    if script in _HAN | _BY_CHARACTER:
+        return "zh" if script in _HAN else "char"
     text = "".join(references)
-    kana, han = (len(re.findall(script, text)) for script in ("[\u3040-\u30ff]", "[\u4e00-\u9fff]"))
-    if kana + han > len(text) / 3:
-        return "char" if kana > han / 10 else "zh"
-    return "13a"
+    unspaced = "".join(_UNSPACED.findall(text))
+    if len(unspaced) <= len(text) / 3:
+        return "13a"
+    return "zh" if len(regex.findall(r"\p{Hani}", unspaced)) >= 0.9 * len(unspaced) else "char"
 
 
 def bleu_metric(tokenizer: str) -> BLEU:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tx.data.imported_vocabulary import ImportedVocabulary
-from tx.data.readers.labels import same_language
 from tx.errors import UserError
 from tx.interop.hub import Pretrained
 from tx.interop.tensors import Tensors
+from tx.languages import same_language
 from tx.sections import DataConfig
 
 Path = tuple[str, ...]  # Of one of our weights: ("encoder_0", "feed_forward", "inner", "kernel").

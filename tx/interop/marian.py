@@ -6,12 +6,12 @@ import numpy as np
 
 from tx import nn
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
-from tx.data.readers.labels import known_language
 from tx.errors import UserError
 from tx.interop.family import EMBEDDING, Direction, Family, Path, suits
 from tx.interop.hub import Pretrained
 from tx.interop.marian_layout import from_marian, name_of, their_shape, to_marian
 from tx.interop.tensors import Tensors
+from tx.languages import known_language
 from tx.messages import warn
 from tx.sections import DataConfig
 
