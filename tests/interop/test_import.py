@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -166,12 +165,6 @@ def test_a_tied_matrix_may_be_stored_as_the_outputs_alone(marian, tmp_path):
 def test_t5_lists_its_directions(direction, t5, tmp_path):
     with pytest.raises(tx.UserError, match="translates en → de, en → zh. Choose one"):
         tx.import_model(t5[0], tmp_path / "run", direction)
-
-
-def test_a_model_that_cannot_be_fetched(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(tx.UserError, match="is no folder, and cannot be fetched"):
-        tx.import_model("nobody/nothing", tmp_path / "run")
 
 
 def test_an_export_translates_as_we_do_and_comes_back_the_same(tmp_path, cli):

@@ -1,10 +1,8 @@
 """The published T5 models, from Hugging Face, against transformers on Multi30k's validation set."""
 
 import os
-from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
 
 import tx
 from tests.interop.published import assert_same_ids_and_logits, greedy, hub
@@ -39,9 +37,6 @@ def test_ids_logits_and_greedy_translations(pairs, tmp_path):
 
 
 def test_ids_and_logits_of_flan(pairs, tmp_path):
-    """From transformers' folder: a name needs the list of files, which a mirror may lack."""
     name = "google/flan-t5-small"
-    theirs = in_transformers(name)
-    folder = Path(hf_hub_download(name, "config.json")).parent
-    ours = tx.import_model(folder, tmp_path / "run", DIRECTION)
-    assert_same_ids_and_logits(ours, *theirs, PREFIX, pairs, within=5e-4)
+    ours = tx.import_model(name, tmp_path / "run", DIRECTION)
+    assert_same_ids_and_logits(ours, *in_transformers(name), PREFIX, pairs, within=5e-4)

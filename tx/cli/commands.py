@@ -76,7 +76,8 @@ def _score(values: Values) -> None:
 
 def _import(values: Values) -> None:
     settings = {name: value for name, value in values.items() if name in IMPORT_SETTINGS}
-    tx.import_model(values["pretrained"], values["workdir"], settings, task=values.get("task"))
+    task, revision = values.get("task"), values.get("revision")
+    tx.import_model(values["pretrained"], values["workdir"], settings, task=task, revision=revision)
 
 
 def _export(values: Values) -> None:
@@ -188,6 +189,7 @@ COMMANDS = {
             [
                 Flag("pretrained", "NAME_OR_DIR", "The model's name or folder.", required=True),
                 Flag("workdir", "DIR", "A new or empty folder.", required=True),
+                Flag("revision", "REF", "A branch, tag, commit or pull request (refs/pr/3)."),
                 Flag("task", "TEXT", "For T5: what precedes each source, if not the model's own."),
                 *(flag for flag in ALL_SETTINGS if flag.name in IMPORT_SETTINGS),
             ],

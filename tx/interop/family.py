@@ -8,7 +8,7 @@ import numpy as np
 
 from tx.data.imported_vocabulary import ImportedVocabulary
 from tx.errors import UserError
-from tx.interop.hub import Pretrained
+from tx.interop.pretrained import Pretrained
 from tx.interop.tensors import Tensors
 from tx.languages import same_language
 from tx.sections import DataConfig

@@ -1,82 +1,117 @@
-"""The files of a Hugging Face model, in a folder or on the Hub. None of them is ever run."""
+"""The files of one commit of a model on the Hugging Face Hub. tx only ever reads there."""
 
-import json
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
-import ml_dtypes  # noqa: F401  With it, NumPy knows bfloat16.
-import numpy as np
-import safetensors
+from huggingface_hub import constants, errors
 
+from tx.cache import cache_folder
 from tx.errors import UserError
+from tx.files import read_json, write_json
+from tx.messages import say, without_passwords
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_SMALL_FILES = [
-    *("config.json", "generation_config.json", "tokenizer_config.json", _INDEX),
-    *("tokenizer.json", "added_tokens.json", "spiece.model"),
-    *("vocab.json", "source.spm", "target.spm"),
-]
+_CONFIG = "config.json"
+# The Hub's bot converts pickled weights, and offers the safetensors in a pull request.
+_BOT, _TITLE = "SFconvertbot", "Adding `safetensors` variant of this model"
 
 
-class Pretrained:
-    """The weights are fetched last, so that a mistake costs no long download."""
+class Snapshot:
+    """Files come one by one, as in transformers, since a mirror may be unable to list them."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._folder = self._fetch(_SMALL_FILES)
+    def __init__(self, name: str, commit: str, is_online: bool) -> None:
+        self.name, self.commit, self.is_online = name, commit, is_online
 
-    def has(self, file: str) -> bool:
-        return (self._folder / file).is_file()
-
-    def read(self, file: str) -> bytes:
-        if not self.has(file):
-            raise UserError(
-                f"{self.name} has no {file}. Save both the model and its tokeniser there, each "
-                "with save_pretrained."
-            )
-        return (self._folder / file).read_bytes()
-
-    def json(self, file: str, optional: bool = False) -> dict[str, Any]:
-        if optional and not self.has(file):
-            return {}
-        content = self.read(file)
-        try:
-            return dict(json.loads(content))
-        except (ValueError, TypeError):
-            raise UserError(f"{file} of {self.name} is damaged. Fetch it again.") from None
-
-    def tensors(self) -> dict[str, np.ndarray]:
-        """All weights, in float32."""
-        shards = sorted(set(self.json(_INDEX, optional=True).get("weight_map", {}).values()))
-        folder = self._fetch(shards or [_WEIGHTS])
-        if not shards and not (folder / _WEIGHTS).is_file():
-            raise UserError(
-                f"{self.name} has no {_WEIGHTS}, and tx loads no pickled weights, which can run "
-                "code. If you trust them, convert them with transformers and import that folder:\n"
-                "AutoModelForSeq2SeqLM.from_pretrained(NAME).save_pretrained(DIR); "
-                "AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR)"
-            )
-        tensors: dict[str, np.ndarray] = {}
-        for file in shards or [_WEIGHTS]:
+    def find(self, file: str) -> Path | None:
+        """The file in the Hub's cache, downloaded if need be. None if the commit has none."""
+        with _fetching(f"{file} of {self.name}"):
             try:
-                with safetensors.safe_open(folder / file, "numpy") as stored:
-                    names = stored.keys()
-                    tensors |= {name: stored.get_tensor(name).astype(np.float32) for name in names}
-            except (safetensors.SafetensorError, OSError, TypeError) as error:
-                raise UserError(f"Cannot read {file} of {self.name}: {error}.") from None
-        return tensors
+                return _download(self.name, file, self.commit, self.is_online)
+            except errors.EntryNotFoundError as error:
+                # A lost connection raises this too, and must not pass for an absent file.
+                if self.is_online and _status(error) != 404:
+                    raise
+                return None
 
-    def _fetch(self, files: list[str]) -> Path:
-        if (folder := Path(self.name).expanduser()).is_dir():
-            return folder
-        if folder.exists():
-            raise UserError(f"--pretrained={self.name} is a file. Give the model's whole folder.")
-        try:
-            return Path(huggingface_hub.snapshot_download(self.name, allow_patterns=files))
-        except Exception as error:  # Which kinds depends on the client's version.
+    def conversion(self) -> "tuple[str, Snapshot] | None":
+        """The bot's pull request for this very commit, such as refs/pr/3, and its files."""
+        # The Hub's cache does not keep who opened a pull request.
+        note = cache_folder("conversions") / f"{self.commit}.json"
+        if self.is_online:
+            found = self._find_conversion()
+            if found:
+                with contextlib.suppress(OSError):  # Only an import without a connection needs it.
+                    note.parent.mkdir(parents=True, exist_ok=True)
+                    write_json(note, found)
+        else:
+            found = read_json(note) if note.is_file() else None
+        if not found:
+            return None
+        reference, commit = found
+        return reference, Snapshot(self.name, commit, self.is_online)
+
+    def _find_conversion(self) -> tuple[str, str] | None:
+        api, others = huggingface_hub.HfApi(), []
+        with _fetching(f"the pull requests of {self.name}, which has no safetensors of its own,"):
+            for each in api.get_repo_discussions(self.name, author=_BOT, discussion_status="open"):
+                is_conversion = (each.author, each.title, each.status) == (_BOT, _TITLE, "open")
+                if is_conversion and (reference := each.git_reference):
+                    head, *earlier = api.list_repo_commits(self.name, revision=reference)
+                    if earlier and earlier[0].commit_id == self.commit:
+                        return reference, head.commit_id
+                    others.append(reference)
+        if others:
             raise UserError(
-                f"--pretrained={self.name} is no folder, and cannot be fetched from Hugging Face: "
-                f"{str(error).strip().partition(chr(10))[0][:200]}\n"
-                "Check the name and the connection, or give a folder with the model's files."
+                f"{self.name} has no safetensors, and those in {others[0]} were not converted "
+                f"from this commit. To import that pull request, give --revision={others[0]}."
+            )
+        return None
+
+
+def snapshot(name: str, revision: str | None) -> Snapshot:
+    """The commit that the revision names now or, without a connection, named when last fetched."""
+    with _fetching(
+        f"revision {revision} of {name}" if revision else f"{name}, which is no folder,"
+    ):
+        try:
+            address = huggingface_hub.hf_hub_url(name, _CONFIG, revision=revision)
+            huggingface_hub.get_hf_file_metadata(address, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            is_online = True
+        except errors.RevisionNotFoundError:
+            raise UserError(
+                f"{name} has no revision {revision}. Give --revision a branch, a tag, a commit, "
+                "or a pull request such as refs/pr/3."
             ) from None
+        except Exception:  # Which kinds depends on the client's version.
+            kept = huggingface_hub.try_to_load_from_cache(name, _CONFIG, revision=revision)
+            if not isinstance(kept, str):
+                raise
+            say(f"Hugging Face gives no {name} now, so it comes from the cache.")
+            is_online = False
+        return Snapshot(name, _download(name, _CONFIG, revision, is_online).parent.name, is_online)
+
+
+def _download(name: str, file: str, revision: str | None, is_online: bool) -> Path:
+    download = huggingface_hub.hf_hub_download
+    return Path(download(name, file, revision=revision, local_files_only=not is_online))
+
+
+def _status(error: BaseException) -> int | None:
+    """Of the HTTP response behind an error. A mirror's plain 404 comes as the cause of another."""
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+@contextlib.contextmanager
+def _fetching(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # Which kinds depends on the client's version.
+        cause = without_passwords(" ".join(str(error).split()))[:200]
+        raise UserError(
+            f"Cannot fetch {what} from Hugging Face: {cause}\n"
+            "Check the name and the connection, or give a folder with the model's files."
+        ) from None

@@ -14,8 +14,8 @@ from tx.data.prepared import content_of
 from tx.errors import UserError
 from tx.files import new_folder
 from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Family
-from tx.interop.hub import Pretrained
 from tx.interop.marian import Marian
+from tx.interop.pretrained import Pretrained
 from tx.interop.t5 import T5
 from tx.interop.tensors import Tensors
 from tx.loading import load
@@ -37,11 +37,13 @@ def import_model(
     settings: Mapping[str, Any] | None = None,
     *,
     task: str | None = None,
+    revision: str | None = None,
 ) -> Translator:
     """Makes a workdir of a Marian or T5 model, given by its name on the Hub or as a folder.
 
     `settings` give the direction, as in {"data.source": "en", "data.target": "de"}, and perhaps
     pairs to keep and `decode.*`. `task` is what T5 reads before each source, if not its own prefix.
+    `revision` is a branch, tag, commit or pull request (refs/pr/3) on the Hub, if not main.
     """
     given = parse_settings(settings or {})
     for name in given.keys() - set(IMPORT_SETTINGS):
@@ -49,7 +51,7 @@ def import_model(
     with new_folder("workdir", Workdir(workdir).name) as scratch:
         # With this recipe, the model's own config is a start for fine-tuning it.
         asked = Config().override(FINE_TUNING | given)
-        _write(Pretrained(os.fspath(pretrained)), asked, task, scratch)
+        _write(Pretrained(os.fspath(pretrained), revision), asked, task, scratch)
     return load(workdir)
 
 
@@ -75,7 +77,7 @@ def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike
             if pairs
         },
         launches=[],
-        pretrained=files.name,
+        pretrained=files.provenance,
     )
     folder = Workdir(path)
     folder.write_run(config, origin, vocabulary, held["valid"], held["test"])

@@ -8,8 +8,8 @@ from tx import nn
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
 from tx.errors import UserError
 from tx.interop.family import EMBEDDING, Direction, Family, Path, suits
-from tx.interop.hub import Pretrained
 from tx.interop.marian_layout import from_marian, name_of, their_shape, to_marian
+from tx.interop.pretrained import Pretrained
 from tx.interop.tensors import Tensors
 from tx.languages import known_language
 from tx.messages import warn

@@ -1,17 +1,17 @@
 """T5 (Raffel et al., 2020), with its gated successors v1.1 and Flan, as our Transformer."""
 
-import base64
 import re
 from typing import Any
 
 import numpy as np
-from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+from sentencepiece import SentencePieceProcessor
 
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
 from tx.errors import UserError
 from tx.interop.family import Direction, Family, Path, suits
-from tx.interop.hub import Pretrained
+from tx.interop.pretrained import Pretrained
 from tx.interop.tensors import Tensors
+from tx.interop.tokenizer_json import as_sentencepiece
 from tx.messages import warn
 from tx.nn.feed_forward import GATED
 from tx.sections import DataConfig
@@ -155,21 +155,4 @@ class T5(Family):
                 raise self.unsupported(f"the token {token!r} added to its tokeniser")
         if files.has("spiece.model") or not described:
             return files.read("spiece.model")
-        return _as_sentencepiece(described)
-
-
-def _as_sentencepiece(described: dict[str, Any]) -> bytes:
-    """From a tokenizer.json, which is all that transformers saves from version 5 on."""
-    proto: Any = sentencepiece_model_pb2
-    model, kind = proto.ModelProto(), proto.ModelProto.SentencePiece
-    special = {"<pad>": kind.CONTROL, "</s>": kind.CONTROL, "<unk>": kind.UNKNOWN}
-    for piece, score in described["model"]["vocab"]:
-        if not piece.startswith("<extra_id_"):
-            model.pieces.add(piece=piece, score=score, type=special.get(piece, kind.NORMAL))
-    normaliser = described.get("normalizer") or {}
-    for step in normaliser.get("normalizers", [normaliser]):
-        if step.get("precompiled_charsmap"):
-            model.normalizer_spec.precompiled_charsmap = base64.b64decode(
-                step["precompiled_charsmap"]
-            )
-    return model.SerializeToString()
+        return as_sentencepiece(described)
