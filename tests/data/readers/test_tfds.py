@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 
@@ -31,11 +32,18 @@ def small(builder, monkeypatch):
     monkeypatch.setattr(builder, "multi30k_pairs", lambda split, tokenised: PAIRS)
 
 
-def test_splits_slices_versions_and_directions(small, tmp_path, capsys):
+@pytest.fixture(params=["array_record", "parquet"])
+def file_format(request, monkeypatch):
+    if request.param == "parquet":  # As on macOS and Windows.
+        monkeypatch.setitem(sys.modules, "array_record", None)
+    return request.param
+
+
+def test_splits_slices_versions_and_directions(small, file_format, tmp_path, capsys):
     assert read("tfds:multi30k") == PAIRS
     assert read("tfds:multi30k/raw:1.0.0:train[20%:50%]+test[:1]") == PAIRS[2:5] + PAIRS[:1]
     assert read("tfds:multi30k/raw:validation", "de", "en") == [pair[::-1] for pair in PAIRS]
-    assert (tmp_path / "tfds/multi30k/raw/1.0.0").is_dir()
+    assert list(tmp_path.glob(f"tfds/multi30k/raw/1.0.0/*.{file_format}-*"))
     assert capsys.readouterr().out == ""
 
 
@@ -56,18 +64,38 @@ def test_mistakes_are_named_briefly(small, spec, target, message):
     assert str(refusal.value).count("\n") <= 1
 
 
-def test_wmt_is_known_and_its_manual_download_announced_with_the_command(builder, monkeypatch):
-    monkeypatch.delattr(builder.tfds.core.DatasetBuilder, "download_and_prepare")
-    with pytest.raises(UserError, match=r"downloads/manual: .*\n.*'wmt14_translate/de-en'"):
-        read("tfds:wmt14_translate/de-en:train")
+def test_a_package_that_a_builder_imports_is_named(builder, monkeypatch):
+    def needs_nltk(split, tokenised):
+        raise ModuleNotFoundError("No module named 'nltk'", name="nltk")
+
+    monkeypatch.setattr(builder, "multi30k_pairs", needs_nltk)
+    with pytest.raises(UserError, match="needs nltk. Install it"):
+        read("tfds:multi30k")
 
 
-def test_a_need_for_tensorflow_is_announced_with_the_command(builder, monkeypatch):
-    def needs_tensorflow(split, tokenised):
-        raise ModuleNotFoundError("No module named 'tensorflow'", name="tensorflow")
+def test_a_corpus_in_parquet_reads_anywhere_and_one_in_array_record_says_what_to_do(
+    small, tmp_path, monkeypatch
+):
+    assert read("tfds:multi30k/raw") == PAIRS
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "array_record", None)
+        assert read("tfds:multi30k/tok") == PAIRS
+        with pytest.raises(UserError, match="prepared as array_record.* remove .*raw.1.0.0"):
+            read("tfds:multi30k/raw")
+    assert read("tfds:multi30k/tok:test[3:5]") == PAIRS[3:5]
 
-    monkeypatch.setattr(builder, "multi30k_pairs", needs_tensorflow)
-    with pytest.raises(UserError, match=r"needs .*tensorflow.*\n.*download_and_prepare"):
+
+def test_records_that_were_cut_short_are_refused(small, file_format, tmp_path):
+    read("tfds:multi30k")
+    (file,) = tmp_path.glob(f"tfds/multi30k/raw/1.0.0/*train.{file_format}*")
+    file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(UserError, match="Cannot read tfds:multi30k.*remove"):
+        read("tfds:multi30k")
+
+
+def test_a_tensorflow_metadata_that_does_not_import_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_metadata.proto.v0.statistics_pb2", None)
+    with pytest.raises(UserError, match="pip install 'tensorflow-metadata>=1.17.2,<1.18'"):
         read("tfds:multi30k")
 
 

@@ -1,17 +1,16 @@
-"""Corpora of TensorFlow Datasets, prepared and read as ArrayRecord, which needs no TensorFlow."""
+"""Corpora of TensorFlow Datasets, kept as ArrayRecord or Parquet, which need no TensorFlow."""
 
 import contextlib
 import importlib
+import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from filelock import FileLock
-
-from tx.cache import cache_folder
 from tx.data.readers.records import record_pairs
+from tx.data.readers.tfds_records import file_formats, read_records
 from tx.data.text import Pair, clean
 from tx.errors import UserError, suggestion
 from tx.sections import DataConfig
@@ -25,80 +24,100 @@ def tfds_pairs(spec: str, data: DataConfig) -> Iterator[Pair]:
     match = _SPEC.fullmatch(spec)
     if not match:
         raise UserError(f"{spec} must have the form tfds:NAME/CONFIG:SPLIT.")
-    builder = _builder(match["name"])
+    tfds, builder = _library(), _builder(match["name"])
     examples = _examples(builder, match["name"], match["split"] or "train")
+    features = builder.info.features
+    parts = features.items() if isinstance(features, tfds.features.FeaturesDict) else []
+    for key, feature in [(None, features), *parts]:
+        if isinstance(feature, tfds.features.TranslationVariableLanguages):
+            translations = (example[key] if key else example for example in examples)
+            return _pairs_among(translations, feature.languages, data, spec)
+    if isinstance(features, tfds.features.Translation) and data.source and data.target:
+        _chosen(features.languages, data, spec)  # A wrong language should cost no download.
     return record_pairs(enumerate(examples, 1), data, f"{spec}, example")
 
 
-def _builder(name: str) -> Any:
-    import tensorflow_datasets as tfds
+def _chosen(languages: list[str], data: DataConfig, spec: str) -> Pair:
+    """The source's and the target's, chosen as columns are."""
+    return next(record_pairs([(1, {code: code for code in languages})], data, f"{spec}, example"))
 
+
+def _pairs_among(
+    examples: Iterable[Any], languages: list[str] | None, data: DataConfig, spec: str
+) -> Iterator[Pair]:
+    """Each example lists its own languages, as in ted_multi_translate, and may repeat one."""
+    if not languages:  # The builder does not declare them, so only all the examples can tell.
+        examples = list(examples)
+        languages = sorted({code.decode() for each in examples for code in each["language"]})
+    sides = [code.encode() for code in _chosen(languages, data, spec)]
+    for example in examples:
+        texts = list(zip(example["language"], example["translation"], strict=True))
+        sources, targets = ([t.decode() for code, t in texts if code == side] for side in sides)
+        yield from itertools.product(sources, targets)
+
+
+def _library() -> Any:
+    try:
+        import tensorflow_metadata.proto.v0.statistics_pb2  # noqa: F401
+    except Exception as error:  # Which kind depends on protobuf's version.
+        raise UserError(
+            f"TensorFlow Datasets cannot start ({_summary(error)})\n"
+            "Run: pip install 'tensorflow-metadata>=1.17.2,<1.18'"
+        ) from None
     # Builders register on import, and the library leaves WMT's unimported.
     for module in ("tensorflow_datasets.translate", "tx.data.readers.multi30k_builder"):
         importlib.import_module(module)
+    return importlib.import_module("tensorflow_datasets")
 
-    dataset = re.split("[/:]", name)[0]
+
+def _builder(name: str, file_format: str | None = None) -> Any:
+    """Without a format, it has the one in which the corpus was prepared."""
+    from tx.data.readers.tfds_preparation import needs_package
+
+    tfds, dataset = _library(), re.split("[/:]", name)[0]
     folder = os.environ.get("TFDS_DATA_DIR") or None  # The library reads it only on import.
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            return tfds.builder(name, data_dir=folder, try_gcs=False, file_format="array_record")
+            return tfds.builder(name, data_dir=folder, try_gcs=False, file_format=file_format)
     except tfds.core.registered.DatasetNotFoundError:
         hint = suggestion(dataset, tfds.list_builders(with_community_datasets=False))
         raise UserError(f"TensorFlow Datasets has no {name}.{hint}") from None
     except ImportError as error:
-        raise _needs_package(name, error) from None
+        raise needs_package(name, error.name or _summary(error)) from None
     except (ValueError, AssertionError) as error:
         configs = ", ".join(tfds.builder_cls(dataset).builder_configs) or "none"
         raise UserError(f"tfds:{name}: {_summary(error)}\nIts configs: {configs}.") from None
 
 
 def _examples(builder: Any, name: str, split: str) -> Iterator[Any]:
+    from tx.data.readers.tfds_preparation import prepare
+
+    formats = file_formats()
     if not builder.is_prepared():
-        _prepare(builder, name)
-        builder = _builder(name)  # Another run may have been the one to prepare it.
-    try:
-        examples = builder.as_data_source(split=split)
-    except (ValueError, KeyError, AssertionError, NotImplementedError) as error:
-        raise UserError(f"tfds:{name}:{split}: {_summary(error)}") from None
-    for start in range(0, len(examples), 4096):  # One read a batch is far faster than one each.
-        yield from examples.__getitems__(range(start, min(start + 4096, len(examples))))
-
-
-def _prepare(builder: Any, name: str) -> None:
-    import tensorflow_datasets as tfds
-
-    if builder.MANUAL_DOWNLOAD_INSTRUCTIONS:  # Say so before gigabytes are downloaded in vain.
+        prepare(_builder(name, formats[0]), name)
+    builder = _builder(name)  # Another run may have been the one to prepare it.
+    stored = [each.value for each in builder.info.available_file_formats()]
+    if not (readable := [each for each in formats if each in stored]):
         raise UserError(
-            f"tfds:{name} may need a manual download into {builder.data_dir_root}/downloads/manual"
-            f": {clean(builder.MANUAL_DOWNLOAD_INSTRUCTIONS)}\n"
-            f"Prepare it once, where TensorFlow is installed: {_command(name)}"
+            f"tfds:{name} was prepared as {' and '.join(stored)}, which tx cannot read here. "
+            f"Set TFDS_DATA_DIR to another folder or remove {builder.data_dir}, and try again."
         )
+    builder.info.set_file_format(readable[0], override=True, override_if_initialized=True)
     try:
-        lock = FileLock(cache_folder("locks") / "tfds.lock")
-        with lock, contextlib.redirect_stdout(sys.stderr):  # Standard output is for results.
-            config = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=config)
-    except ImportError as error:
-        raise _needs_package(name, error) from None
-    except (OSError, tfds.download.DownloadError) as error:
+        shards = builder.info.splits[split].file_instructions
+    except (ValueError, KeyError, AssertionError) as error:
+        raise UserError(f"tfds:{name}:{split}: {_summary(error)}") from None
+    if not shards:
+        raise UserError(f"tfds:{name}:{split} has no examples. Give a larger slice.")
+    try:
+        for shard in shards:
+            records = read_records(shard, readable[0])
+            yield from map(builder.info.features.deserialize_example_np, records)
+    except (OSError, RuntimeError, ValueError) as error:
         raise UserError(
-            f"Cannot prepare tfds:{name} in {builder.data_dir_root} ({_summary(error)}). "
-            "Try again; TFDS_DATA_DIR moves that folder."
+            f"Cannot read tfds:{name} ({_summary(error)}). If its files are damaged, remove "
+            f"{builder.data_dir}, and tx prepares it again."
         ) from None
-
-
-def _needs_package(name: str, error: ImportError) -> UserError:
-    return UserError(
-        f"Preparing tfds:{name} needs {error.name or _summary(error)}, which reading it does not.\n"
-        f"Prepare it once, where that is installed: {_command(name)}"
-    )
-
-
-def _command(name: str) -> str:
-    return (
-        'python -c "import tensorflow_datasets as tfds, tensorflow_datasets.translate; '
-        f"tfds.builder('{name}', file_format='array_record').download_and_prepare()\""
-    )
 
 
 def _summary(error: Exception) -> str:
