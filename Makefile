@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BENCH := $(BIN)/python experiments/benchmarks
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
 
-.PHONY: install demo test slow notebook variants lint docs bench colab
+.PHONY: install demo test slow notebook variants lint docs bench colab oldest
 
 install: $(VENV)/installed
 
@@ -47,6 +47,9 @@ bench: $(VENV)/installed-dev
 
 colab:
 	.ci/check-colab
+
+oldest:
+	.ci/check-oldest
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
