@@ -38,21 +38,21 @@ class _Tag(NamedTuple):
 @functools.lru_cache(4096)
 def _tag(name: str) -> _Tag | None:
     name = name.strip().casefold()
-    if not (match := _NAME.fullmatch(name)) or not (code := _code(match["base"])):
-        return _Tag(code) if (code := _code(name)) else None  # Some names have a hyphen.
-    script = region = None
+    if not (match := _NAME.fullmatch(name)) or not (base := _base(match["base"])):
+        return _base(name)  # Some names have a hyphen.
+    code, script, region, _ = base
     is_plain = True
     for subtag in re.split("[-_]", match["subtags"] or match["remark"] or ""):
         if found := _script(subtag):
             script = found
-        elif re.fullmatch(r"[a-z]{2}|\d{3}", subtag):
-            region = None if subtag == "xx" else subtag.upper()  # As in mBART's en_XX.
+        elif re.fullmatch(r"[a-z]{2}|419", subtag):
+            region = None if subtag == "xx" else subtag.upper()  # mBART has en_XX.
         elif subtag:
             is_plain = False
     return _Tag(code, script, region, is_plain)
 
 
-def _code(name: str) -> str | None:
+def _base(name: str) -> _Tag | None:
     from langcodes import Language, tag_is_valid
 
     name = _ALIASES.get(name, name)
@@ -64,7 +64,8 @@ def _code(name: str) -> str | None:
     language = Language.get(tag)
     if len(language.language or "") > 2:
         language = language.prefer_macrolanguage()
-    return language.language and _SHORTER.get(language.language, language.language)
+    code = language.language
+    return _Tag(_SHORTER.get(code, code), language.script, language.territory) if code else None
 
 
 def _script(name: str) -> str | None:
@@ -103,12 +104,23 @@ def known_language(name: str) -> str | None:
     A group such as gem is none, and nor is a language so rare that its name more likely
     means something else, such as Even.
     """
+    code = any_language(name)
+    return code if code and (len(code) == 2 or speakers(code) >= _COMMON) else None
+
+
+@functools.cache
+def speakers(code: str) -> int:
     from langcodes import Language
 
-    code = any_language(name)
-    if code and (len(code) == 2 or Language.get(code).speaking_population() >= _COMMON):
-        return code
-    return None
+    return Language.get(code).speaking_population()
+
+
+def main_language(region: str) -> str | None:
+    """The language that most people speak in a country: pt for BR."""
+    from langcodes import Language
+
+    country = Language.make(territory=region.upper())
+    return country.maximize().language if country.is_valid() else None
 
 
 def same_language(a: str, b: str) -> bool:
@@ -148,7 +160,7 @@ def script_pattern(script: str) -> str:
 
 
 @functools.cache
-def _scripts_in_use() -> dict[str, set[str]]:
+def _scripts_in_use(rare_too: bool) -> dict[str, set[str]]:
     """Every script of each language, by the CLDR: Uzbek has three. langcodes tells only one."""
     from xml.etree import ElementTree
 
@@ -156,7 +168,8 @@ def _scripts_in_use() -> dict[str, set[str]]:
 
     scripts: dict[str, set[str]] = {}
     for entry in ElementTree.parse(data_filename("supplementalData.xml")).findall("languageData/*"):
-        scripts.setdefault(entry.attrib["type"], set()).update(entry.get("scripts", "").split())
+        if rare_too or entry.get("alt") != "secondary":
+            scripts.setdefault(entry.attrib["type"], set()).update(entry.get("scripts", "").split())
     return scripts
 
 
@@ -170,12 +183,12 @@ def script_share(scripts: Sequence[str], texts: Sequence[str]) -> float | None:
     return sum(len(own.findall(text)) >= len(text) / 5 for text in lettered) / len(lettered)
 
 
-def in_script_of(language: str, texts: Sequence[str]) -> bool | None:
-    """Whether the texts are in a script of the language. None if they are mixed or it is rare."""
+def in_script_of(language: str, texts: Sequence[str], *, rare_too: bool = False) -> bool | None:
+    """Whether the texts are in a script of the language. None if that cannot be told."""
     tag, usual = _tag(language), usual_script(language)
     if not tag or not usual or not known_language(language):
         return None
-    others = () if tag.script else _scripts_in_use().get(tag.code, ())
+    others = () if tag.script else _scripts_in_use(rare_too).get(tag.code, ())
     share = script_share(sorted({usual, *others}), texts)
     return None if share is None or 0.2 < share < 0.6 else share >= 0.6
 
@@ -196,7 +209,7 @@ def _is_prose(text: str) -> bool:
     """Words, numbers, spelt-out letters, phonetics and program code tell no language."""
     words = _WORD.findall(text)
     letters = sum(map(len, words))
-    is_long = len(words) >= 3 or letters >= 25
+    is_long = len(words) >= 3 or len(text.encode()) >= 25
     return (
         is_long and letters >= 0.65 * len(text) and not (text.isupper() or _PHONETIC.search(text))
     )
@@ -225,7 +238,7 @@ def likeness(language: str, texts: Sequence[str]) -> float | None:
 
 
 def identified(texts: Sequence[str]) -> str | None:
-    """The language that nearly all of the sentences are identified as."""
+    """The language that nearly all of the sentences are identified as, if there is one."""
     guesses = _guesses(tuple(texts))
     for code, votes in Counter(guess[0] for guess in guesses).most_common(1):
         if votes >= 0.8 * len(guesses) and code != "zxx":  # The code for no language.
@@ -239,7 +252,7 @@ def contradicts(language: str, texts: Sequence[str]) -> bool:
     False wherever that cannot be told: for a language that the identifier does not know, for its
     close relatives, and for text that is short, mixed, romanised or no language at all.
     """
-    fits = in_script_of(language, texts)
+    fits = in_script_of(language, texts, rare_too=True)
     if fits is None or len(set(texts)) < _ENOUGH:
         return False
     if not fits:

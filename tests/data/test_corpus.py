@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from tx.data.corpus import is_tokenised, languages, read_pairs
+from tx.data.corpus import is_tokenised, languages, read_pairs, stated_languages
 from tx.errors import UserError
 from tx.sections import DataConfig
 
 INPUTS = Path(__file__).parent / "inputs"
 CASES = json.loads((INPUTS / "cases.json").read_text("utf-8"))
+PUBLISHED = INPUTS.with_name("published_inputs")
+PUBLISHED_CASES = json.loads((PUBLISHED / "cases.json").read_text("utf-8"))
 CLEAN = [tuple(pair) for pair in CASES[0]["pairs"]]
 
 
@@ -27,8 +29,9 @@ def read(*specs, **settings):
     return list(read_pairs(specs, DataConfig(**settings)))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_case(case):
+@pytest.mark.parametrize("case", CASES + PUBLISHED_CASES, ids=lambda case: case["name"])
+def test_case(case, monkeypatch):
+    monkeypatch.chdir(INPUTS if case in CASES else PUBLISHED)
     settings = dict(flag.removeprefix("--data.").split("=") for flag in case["flags"])
     spec = settings.pop("train")
     if "pairs" in case:
@@ -124,7 +127,16 @@ def test_what_is_known_of_a_spec_without_reading_it():
 
 
 def test_heavy_libraries_load_only_on_use():
-    heavy = {"jax", "pyarrow", "python_calamine", "tensorflow_datasets"}
+    heavy = {
+        "jax",
+        "langcodes",
+        "translate",
+        "pyarrow",
+        "python_calamine",
+        "tensorflow_datasets",
+        "lxml",
+        "py3langid",
+    }
     code = f"import sys, tx.data.corpus; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=INPUTS.parents[2])
 
@@ -132,13 +144,62 @@ def test_heavy_libraries_load_only_on_use():
 def test_tatoeba(shared_data):
     pairs = read(str(shared_data / "tatoeba/cmn.txt"), source="en", target="zh")
     assert (len(pairs), pairs[0]) == (26_388, ("Hi.", "嗨。"))
+    for languages_given in {"source": "zh", "target": "en"}, {"source": "zh"}, {"target": "en"}:
+        turned = read_pairs([str(shared_data / "tatoeba/cmn.txt")], DataConfig(**languages_given))
+        assert next(turned) == ("嗨。", "Hi.")
+
+
+def test_guarani_without_names_is_read_quietly(shared_data, tmp_path, capsys):
+    for split in "train", "dev":
+        for name, code in ("a", "es"), ("b", "gn"):
+            (tmp_path / f"{split}.{name}").symlink_to(shared_data / f"guarani/{split}.{code}")
+        a, b = tmp_path / f"{split}.a", tmp_path / f"{split}.b"
+        forward = next(read_pairs([f"{a},{b}"], DataConfig(source="es", target="gn")))
+        assert next(read_pairs([f"{b},{a}"], DataConfig(source="gn", target="es"))) == forward[::-1]
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ("demo:test", ("en", "zh")),
+        ("eng_Latn.devtest,deu_Latn.devtest", ("en", "de")),
+        ("train.de.tok,train.en.tok", ("de", "en")),
+        ("toy-src.en.sgm,toy-ref.de.sgm", ("en", "de")),
+        ("tags.txt", ("de", "en")),
+        ("codes.tsv", ("en", "zu")),
+        ("named.tsv", ("zh", "en")),
+        ("lines.json", ("en", "de")),
+        ("aligner.en-de", ("en", "de")),
+        ("de-en.txt.zip", ("de", "en")),
+        ("memory.tmx", ("en", "de")),
+        ("strings.xlf", ("en", "de")),
+        ("toy.xml", ("en", "de")),
+        ("ids.tsv", None),
+        ("de.po", None),
+        ("absent.tsv", None),
+    ],
+)
+def test_the_languages_that_files_state(spec, expected, monkeypatch):
+    monkeypatch.chdir(PUBLISHED)
+    for given in {}, {"source": "fr", "target": "ha"}, {"source": "de", "target": "en"}:
+        assert stated_languages(spec, DataConfig(**given)) == expected
+    if expected:
+        assert read(spec) == read(spec, source=expected[0], target=expected[1])
+
+
+def test_only_targets_keep_their_no_break_spaces(tmp_path):
+    (tmp_path / "a.fr").write_text("10\u202f000\xa0€\n", "utf-8")
+    (tmp_path / "a.de").write_text("10\xa0000\xa0Euro\n", "utf-8")
+    spec = f"{tmp_path}/a.fr,{tmp_path}/a.de"
+    assert read(spec, source="de") == [("10 000 Euro", "10\u202f000\xa0€")]
+    assert read(spec, source="fr") == [("10 000 €", "10\xa0000\xa0Euro")]
 
 
 def test_an_index_column_is_not_taken_for_a_language(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("id,english,translation\n1,One dog.,Satu anjing.\n")
-    with pytest.raises(UserError, match="column id holds numbers"):
-        list(read_pairs([str(path)], DataConfig(source="en", target="id")))
+    assert read(str(path), source="en", target="id") == [("One dog.", "Satu anjing.")]
     path.write_text("en_id,source,de_id,target\n1,One dog.,2,Ein Hund.\n")
     pairs = read_pairs([str(path)], DataConfig(source="en", target="de"))
     assert list(pairs) == [("One dog.", "Ein Hund.")]

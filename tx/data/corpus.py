@@ -1,23 +1,23 @@
 """SPECs → clean pairs."""
 
+import dataclasses
 import difflib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tx.config import Config
-from tx.data.readers.aligned import aligned_pairs
-from tx.data.readers.delimited import csv_pairs, tsv_pairs
+from tx.data.readers import format_1, formats
 from tx.data.readers.demo import demo_pairs
 from tx.data.readers.labels import in_language
 from tx.data.readers.multi30k import multi30k_pairs
-from tx.data.readers.records import jsonl_pairs, parquet_pairs
-from tx.data.readers.spreadsheet import xlsx_pairs
 from tx.data.readers.tfds import tfds_pairs
-from tx.data.text import Pair, clean
+from tx.data.text import Pair, clean, clean_target
 from tx.errors import UserError
+from tx.languages import any_language
+from tx.messages import silenced
 from tx.sections import DataConfig
 
 __all__ = [
@@ -30,25 +30,41 @@ __all__ = [
     "is_tokenised",
     "languages",
     "read_pairs",
+    "stated_languages",
 ]
 
 CORPUS_FORMAT = 2  # The format whose rules read and split a new run's corpus.
 BLANK = "blank side"  # The reason for which a pair is dropped.
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
-_TABLES = {
-    ".tsv": tsv_pairs,
-    ".txt": tsv_pairs,
-    ".csv": csv_pairs,
-    ".jsonl": jsonl_pairs,
-    ".parquet": parquet_pairs,
-    ".xlsx": xlsx_pairs,
-}
 
 
 def languages(spec: str) -> tuple[str, str] | None:
     """The default direction of a built-in corpus; None for any other SPEC."""
     return _BUILT_IN.get(spec.partition(":")[0])
+
+
+def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
+    """The two languages that the files name, in the order in which they are read if none is given.
+
+    data.source and data.target only choose among more than two. None if the files do not name
+    both, or cannot be read: `read_pairs` says why.
+    """
+    if spec.startswith("tfds:") or languages(spec):
+        return languages(spec)
+    for asked in dataclasses.replace(data, source=None, target=None), data:
+        try:
+            with silenced():
+                reading = _reader(_paths(spec), asked)(asked, Counter())
+                next(reading.pairs, None)
+        except UserError:
+            continue
+        source, target = reading.languages
+        if not source or not target:
+            return None
+        codes = any_language(source) or source, any_language(target) or target
+        return (source, target) if codes[0] == codes[1] else codes
+    return None
 
 
 def is_tokenised(spec: str) -> bool:
@@ -74,11 +90,16 @@ def read_pairs(
     """The clean pairs of the joined SPECs, in a stream. `counts` gains what is dropped, by reason.
 
     Faults that show without reading are raised by this call, and the others where they are met.
+    `corpus_format` is that of the run which is to be given the pairs that it began with.
     """
     if not specs:
         raise UserError("Give a corpus, as in --data.train=train.en,train.de, or --preset=demo.")
     counts = Counter() if counts is None else counts
-    corpora = [_cleaned(_open(spec, data, counts), spec, counts) for spec in specs]
+    cleaners = (format_1.clean, format_1.clean) if corpus_format == 1 else (clean, clean_target)
+    corpora = [
+        _cleaned(_open(spec, data, counts, corpus_format), spec, counts, *cleaners)
+        for spec in specs
+    ]
     return (pair for corpus in corpora for pair in corpus)
 
 
@@ -92,10 +113,16 @@ def describe_dropped(counts: Mapping[str, int]) -> str:
     return f"Dropped {reasons or 'none'}."
 
 
-def _cleaned(pairs: Iterator[Pair], spec: str, counts: Counter[str]) -> Iterator[Pair]:
+def _cleaned(
+    pairs: Iterator[Pair],
+    spec: str,
+    counts: Counter[str],
+    clean_source: Callable[[str], str],
+    clean_target: Callable[[str], str],
+) -> Iterator[Pair]:
     has_pairs = False
     for source, target in pairs:
-        source, target = clean(source), clean(target)
+        source, target = clean_source(source), clean_target(target)
         if source and target:
             has_pairs = True
             yield source, target
@@ -105,36 +132,34 @@ def _cleaned(pairs: Iterator[Pair], spec: str, counts: Counter[str]) -> Iterator
         raise UserError(f"{spec} has no pair with text on both sides. Check how it was exported.")
 
 
-def _open(spec: str, data: DataConfig, counts: Counter[str]) -> Iterator[Pair]:
+def _open(spec: str, data: DataConfig, counts: Counter[str], corpus_format: int) -> Iterator[Pair]:
     """Checks the SPEC now, and returns a reader that has not started."""
     if spec.startswith("tfds:"):
         return tfds_pairs(spec, data)
     if languages(spec):
         return _built_in(spec, data)
+    paths = _paths(spec)
+    if corpus_format == 1 and (pairs := format_1.file_pairs(paths, data)):
+        return pairs
+    return _when_asked(_reader(paths, data), data, counts)
+
+
+def _when_asked(reader: formats.Reader, data: DataConfig, counts: Counter[str]) -> Iterator[Pair]:
+    yield from reader(data, counts).pairs
+
+
+def _reader(paths: Sequence[Path], data: DataConfig) -> formats.Reader:
+    return formats.two_files(*paths) if len(paths) == 2 else formats.one_file(paths[0], data)
+
+
+def _paths(spec: str) -> list[Path]:
     names = [spec] if os.path.exists(os.path.expanduser(spec)) else spec.split(",")  # noqa: PTH110, PTH111
     if len(names) > 2 or not all(name.strip() for name in names):
         raise UserError(
             f"{spec!r} is neither one table nor two aligned files (train.en,train.de). "
             "To join corpora, repeat --data.train."
         )
-    first, *others = paths = [_existing(name.strip()) for name in names]
-    if others:
-        if any(_extension(path) in _TABLES.keys() - {".txt"} for path in paths):
-            raise UserError(
-                f"{spec}: a comma joins two aligned files of plain text, not tables. "
-                "To join tables, repeat --data.train."
-            )
-        return aligned_pairs(first, others[0], data)
-    if _extension(first) not in _TABLES:
-        raise UserError(
-            f"{spec} is not named as a table is ({', '.join(_TABLES)}). "
-            f"If it holds one language, give both aligned files: {spec},OTHER."
-        )
-    return _TABLES[_extension(first)](first, data, counts)
-
-
-def _extension(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return [_existing(name.strip()) for name in names]
 
 
 def _existing(name: str) -> Path:

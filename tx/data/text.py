@@ -1,26 +1,29 @@
 """Bytes → lines → clean text."""
 
 import codecs
-import gzip
+import contextlib
 import io
 import re
 import unicodedata
-import zlib
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import IO, BinaryIO, cast
 
 import regex
 
 from tx.errors import UserError
 
 Pair = tuple[str, str]  # A source and its target.
+File = Path | zipfile.Path
 
 MAX_LINE = 1_000_000  # Characters. It bounds the memory that a file without line ends can take.
+MAX_WHOLE = 200_000_000  # Bytes, unpacked, of a file in a format that is not read as a stream.
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 _CHUNK = 1 << 16
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cc} ]*")
 _NO_BREAK_SPACE = re.compile(r"(?<=\S)([\u00a0\u202f])(?=\S)")
-_NAME_THE_ENCODING = (
+NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding with --data.encoding (utf-16, cp1252, gb18030, ...)."
 )
 
@@ -47,28 +50,63 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
-def read_lines(
-    path: Path, encoding: str = "utf-8", *, remedy: str = _NAME_THE_ENCODING
-) -> Iterator[str]:
-    """The lines of a file, as `stream_lines` gives them. A name that ends in .gz means gzip."""
+def compression(path: File) -> str:
+    """The end of the name that says how the file is compressed, or nothing."""
+    return next((suffix for suffix in COMPRESSIONS if path.name.lower().endswith(suffix)), "")
+
+
+def read_chunks(path: File) -> Iterator[bytes]:
+    """The bytes of a file, unpacked if its name ends in one of `COMPRESSIONS`."""
+    from xopen import xopen
+
+    packing = compression(path).lstrip(".")
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            yield from stream_lines(cast(BinaryIO, stream), str(path), encoding, remedy=remedy)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        with contextlib.ExitStack() as stack:
+            stream: IO[bytes] = stack.enter_context(path.open("rb"))
+            if packing:
+                stream = stack.enter_context(xopen(stream, "rb", threads=0, format=packing))
+            yield from _chunks(stream)
+    except Exception as error:  # Each decompressor has its own, with no other base in common.
+        if isinstance(error, OSError) and error.strerror:
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from None
         raise UserError(
-            f"{path} is cut short, damaged or not gzip ({error}). Download or copy it again."
+            f"{path} is cut short, damaged or not packed as its name says ({error}). "
+            "Download or copy it again."
         ) from None
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: cast(io.BufferedIOBase, stream).read1(_CHUNK), b"")
+
+
+def read_whole(path: File, remedy: str) -> bytes:
+    """All the bytes of a file. `remedy` is the advice for one of over `MAX_WHOLE`."""
+    content = io.BytesIO()
+    for chunk in read_chunks(path):
+        content.write(chunk)
+        if content.tell() > MAX_WHOLE:
+            raise UserError(f"{path} holds over {MAX_WHOLE:,} bytes, too many to load. {remedy}")
+    return content.getvalue()
+
+
+def read_lines(
+    path: File, encoding: str = "utf-8", *, remedy: str = NAME_THE_ENCODING
+) -> Iterator[str]:
+    """The lines of a file, which may be compressed, as `stream_lines` gives them."""
+    return _lines(read_chunks(path), str(path), encoding, remedy)
 
 
 def stream_lines(
-    stream: BinaryIO, name: str, encoding: str = "utf-8", *, remedy: str = _NAME_THE_ENCODING
+    stream: BinaryIO, name: str, encoding: str = "utf-8", *, remedy: str = NAME_THE_ENCODING
 ) -> Iterator[str]:
     """Every line as soon as it arrives, without its LF and not cleaned. Only LF ends a line.
 
     `remedy` is the advice for text that is not in this encoding.
     """
+    return _lines(_chunks(stream), name, encoding, remedy)
+
+
+def _lines(chunks: Iterator[bytes], name: str, encoding: str, remedy: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)()
     done, unended, more = 0, "", True
 
@@ -77,7 +115,7 @@ def stream_lines(
         return UserError(f"{name}, line {number}: {fault}")
 
     while more:
-        chunk = cast(io.BufferedIOBase, stream).read1(_CHUNK)
+        chunk = next(chunks, b"")
         more = bool(chunk)
         try:
             text = decoder.decode(chunk, final=not more)

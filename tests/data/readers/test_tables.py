@@ -104,7 +104,7 @@ def test_columns_by_name_or_number(read, kind, columns):
 @every_format
 @pytest.mark.parametrize(
     "given",
-    [{"target": "fr"}, {"source": None, "target": None}, {"columns": "en,fr"}, {"columns": "1,3"}],
+    [{"target": "fr"}, {"source": "fr", "target": None}, {"columns": "en,fr"}, {"columns": "1,3"}],
     ids=str,
 )
 def test_a_missing_column_lists_the_columns_found(read, kind, given):
@@ -166,15 +166,17 @@ def test_a_repeated_header_is_no_pair_and_may_turn_the_columns(read, kind):
 
 
 @every_grid
-@pytest.mark.parametrize("header", [("de", "fr"), ("Word", "Meaning"), ("en", "tlh"), ("0", "1")])
-def test_another_header_is_never_a_pair(read, kind, header):
+@pytest.mark.parametrize("header", [("de", "fr"), ("en", "tlh"), ("English", "Mine")])
+def test_a_header_of_other_languages_is_never_a_pair(read, kind, header):
     with pytest.raises(UserError, match=r"(line|row) 1: .*--data.columns"):
         read(kind, [header, *PAIRS])
 
 
 @every_grid
-def test_a_likely_header_above_numbered_columns_is_counted(read, kind):
-    assert read(kind, [("Word", "Meaning"), *PAIRS], columns="1,2") == PAIRS
+@pytest.mark.parametrize("columns", ["1,2", None])
+@pytest.mark.parametrize("header", [("Word", "Meaning"), ("0", "1")])
+def test_a_likely_header_is_counted(read, kind, header, columns):
+    assert read(kind, [header, *PAIRS], columns=columns) == PAIRS
     assert read.counts == {"taken for a header": 1}
 
 
@@ -184,17 +186,12 @@ def test_a_first_pair_is_not_taken_for_a_header(read, first):
 
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
-def test_a_spreadsheet_without_a_header_needs_numbers(read, kind):
-    with pytest.raises(UserError, match="--data.columns=1,2"):
-        read(kind, PAIRS)
-    assert read(kind, PAIRS, columns="1,2") == PAIRS
-
-
-def test_an_index_without_a_header_is_not_the_source(read):
-    rows = [(f"s{n}", *pair) for n, pair in enumerate(PAIRS)]
-    with pytest.raises(UserError, match="column 1 holds numbers.*--data.columns=2,3"):
-        read("tsv", rows)
-    assert read("tsv", rows, columns="2,3") == PAIRS
+def test_a_spreadsheet_without_a_header_needs_numbers_unless_it_starts_with_sentences(read, kind):
+    rows = [("学生", "student"), *(pair[::-1] for pair in PAIRS)]
+    with pytest.raises(UserError, match="whether this is a header.*--data.columns=2,1"):
+        read(kind, rows)
+    assert read(kind, rows, columns="2,1") == [("student", "学生"), *PAIRS]
+    assert read(kind, PAIRS) == PAIRS
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -204,12 +201,17 @@ def test_csv_separators(read, separator, header):
 
 
 @pytest.mark.parametrize("text", ['a\tb\r\nc\t"""d"" e"\r\n', '"a"\t"b"\n"c"\t"""d"" e"\n'])
-def test_a_tab_separated_file_with_the_quotes_of_csv_is_ambiguous(read, text):
-    line = 1 if text.startswith('"') else 2
-    with pytest.raises(UserError, match=rf"line {line}: .*\.csv.*--data.columns=1,2"):
-        read("tsv", text)
+def test_a_tab_separated_file_with_the_quotes_of_csv_is_unquoted(read, text):
+    assert read("tsv", text) == [("a", "b"), ("c", '"d" e')]
     assert read("csv", text, columns="1,2") == [("a", "b"), ("c", '"d" e')]
     assert read("tsv", text, columns="1,2")[1][1] == '"""d"" e"'
+
+
+def test_quoting_that_starts_far_down_is_undone_unless_quotes_were_kept_above(read):
+    plain, late = "a\tb\n" * 1500, 'c\t"""d"" e"\n'
+    assert read("tsv", plain + late)[-1] == ("c", '"d" e')
+    with pytest.raises(UserError, match=r"line 1502: .*\.csv.*--data.columns=1,2"):
+        read("tsv", '"Go."\tb\n' + plain + late)
 
 
 def test_a_bare_quote_shows_that_doubled_quotes_are_text(read):
@@ -247,7 +249,7 @@ def test_encodings_marks_and_gzip(read, kind):
         ("jsonl", '{"en": "\\ud83d", "zh": "b"}\n', "line 1: broken Unicode"),
         ("jsonl", '"a"\n', "line 1: not an object"),
         ("jsonl", '[{"en": "a", "zh": "b"}, {"en": "c", "zh": "d"}]', "line 1: .* is a dict"),
-        ("jsonl", '["1", "a", "b"]\n', "line 1: .*--data.columns"),
+        ("jsonl", '["a", "b", "c"]\n', "line 1: .*--data.columns"),
     ],
 )
 def test_a_broken_row_is_refused_by_its_line(read, kind, text, message):
@@ -302,6 +304,11 @@ def test_a_date_is_refused_only_as_a_sentence(read, kind):
     assert read(kind, rows) == PAIRS[:1]
     with pytest.raises(UserError, match=r"row \d: .*2024-03-01.*date"):
         read(kind, rows, columns="added,zh")
+
+
+def test_sheets_follow_the_first_in_direction(read):
+    workbook = as_workbook(one=[HEADER, PAIRS[0]], two=[HEADER[::-1], PAIRS[1][::-1]])
+    assert read("xlsx", workbook, source=None, target=None) == PAIRS[:2]
 
 
 def test_every_sheet_with_the_columns_is_read(read):

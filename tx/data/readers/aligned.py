@@ -1,33 +1,60 @@
 """Two files, in which line n of one translates line n of the other."""
 
-import re
-from collections.abc import Iterator
-from itertools import chain, islice, zip_longest
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
-from tx.data.readers.labels import in_language
-from tx.data.text import Pair, clean, read_lines
+from tx.data.readers import sgml
+from tx.data.readers.delimited import BARS
+from tx.data.readers.direction import Reading, directed, names_disagree, peek, tell_once
+from tx.data.readers.labels import given_languages, languages_of_files
+from tx.data.text import File, Pair, clean, read_lines
 from tx.errors import UserError
+from tx.messages import warn
 from tx.sections import DataConfig
 
 _SAMPLE = 20  # First lines that show whether a file is really a table.
 
 
-def aligned_pairs(first: Path, second: Path, data: DataConfig) -> Iterator[Pair]:
-    """The pairs of two files. The first is the source, unless their names say the opposite."""
-    if _named_in_reverse(first, second, data):
-        first, second = second, first
-    rows = zip_longest(read_lines(first, data.encoding), read_lines(second, data.encoding))
-    head = list(islice(rows, _SAMPLE))
-    inner = [line.strip() for row in head for line in row if line and line.strip()]
-    if len(inner) > 2 and all("\t" in line for line in inner):
-        raise UserError(
-            f"{first} and {second} have a tab in every line, as tables do. To join two tables, "
-            "repeat --data.train; aligned files hold nothing but one sentence a line."
+def aligned_pairs(first: File, second: File, data: DataConfig, counts: Counter[str]) -> Reading:
+    """The pairs of two files. The first is the source, unless names or scripts say the opposite."""
+    names = f"{first} and {second}"
+    (head, lines), (other_head, others) = (
+        peek(read_lines(p, data.encoding)) for p in (first, second)
+    )
+    inner = [line.strip() for line in head[:_SAMPLE] + other_head[:_SAMPLE] if line.strip()]
+    for separator, kind in ("\t", "a tab"), (BARS, BARS):
+        if len(inner) > 2 and all(separator in line for line in inner):
+            raise UserError(
+                f"{names} have {kind} in every line, as tables do. To join two tables, "
+                "repeat --data.train; aligned files hold nothing but one sentence a line."
+            )
+    segments = None
+    if sgml.has_segments(head):
+        segments = sgml.segments(lines, first)
+        lines = (text for _, text in segments)
+    if sgml.has_segments(other_head):
+        theirs = sgml.segments(others, second)
+        others = (
+            text for _, text in (sgml.in_order_of(segments, theirs, names) if segments else theirs)
         )
+    pairs = _zipped(lines, others, first, second)
+    if sgml.has_talks(head) and sgml.has_talks(other_head):
+        pairs = _without_markup(pairs, counts)
+    stated = languages_of_files(first, second, given_languages(data))
+    if all(stated) and names_disagree(stated, data):
+        asked = " and ".join(given_languages(data))
+        tell_once(f"{names} are named for {stated[0]} and {stated[1]}, not for {asked}.", warn)
+    remedy = f"If so, give {second},{first}; if not, put each file's language in its name."
+    return directed(pairs, stated, data, f"{first},{second}", remedy)
+
+
+def _zipped(
+    lines: Iterable[str], others: Iterable[str], first: File, second: File
+) -> Iterator[Pair]:
     shared = surplus = 0
     uneven = first_is_longer = False
-    for source, target in chain(head, rows):
+    for source, target in zip_longest(lines, others):
         if source is not None and target is not None:
             shared += 1
             yield source, target
@@ -43,9 +70,9 @@ def aligned_pairs(first: Path, second: Path, data: DataConfig) -> Iterator[Pair]
         )
 
 
-def _named_in_reverse(first: Path, second: Path, data: DataConfig) -> bool:
-    """As train.de,train.en is when the source is English."""
-    stems = (re.sub(r"(\.txt)?(\.gz)?$", "", path.name.lower()) for path in (first, second))
-    labels = [re.split(r"[._]", stem)[-1] for stem in stems]
-    found = in_language(labels, data.source), in_language(labels, data.target)
-    return found in (([1], [0]), ([1], []), ([], [0]))
+def _without_markup(pairs: Iterable[Pair], counts: Counter[str]) -> Iterator[Pair]:
+    for pair in pairs:
+        if all(map(sgml.is_about_a_talk, pair)):
+            counts["markup"] += 1
+        else:
+            yield pair

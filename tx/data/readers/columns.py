@@ -1,13 +1,58 @@
 """Which two columns hold the source and the target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
 
-from tx.data.readers.labels import in_language, in_role, named
+from tx.data.readers import contents, direction
+from tx.data.readers.contents import Column
+from tx.data.readers.direction import Reading
+from tx.data.readers.labels import (
+    Stated,
+    fold,
+    given_languages,
+    in_language,
+    in_role,
+    is_major,
+    language_of,
+    named,
+    usual_side,
+)
+from tx.data.readers.units import unit_pairs
 from tx.data.text import clean
 from tx.errors import UserError
+from tx.languages import any_language, known_language, same_language
+from tx.messages import warn
 from tx.sections import DataConfig
 
 Places = tuple[int, int]  # Of the source and the target, from 0.
+Candidates = tuple[list[int], list[int]]  # The places that fit each side.
+
+
+class Table(NamedTuple):
+    """The head of a table, or of a file of records."""
+
+    labels: Sequence[str]  # Empty if there is no header.
+    columns: list[Column]
+    where: str  # The address of its header or first row: "a.csv, line 1".
+    name: str  # Of its file.
+
+
+class Layout(NamedTuple):
+    places: Places
+    languages: Stated = (None, None)
+    tags: tuple[int, ...] = ()  # The places where each row names the languages of those two.
+
+    @property
+    def wanted(self) -> tuple[int, ...]:
+        return *self.places, *self.tags
+
+    def reading(self, rows: Iterable[tuple[str, ...]], data: DataConfig, where: str) -> Reading:
+        """The pairs of rows that hold the `wanted` cells. A row of no cells is a blank pair."""
+        if not self.tags:
+            return Reading((row or ("", "") for row in rows), self.languages)  # type: ignore[misc]
+        units = (list(zip(map(clean, row[2:]), row, strict=False)) for row in rows)
+        return unit_pairs(units, data, where)
 
 
 def _given(data: DataConfig) -> list[str]:
@@ -34,33 +79,193 @@ def numbered_places(data: DataConfig) -> Places | None:
     return source, target
 
 
-def candidates(labels: Sequence[str], data: DataConfig) -> tuple[list[int], list[int]] | None:
+def flag(places: Places) -> str:
+    return f"--data.columns={places[0] + 1},{places[1] + 1}"
+
+
+def candidates(labels: Sequence[str], data: DataConfig, loosely: bool = False) -> Candidates | None:
     """The labels that fit each side: by name in data.columns, else by language, else by role."""
     if _given(data) and not numbered_places(data):
         source, target = _given(data)
-        ways = [(named(labels, source), named(labels, target))]
-    else:
-        by_language = in_language(labels, data.source), in_language(labels, data.target)
-        ways = [by_language, (in_role(labels, 0), in_role(labels, 1))]
-    return next((way for way in ways if all(way) and len({*way[0], *way[1]}) > 1), None)
+        return _if_two((named(labels, source), named(labels, target)))
+    return _by_language(labels, data, loosely) or _if_two((in_role(labels, 0), in_role(labels, 1)))
 
 
-def choose(labels: Sequence[str], data: DataConfig, where: str) -> Places:
-    """The columns among these labels, or a refusal that lists them."""
-    if places := numbered_places(data):
-        if max(places) >= len(labels):
-            raise missing(labels, data, where)
-        return places
-    found = candidates(labels, data)
-    if found is None:
-        raise missing(labels, data, where)
+def _by_language(labels: Sequence[str], data: DataConfig, loosely: bool) -> Candidates | None:
+    sources, targets = (
+        in_language(labels, code) or (in_language(labels, code, loosely=True) if loosely else [])
+        for code in (data.source, data.target)
+    )
+    return _if_two((sources, targets))
+
+
+def _if_two(found: Candidates) -> Candidates | None:
+    return found if all(found) and len({*found[0], *found[1]}) > 1 else None
+
+
+def only(found: Candidates, labels: Sequence[str], where: str) -> Places:
     sources, targets = found
     if len(sources) > 1 or len(targets) > 1:
+        example = next((a, b) for a in sources for b in targets[::-1] if a != b)
         raise UserError(
             f"{where}: more than one column fits a side, among {listing(labels)}. "
-            f"Choose by number, as in --data.columns={sources[0] + 1},{targets[-1] + 1}."
+            f"Choose by number, as in {flag(example)}."
         )
     return sources[0], targets[0]
+
+
+def choose(table: Table, data: DataConfig) -> Layout:
+    """The source and the target: by data.columns, else by the labels, else by the cells."""
+    table = table._replace(columns=table.columns + [[]] * (len(table.labels) - len(table.columns)))
+    if data.columns:
+        return _as_given(table, data)
+    labels = _labels_of_text(table)
+    if found := _by_language(labels, data, loosely=True):
+        places = only(found, table.labels, table.where)
+        return Layout(places, _stated(labels, places, data))
+    roles = _if_two((in_role(labels, 0), in_role(labels, 1)))
+    places = only(roles, table.labels, table.where) if roles else _by_contents(table, labels, data)
+    stated = _stated(labels, places, data)
+    if direction.names_disagree(stated, data):
+        raise missing(table.labels, data, table.where)
+    if not any(stated) and (tags := _tags(table, places)):
+        return Layout(places, tags=tags)
+    sides = table.columns[places[0]], table.columns[places[1]]
+    if not any(stated):
+        stated = direction.languages_by_file_name(PurePath(table.name).name, sides, data)
+    reverse = direction.reversed_by_names(stated, data)
+    if reverse is None or (reverse and not any(_stated(labels, places, data))):
+        reverse = _reversed_without_labels(table, places, stated, data)
+    if reverse:
+        places, stated = places[::-1], stated[::-1]
+    if labels and not roles and not given_languages(data):
+        source, target = (listing([table.labels[place]]) for place in places)
+        direction.tell_once(f"Reading {table.name} from {source} to {target}.")
+    return Layout(places, stated)
+
+
+def _reversed_without_labels(
+    table: Table, places: Places, stated: Stated, data: DataConfig
+) -> bool:
+    if direction.reversed_by_names(stated, data):
+        direction.tell_once(
+            f"Reading {table.name} the other way round: it holds {stated[0]}, then {stated[1]}."
+        )
+        return True
+    sides = table.columns[places[0]], table.columns[places[1]]
+    remedy = f"If so, give {flag(places[::-1])}; if not, add a header that names the languages."
+    return direction.reversed_by_text(sides, data, table.name, remedy)
+
+
+def _as_given(table: Table, data: DataConfig) -> Layout:
+    places = numbered_places(data)
+    if places is None and (found := candidates(table.labels, data)):
+        places = only(found, table.labels, table.where)
+    if places is None or (table.labels and max(places) >= len(table.labels)):
+        raise missing(table.labels, data, table.where)
+    stated = _stated(table.labels, places, data)
+    if max(places) < len(table.columns):
+        sides = table.columns[places[0]], table.columns[places[1]]
+        by_names = direction.reversed_by_names(stated, data)
+        if by_names or direction.reversed_by_scripts(sides, data.source, data.target):
+            direction.tell_once(
+                f"--data.columns={data.columns} reads {table.name} against the languages given. "
+                f"For their direction, give {flag(places[::-1])}.",
+                warn,
+            )
+    return Layout(places, stated)
+
+
+def _labels_of_text(table: Table) -> list[str]:
+    """The labels, less those that seem to name a side but stand above ids, scores or addresses."""
+
+    def fits(label: str, column: Column) -> bool:
+        if not column or contents.holds_text(column):
+            return True
+        if fold(label) in ("id", "no"):  # Also the codes of Indonesian and Norwegian.
+            return contents.holds_languages(column)
+        # A side may be numbers, as for 7 → seven, where no other columns have sentences.
+        return sum(map(contents.holds_text, table.columns)) < 2
+
+    pairs = zip(table.labels, table.columns, strict=False)
+    return [label if fits(label, column) else "" for label, column in pairs]
+
+
+def _stated(labels: Sequence[str], places: Places, data: DataConfig) -> Stated:
+    if not labels:
+        return None, None
+    own = [clean(labels[place]) for place in places]
+    first, second = (language_of(label, given_languages(data), loosely=True) for label in own)
+    if any(map(is_major, own)) and all(map(any_language, own)):  # One of them may be rare.
+        return first or own[0], second or own[1]
+    return first, second
+
+
+def _tags(table: Table, places: Places) -> tuple[int, ...]:
+    """The two columns that name the languages of these, in the same order."""
+    tags = [
+        place
+        for place, column in enumerate(table.columns)
+        if place not in places and contents.holds_languages(column)
+    ]
+    if len(tags) != 2 or not any(known_language(table.columns[tag][0]) for tag in tags):
+        return ()
+    roles = [usual_side(table.labels[tag]) for tag in tags] if table.labels else []
+    is_reversed = roles == [1, 0] if set(roles) == {0, 1} else places[0] > places[1]
+    return tuple(tags[::-1] if is_reversed else tags)
+
+
+def _by_contents(table: Table, labels: Sequence[str], data: DataConfig) -> Places:
+    """The only two columns that are named for languages, or else that hold sentences."""
+    given = given_languages(data)
+    places = [i for i, label in enumerate(labels) if language_of(label, given, loosely=True)]
+    if len(places) > 2:
+        raise missing(table.labels, data, table.where)
+    if len(places) == 2:
+        return places[0], places[1]
+    is_language = len(given) == 2 and all(map(known_language, given)) and not same_language(*given)
+    if len(table.columns) == 2:
+        _check_not_index(table, is_language)
+        places = [0, 1]
+    else:
+        places = contents.sentence_columns(table.columns, is_language=is_language)
+    if len(places) != 2:
+        return _among_several(table, places, data)
+    sides = [usual_side(table.labels[place]) for place in places] if labels else []
+    is_reversed = sides in ([1, 0], [1, None], [None, 0])
+    return (places[1], places[0]) if is_reversed else (places[0], places[1])
+
+
+def _check_not_index(table: Table, is_language: bool) -> None:
+    """Two columns are the pairs, unless they look like a numbered list in one language."""
+    for place in 0, 1:
+        column, other = table.columns[place], table.columns[1 - place]
+        is_index = contents.holds_numbers(column) or (
+            is_language and not contents.holds_text(column)
+        )
+        if column and is_index and contents.holds_text(other) and contents.has_letters(other):
+            raise UserError(
+                f"{table.where}: column {place + 1} holds numbers or tags, not sentences, and only "
+                "one other is left. If these are the pairs all the same, give --data.columns=1,2."
+            )
+
+
+def _among_several(table: Table, places: Sequence[int], data: DataConfig) -> Places:
+    """By custom the first two of a table without a header, unless the text speaks against it."""
+    fitting = [contents.columns_in(name, table.columns, places) for name in given_languages(data)]
+    elsewhere = any(found and not {0, 1} & {*found} for found in fitting)
+    if not table.labels and list(places[:2]) == [0, 1] and not elsewhere:
+        return 0, 1
+    if len(fitting) == 2 and _if_two((fitting[0], fitting[1])) and max(map(len, fitting)) == 1:
+        advice = f"By their text, you want {flag((fitting[0][0], fitting[1][0]))}."
+    else:
+        advice = "Choose two by name or by number from 1, with --data.columns=SOURCE,TARGET."
+    shown = table.labels or [column[0] if column else "" for column in table.columns]
+    count = {0: "no column holds", 1: "only one column holds"}.get(len(places))
+    raise UserError(
+        f"{table.where}: {count or f'{len(places)} columns hold'} sentences, "
+        f"among {listing(shown)}. {advice}"
+    )
 
 
 def missing(labels: Sequence[str], data: DataConfig, where: str) -> UserError:

@@ -1,0 +1,113 @@
+"""Names decide the direction, then scripts, then order, unless identification objects."""
+
+import pytest
+
+from tests.sentences import CHINESE, ENGLISH, GERMAN, PINYIN, RUSSIAN
+from tx.errors import UserError
+
+
+def pairs(sources, targets):
+    return list(zip(sources, targets, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("german", "english"),
+    [
+        ("train.de-en.de", "train.de-en.en"),
+        ("train.tok.de.bpe", "train.tok.en.bpe"),
+        ("de_train.txt", "en_train.txt"),
+        ("dev-German.raw", "dev-English.raw"),
+        ("news-deen-src.de.txt", "news-deen-ref.en.txt"),
+        ("deu_Latn.dev", "eng_Latn.dev"),
+        ("my.de_DE", "my.en_XX"),
+        ("en-de_de", "en-de_en"),
+        ("de/val.txt", "en/val.txt"),
+        ("TRAIN.DE", "TRAIN.EN"),
+        ("train.src", "train.en"),
+    ],
+)
+def test_a_language_decides_wherever_it_stands_in_a_name(read_files, german, english):
+    for files in {german: GERMAN, english: ENGLISH}, {english: ENGLISH, german: GERMAN}:
+        assert read_files(files, "English", "de") == pairs(ENGLISH, GERMAN)
+
+
+def test_regions_tell_two_files_of_one_language_apart(read_files):
+    files = {"a.pt_pt": ["o comboio"], "a.pt_br": ["o trem"]}
+    assert read_files(files, "pt-BR", "pt-PT") == [("o trem", "o comboio")]
+
+
+@pytest.mark.parametrize("name", ["news.de-en.tsv", "deu_to_eng.txt", "German-English.tsv"])
+def test_the_name_of_a_table_decides(read_files, name):
+    assert read_files({name: pairs(GERMAN, ENGLISH)}, "en", "de") == pairs(ENGLISH, GERMAN)
+
+
+def test_the_text_of_a_table_overrules_its_name(read_files):
+    assert read_files({"zh-en.tsv": pairs(ENGLISH, CHINESE)}, "en", "zh") == pairs(ENGLISH, CHINESE)
+    assert read_files({"de-en.tsv": pairs(ENGLISH, GERMAN)}, "en", "de") == pairs(ENGLISH, GERMAN)
+    with pytest.raises(UserError, match="--data.columns=2,1"):
+        read_files({"de-en.tsv": pairs(ENGLISH, GERMAN)}, "de", "en")
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "sources", "targets"),
+    [
+        ("zh", "en", CHINESE, ENGLISH),
+        ("en", "ru", ENGLISH, RUSSIAN),
+        ("Russian", "cmn", RUSSIAN, CHINESE),
+        (None, "en", CHINESE, ENGLISH),
+        ("zh", None, CHINESE, ENGLISH),
+        ("zh", "en", CHINESE[:1], ENGLISH[:1]),
+        ("vi", "zh", ["Tôi là sinh viên."], ["我是学生。"]),
+        ("mn", "zh", ["ᠮᠣᠩᠭᠣᠯ ᠬᠡᠯᠡ"], ["蒙古语"]),
+        ("zh", "zh-Latn", CHINESE, PINYIN),
+    ],
+)
+def test_scripts_turn_a_corpus_round_and_that_is_said_once(
+    read_files, capsys, tmp_path, source, target, sources, targets
+):
+    right, backwards = pairs(sources, targets), pairs(targets, sources)
+    assert read_files({f"{tmp_path}/a.tsv": right}, source, target) == right
+    assert not capsys.readouterr().err
+    for files in (
+        {f"{tmp_path}/a.tsv": backwards},
+        {f"{tmp_path}/b.tsv": [("source", "target"), *backwards]},
+        {f"{tmp_path}/a.src": targets, f"{tmp_path}/a.tgt": sources},
+    ):
+        assert read_files(files, source, target) == read_files(files, source, target) == right
+        assert capsys.readouterr().err.count("the other way round") == 1
+
+
+def test_given_columns_are_obeyed_with_a_warning(read_files, capsys, tmp_path):
+    rows = pairs(ENGLISH, CHINESE)
+    assert read_files({f"{tmp_path}/a.tsv": rows}, "zh", "en", columns="1,2") == rows
+    assert "--data.columns=2,1" in capsys.readouterr().err
+
+
+def test_identification_alone_only_refuses(read_files):
+    with pytest.raises(UserError, match="other way round.*give a.2,a.1"):
+        read_files({"a.1": GERMAN, "a.2": ENGLISH}, "en", "de")
+    with pytest.raises(UserError, match="other way round.*--data.columns=2,1"):
+        read_files({"a.tsv": pairs(GERMAN, ENGLISH)}, "en", "ay")
+    with pytest.raises(UserError, match="target side is not in fr; it reads as de"):
+        read_files({"a.tsv": pairs(ENGLISH, GERMAN)}, "en", "fr")
+    named = {"a.en": ENGLISH, "a.fr": GERMAN}
+    assert read_files(named, "en", "fr") == pairs(ENGLISH, GERMAN)
+
+
+QUIET = {
+    "unknown to the identifier": ("en", "ay", ENGLISH, GERMAN),
+    "short": ("en", "de", GERMAN[:2], ENGLISH[:2]),
+    "both directions": ("en", "de", GERMAN + ENGLISH, ENGLISH + GERMAN),
+    "both directions, two scripts": ("en", "zh", CHINESE + ENGLISH, ENGLISH + CHINESE),
+    "romanised": ("zh", "en", PINYIN, ENGLISH),
+    "from romanised": ("zh", None, PINYIN, CHINESE),
+    "into romanised": ("zh", "zh", CHINESE, PINYIN),
+    "one language": ("en", "en", ENGLISH, ENGLISH[::-1]),
+}
+
+
+@pytest.mark.parametrize("case", QUIET)
+def test_order_decides_where_the_text_cannot_tell(read_files, capsys, case):
+    source, target, sources, targets = QUIET[case]
+    assert read_files({"a.tsv": pairs(sources, targets)}, source, target) == pairs(sources, targets)
+    assert not capsys.readouterr().err

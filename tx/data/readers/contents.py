@@ -1,0 +1,101 @@
+"""Which columns hold sentences, to judge by their cells."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+from tx.data.text import clean
+from tx.languages import (
+    LATIN,
+    any_language,
+    in_script_of,
+    known_language,
+    likeness,
+    usual_script,
+)
+
+Column = list[str]  # Its clean cells in the head of a table, without the blank ones.
+
+_NUMBER = re.compile(
+    r"[A-Za-z_#+-]*[.,]?\d[\w.,:/%+-]*"  # 41, s41, -0.93, 1e-3
+    r"|\d{1,4}[-/.]\d\d?[-/.]\d{1,4} [\d:.+]+( ?[A-Z]+)?",  # A date and a time.
+    re.ASCII,
+)
+_KEY = re.compile(r"(?=.*[\d_/:]|.*\.\w)[\w#.:/|@=+-]+", re.ASCII)  # menu.open, doc_a, a hash.
+_ADDRESS = re.compile(r"([a-z][a-z0-9+]*://|www\.)\S+|[^\s@]+@[^\s@]+")
+_MISSING = {"nan", "na", "n/a", "null", "none", "-", "\\n"}
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+def columns_of(rows: Sequence[Sequence[str]]) -> list[Column]:
+    widest = zip_longest(*(cells[:200] for cells in rows), fillvalue="")
+    return [[text for cell in column if (text := clean(cell[:300]))] for column in widest]
+
+
+def _mostly(column: Column, test: Callable[[str], object]) -> bool:
+    cells = [cell for cell in column if cell.casefold() not in _MISSING]
+    return bool(cells) and sum(bool(test(cell)) for cell in cells) >= 0.9 * len(cells)
+
+
+def holds_numbers(column: Column) -> bool:
+    return _mostly(column, _NUMBER.fullmatch)
+
+
+def holds_languages(column: Column) -> bool:
+    """Whether it is a column of tags such as deu or en-GB. Words that are also codes vary more."""
+    tags = set(column)
+    if not tags or len(tags) > max(2, len(column) // 10) or not all(map(any_language, tags)):
+        return False
+    return all(re.fullmatch(r"[a-z]{2,3}([-_]\w+)*", tag) or known_language(tag) for tag in tags)
+
+
+def holds_text(column: Column) -> bool:
+    """Whether the cells are anything but ids, scores, addresses and the tags of languages."""
+    is_data = _mostly(
+        column, lambda cell: any(p.fullmatch(cell) for p in (_NUMBER, _KEY, _ADDRESS))
+    )
+    return bool(column) and not is_data and not holds_languages(column)
+
+
+def has_letters(column: Column) -> bool:
+    return sum(bool(_LETTER.search(cell)) for cell in column) > len(column) / 2
+
+
+def _repeats(column: Column) -> bool:
+    """As the name of a domain, a split or a document does."""
+    kinds = len(set(column))
+    is_one_word = kinds == 1 and len(column) > 1 and re.fullmatch(r"[\w-]+", column[0], re.ASCII)
+    return bool(is_one_word) or (len(column) >= 20 and kinds <= len(column) / 10)
+
+
+def sentence_columns(columns: Sequence[Column], *, is_language: bool) -> list[int]:
+    """The places of the columns that may be a side of the pairs.
+
+    Unless the task `is_language`, a row of digits or signs in the first two is a sentence too.
+    """
+    places = [place for place, column in enumerate(columns) if holds_text(column)]
+    rows = max(map(len, columns), default=0)
+
+    def is_credit(place: int) -> bool:
+        column = columns[place]
+        return place in places[2:] and len(column) > 1 and len(os.path.commonprefix(column)) >= 12
+
+    doubts: list[Callable[[int], bool]] = [
+        is_credit,
+        lambda place: place in places[2:] and len(columns[place]) < rows / 2,  # Notes.
+        lambda place: _repeats(columns[place]),
+        lambda place: (is_language or place > 1) and not has_letters(columns[place]),
+    ]
+    for is_doubtful in doubts:
+        if len(rest := [place for place in places if not is_doubtful(place)]) >= 2:
+            places = rest
+    return places
+
+
+def columns_in(language: str, columns: Sequence[Column], places: Sequence[int]) -> list[int]:
+    """Those of the places whose text is in the language, by its script or by identification."""
+    fitting = [place for place in places if in_script_of(language, columns[place])]
+    if len(fitting) == 1 and usual_script(language) != LATIN:
+        return fitting
+    return [p for p in fitting if len(fitting) == 1 or (likeness(language, columns[p]) or 0) > 0.6]
