@@ -241,7 +241,7 @@ def _check_not_index(table: Table, is_language: bool) -> None:
     for place in 0, 1:
         column, other = table.columns[place], table.columns[1 - place]
         is_index = contents.holds_numbers(column) or (
-            is_language and not contents.holds_text(column)
+            is_language and len(column) > 1 and not contents.holds_text(column)
         )
         if column and is_index and contents.holds_text(other) and contents.has_letters(other):
             raise UserError(
