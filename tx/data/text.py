@@ -33,7 +33,9 @@ def clean(text: str) -> str:
 
     Text in which no character can be seen is blank.
     """
-    text = " ".join(_composed(text).split())
+    text = " ".join((text if text.isascii() else _composed(text)).split())
+    if "!" <= text < "\x7f":  # Its first character can be seen. This is far quicker to tell.
+        return text
     return "" if _INVISIBLE.fullmatch(text) else text
 
 

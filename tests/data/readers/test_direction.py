@@ -58,7 +58,7 @@ def test_the_text_of_a_table_overrules_its_name(read_files):
         ("zh", None, CHINESE, ENGLISH),
         ("zh", "en", CHINESE[:1], ENGLISH[:1]),
         ("vi", "zh", ["Tôi là sinh viên."], ["我是学生。"]),
-        ("mn", "zh", ["ᠮᠣᠩᠭᠣᠯ ᠬᠡᠯᠡ"], ["蒙古语"]),
+        ("mn", "zh", ["ᠰᠠᠶᠢᠨ ᠤᠤ"], ["你好"]),
         ("zh", "zh-Latn", CHINESE, PINYIN),
     ],
 )

@@ -162,11 +162,13 @@ def _picked(
     """The wanted cells of each row. `model` is the header, or else the first full row."""
     header = list(map(fold, model[1])) if has_header else []
     labels, width, last = set(header), len(model[1]), max(layout.wanted)
+    longest = max(map(len, model[1])) + 8 if has_header else -1  # With a mark and some spaces.
     pick = itemgetter(*layout.wanted)
     for number, cells in rows:
         if gaps and number in gaps:
             yield from repeat((), gaps.pop(number))
-        if labels and fold(cells[0]) in labels and set(again := list(map(fold, cells))) == labels:
+        is_short = len(cells[0]) <= longest
+        if is_short and fold(cells[0]) in labels and set(again := list(map(fold, cells))) == labels:
             # Files joined with cat repeat the header, perhaps in another order.
             if not columns.numbered_places(data):
                 moved = (p if again == header else again.index(header[p]) for p in layout.wanted)
