@@ -9,7 +9,11 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-_SIZES = "sizes"
+from tx.checksums import file_checksum
+from tx.files import write_whole
+from tx.messages import warn
+
+_CHECKSUMS = "checksums"
 
 
 def cache_folder(kind: str) -> Path:
@@ -19,27 +23,33 @@ def cache_folder(kind: str) -> Path:
 
 
 def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills, made once for each `key`, even by processes that race."""
+    """The folder that `build` fills, made once for each `key`, even by processes that race.
+
+    Its files are compared with their checksums each time, and made again if they are damaged.
+    """
     folder = cache_folder(kind) / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     if not _is_whole(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not _is_whole(folder):
+                if (folder / _CHECKSUMS).exists():
+                    warn(f"The cache's {folder} is damaged, and is made again.")
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
                 build(folder)
-                (folder / _SIZES).write_text(_sizes(folder))
+                write_whole(folder / _CHECKSUMS, _checksums(folder))
     return folder
 
 
 def _is_whole(folder: Path) -> bool:
-    """The sizes are written last, and also show a file that a power cut has shortened."""
+    """The checksums are written last, so they also tell that the folder was finished."""
     try:
-        return (folder / _SIZES).read_text() == _sizes(folder)
+        return (folder / _CHECKSUMS).read_bytes() == _checksums(folder)
     except FileNotFoundError:
         return False
 
 
-def _sizes(folder: Path) -> str:
-    paths = sorted(path for path in folder.iterdir() if path.name != _SIZES)
-    return repr([(path.name, path.stat().st_size) for path in paths])
+def _checksums(folder: Path) -> bytes:
+    paths = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / _CHECKSUMS)
+    lines = (f"{file_checksum(path)} {path.relative_to(folder).as_posix()}\n" for path in paths)
+    return "".join(lines).encode()

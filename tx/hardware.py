@@ -4,8 +4,24 @@ import ctypes
 import importlib.util
 import os
 import platform
+from pathlib import Path
+
+import psutil
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def memory() -> int:
+    """The bytes of this machine's memory, or of its container's if that has less."""
+    limits = (
+        Path(name).read_text().strip() for name in _CONTAINER_LIMITS if os.access(name, os.R_OK)
+    )
+    return min([psutil.virtual_memory().total, *(int(x) for x in limits if x.isdecimal())])
+
+
+def swap() -> int:
+    return psutil.swap_memory().total
 
 
 def cores() -> list[int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,6 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
@@ -77,7 +77,7 @@ def local_devices(count: int | None = None, trained_params: int = 0) -> Devices:
     _configure(count or 1)
     available = jax.local_devices()
     if count is None and available[0].platform == "cpu":
-        copies = psutil.virtual_memory().total // 2 // max(_BYTES_A_PARAMETER * trained_params, 1)
+        copies = hardware.memory() // 2 // max(_BYTES_A_PARAMETER * trained_params, 1)
         return tuple(available[: max(copies, 1)])
     if count is not None and count > len(available):
         raise UserError(
@@ -125,6 +125,30 @@ def failures_explained() -> Iterator[None]:
             raise
         advice = "Start every host again to resume."
         raise UserError(f"This or another host has failed ({cause}).\n{advice}") from None
+
+
+def size_in_bytes(tree: Any) -> int:
+    """Of arrays, or of their shapes and types."""
+    return sum(math.prod(np.shape(x)) * jnp.result_type(x).itemsize for x in jax.tree.leaves(tree))
+
+
+def check_host_holds(needed: int, task: str, advice: str = "Use a larger machine.") -> None:
+    _check_room(needed, hardware.memory() + hardware.swap(), task, "this machine", advice)
+
+
+def check_devices_hold(needed: int, devices: Devices, task: str, advice: str) -> None:
+    """`needed` is for each of this host's devices. A CPU's have no limit of their own."""
+    for device in devices:
+        if limit := (device.memory_stats() or {}).get("bytes_limit"):
+            _check_room(needed, limit, task, f"JAX's share of the {device.device_kind}", advice)
+
+
+def _check_room(needed: int, limit: int, task: str, place: str, advice: str) -> None:
+    if needed > limit:
+        raise UserError(
+            f"{task} needs at least {needed / 1e9:,.1f} GB of memory, and {place} has "
+            f"{limit / 1e9:,.1f} GB. {advice}"
+        )
 
 
 def on_every_host(local: Devices) -> Devices:
@@ -201,6 +225,7 @@ def share_out(
 def replicate(tree: Tree, devices: Devices) -> Tree:
     """A copy on each of this host's devices, as an argument for `spread`."""
     local = on_this_host(devices)
+    check_devices_hold(size_in_bytes(tree), local, "The model", "Use a larger device.")
     sharding = NamedSharding(Mesh(np.array(local), (_AXIS,)), PartitionSpec(_AXIS))
     copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(local), *np.shape(x))), tree)
     return jax.device_put(copies, sharding)

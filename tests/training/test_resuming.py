@@ -183,7 +183,7 @@ def test_someone_elses_folder_is_never_written_into(name, tmp_path):
 
 
 def test_a_newer_format_is_refused(copy, cli):
-    (copy / "config.json").write_text('{"format": 2, "other": {}}')
+    (copy / "config.json").write_text('{"format": 3, "other": {}}')
     for command in ("train", "translate", "evaluate"):
         status, _, messages = cli(command, f"--workdir={copy}")
-        assert status == 1 and "format 2" in messages and "Upgrade tx" in messages
+        assert status == 1 and "format 3" in messages and "Upgrade tx" in messages

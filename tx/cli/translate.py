@@ -1,12 +1,13 @@
 """`tx translate`: lines from a file, a pipe or a terminal, and never a spoilt file."""
 
 import contextlib
+import io
 import json
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -16,12 +17,14 @@ from tx.cli.settings import keywords
 from tx.data.text import read_lines, stream_lines
 from tx.errors import UserError
 from tx.messages import say
+from tx.outputs import new_file, output_path
 
 _REMEDY = "Save it as UTF-8."
 
 
 def translate(values: Values) -> None:
-    decode, source, target = keywords(values), _path(values, "input"), _path(values, "output")
+    decode, source = keywords(values), _path(values, "input")
+    target = _path(values, "output") and output_path("output", values["output"])
     lines, total = _read(source)
     decode["prefix"] = _prefixes(values, total)
     if target and target.is_file():
@@ -29,20 +32,26 @@ def translate(values: Values) -> None:
         read_from += [path.stat() for path in [_path(values, "prefixes")] if path]
         if any(os.path.samestat(each, target.stat()) for each in read_from):
             raise UserError(f"--output={target} would overwrite the input. Give another file.")
+    with _open(target) as output:
+        _write_translations(values, decode, lines, total, output)
+
+
+def _write_translations(
+    values: Values, decode: dict[str, Any], lines: Iterator[str], total: int | None, output: TextIO
+) -> None:
     translator = tx.load(
         values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
     )
-    if is_typed := not source and sys.stdin.isatty():
+    if is_typed := not _path(values, "input") and sys.stdin.isatty():
         say("Type a sentence and press Enter. Ctrl-D ends.")
         decode["chunk"] = 1
     if decode.get("nbest", translator.config.decode.nbest):
         translations: Iterator[str] = map(_as_json, translator._lists(lines, **decode))
     else:
         translations = translator.stream(lines, **decode)
-    has_bar = sys.stderr.isatty() and not is_typed and (target or not sys.stdout.isatty())
-    with _open(target) as output:
-        for translation in tqdm(translations, total=total, unit="line", disable=not has_bar):
-            print(translation, file=output, flush=True)
+    has_bar = sys.stderr.isatty() and not is_typed and not output.isatty()
+    for translation in tqdm(translations, total=total, unit="line", disable=not has_bar):
+        print(translation, file=output, flush=True)
 
 
 def _as_json(hypotheses: list["tx.Hypothesis"]) -> str:
@@ -78,10 +87,12 @@ def _read(source: Path | None) -> tuple[Iterator[str], int | None]:
     return read_lines(source, remedy=_REMEDY), total
 
 
-def _open(target: Path | None) -> contextlib.AbstractContextManager[TextIO]:
+@contextlib.contextmanager
+def _open(target: Path | None) -> Iterator[TextIO]:
     if target is None:
-        return contextlib.nullcontext(sys.stdout)
-    try:
-        return target.open("w", encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise UserError(f"Cannot write --output={target}: {error.strerror}.") from None
+        yield sys.stdout
+        return
+    with new_file("output", target) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", newline="\n")
+        yield text
+        text.detach()  # Else it would close the file before that is put in place.

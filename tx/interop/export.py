@@ -7,9 +7,9 @@ from typing import Any
 from tx import parallel
 from tx.combinations import VARIANTS
 from tx.errors import UserError
-from tx.files import new_folder
 from tx.interop import ctranslate2, marian_export
 from tx.loading import read_model
+from tx.outputs import new_folder
 from tx.sections import ModelConfig
 from tx.tables import shown
 from tx.workdir import Workdir

@@ -12,7 +12,6 @@ from tx.config import FINE_TUNING, IMPORT_SETTINGS, Config, parse_settings
 from tx.data.corpus import Pair, held_out_spec, read_pairs
 from tx.data.prepared import content_of
 from tx.errors import UserError
-from tx.files import new_folder
 from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Family
 from tx.interop.marian import Marian
 from tx.interop.pretrained import Pretrained
@@ -22,6 +21,7 @@ from tx.loading import load
 from tx.messages import say
 from tx.models import build_model, count_parameters, param_shapes
 from tx.nn.types import Params
+from tx.outputs import new_folder
 from tx.progress import Progress
 from tx.scored_pairs import bleu_tokenizer
 from tx.sections import DataConfig

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tx.errors import UserError
+from tx.outputs import new_file, output_path
 
 TITLES = {
     "encoder": "Encoder: the source attends to itself",
@@ -49,18 +51,23 @@ class Attention:
         A picture can be kept to some `kinds` (encoder, decoder, cross) and `layers` (from 1).
         """
         path = check_output(output, kinds)
-        if path.suffix.lower() == ".html":
-            if kinds or layers:
-                raise UserError("A page lets you choose the kind and the layer: give neither.")
-            path.write_text(self._page(), encoding="utf-8")
-            return
+        file_type = path.suffix.lower().removeprefix(".")
+        if file_type == "html" and (kinds or layers):
+            raise UserError("A page lets you choose the kind and the layer: give neither.")
+        with new_file("output", path) as file:
+            is_page = file_type == "html"
+            file.write(self._page().encode() if is_page else self._draw(file_type, kinds, layers))
+
+    def _draw(self, file_type: str, kinds: Sequence[str], layers: Sequence[int]) -> bytes:
         import matplotlib  # Most users of a translator never draw, and this import is slow.
 
         from tx.pictures.heads import draw
 
         panels = self._panels([kinds] if isinstance(kinds, str) else kinds, layers)
+        picture = io.BytesIO()
         with matplotlib.rc_context({"svg.fonttype": "path"}):
-            draw(panels).savefig(path, dpi=130, bbox_inches="tight")
+            draw(panels).savefig(picture, format=file_type, dpi=130, bbox_inches="tight")
+        return picture.getvalue()
 
     def _repr_html_(self) -> str:
         size = 'width="100%" height="760" style="border: 0"'
@@ -101,7 +108,7 @@ class Attention:
 
 
 def check_output(output: str | os.PathLike[str], kinds: Sequence[str] = ()) -> Path:
-    path = Path(output).expanduser()
+    path = output_path("output", output)
     if path.suffix.lower() not in _SUFFIXES:
         raise UserError(f"--output={output} must end in one of {', '.join(_SUFFIXES)}.")
     if not isinstance(kinds, str) and not set(kinds) <= TITLES.keys():

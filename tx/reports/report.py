@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tx.errors import UserError
-from tx.files import write_whole
+from tx.outputs import check_writable, new_file, output_path
 from tx.reports.run_page import run_page
 from tx.reports.sweep_page import sweep_page
 from tx.sweeps.folder import SweepFolder
@@ -21,13 +21,12 @@ def report(
     run, sweep = Workdir(workdir), SweepFolder(workdir)
     if not sweep.holds_sweep():
         run.read_config()
-    path = Path(output or Path(workdir, "report.html")).expanduser()
+    path = output_path("output", output or Path(workdir, "report.html"))
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise UserError(f"--output={output} must be a file whose name ends in .html.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise UserError(f"Cannot write in {path.parent}. Give --output=FILE somewhere else.")
-    write_whole(
-        path, (sweep_page(sweep) if sweep.holds_sweep() else run_page(run, devices)).encode()
-    )
+    if not path.exists():
+        check_writable("output", path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with new_file("output", path) as file:
+        file.write((sweep_page(sweep) if sweep.holds_sweep() else run_page(run, devices)).encode())
     return path

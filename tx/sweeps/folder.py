@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from tx import tables
+from tx.checksums import sealed, unsealed, without_seal
 from tx.config import Config, flatten
 from tx.errors import UserError, needing_plugins
-from tx.files import read_json, write_json, write_whole
+from tx.files import local_path, read_json, reading, write_json, write_whole
+from tx.outputs import entry_names, output_path
 from tx.sweeps.results import ENDED, OBJECTIVES, Sweep, Trial
 from tx.sweeps.space import parse_space
-from tx.workdir import FORMAT, SWEEP_FILE, Workdir, stored_settings
+from tx.workdir import FORMAT, SWEEP_FILE, Workdir, check_format
 
 
 class Basis(TypedDict):
@@ -47,7 +49,7 @@ class SweepFolder:
         self.name = os.fspath(path)
         if not self.name:
             raise UserError("--workdir is empty. Give a folder for the sweep.")
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path).absolute()
         self.journal = self.path / "sweep.journal"
         self.locks = self.path / "sweep.locks"
         self._summary = self.path / SWEEP_FILE
@@ -56,10 +58,11 @@ class SweepFolder:
         return self._summary.exists()
 
     def check_free_or_ours(self) -> None:
+        output_path("workdir", self.name)
         if self.path.exists() and not self.holds_sweep():
             if not self.path.is_dir():
                 raise UserError(f"--workdir={self.name} is a file. Give a new or empty folder.")
-            names = sorted(path.name for path in self.path.iterdir())
+            names = entry_names(self.path)
             others = [name for name in names if not name.startswith(self._summary.stem + ".")]
             # Another machine may have begun the sweep meanwhile.
             if others and not self.journal.exists() and not self.holds_sweep():
@@ -74,11 +77,13 @@ class SweepFolder:
     def write(self, basis: Basis, launch: Launch, sweep: Sweep) -> None:
         trials = list(map(dataclasses.asdict, sweep.trials))
         summary = {"basis": basis, "launch": launch, "varied": sweep.varied, "trials": trials}
-        write_json(self._summary, {"format": FORMAT, **summary})
+        write_json(self._summary, sealed({"format": FORMAT, **summary}))
         write_whole(self.path / "results.csv", tables.comma_separated(_results(sweep)).encode())
 
     def read(self) -> tuple[Basis, Launch, Sweep]:
-        stored = stored_settings(read_json(self._summary), self._summary)
+        with reading(self._summary):
+            check_format(stored := dict(read_json(self._summary)), self._summary)
+            stored = without_seal(stored) if stored.get("format") == 1 else unsealed(stored)
         with needing_plugins(self.name):
             config = basis_config(basis := stored["basis"])
             trials = list(map(Trial.from_json, stored["trials"]))

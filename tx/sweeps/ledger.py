@@ -3,12 +3,14 @@
 import dataclasses
 import datetime
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import TrialState
 
+from tx.checksums import sealed, unsealed
+from tx.errors import UserError
 from tx.progress import Validation
 from tx.sweeps.folder import Basis, Launch, SweepFolder
 from tx.sweeps.plan import Plan, wanted
@@ -32,8 +34,19 @@ def stored_basis(storage: Storage, backend: BaseStorage, study: str, first: Basi
             storage=backend, study_name=study, direction="maximize", load_if_exists=True
         )
         if "basis" not in found.user_attrs:
-            found.set_user_attr("basis", first)
-        return found.user_attrs["basis"]
+            found.set_user_attr("basis", sealed(first))
+        return _checked(found.user_attrs["basis"])
+
+
+def _checked(stored: dict[str, Any]) -> Any:
+    """A record from the storage. Those of format 1 have no checksum."""
+    try:
+        return unsealed(stored, is_required=False)
+    except ValueError:
+        raise UserError(
+            "The database in --storage holds a damaged record of this sweep. Give a new database: "
+            "it is filled from sweep.json."
+        ) from None
 
 
 class Ledger:
@@ -116,14 +129,14 @@ class Ledger:
     def _read(self) -> dict[str, tuple[int, Trial]]:
         """Each trial under its name, with Optuna's number. A retry replaces its failure."""
         stored = self._backend.get_all_trials(self._id, deepcopy=False)
-        trials = ((each.number, Trial.from_json(each.user_attrs["trial"])) for each in stored)
+        trials = ((t.number, Trial.from_json(_checked(t.user_attrs["trial"]))) for t in stored)
         return {trial.name: (number, trial) for number, trial in trials}
 
     def _trials(self) -> list[Trial]:
         return [trial for _, trial in self._read().values()]
 
     def _create(self, trial: Trial) -> int:
-        attributes = {"trial": dataclasses.asdict(trial)}
+        attributes = {"trial": sealed(dataclasses.asdict(trial))}
         template = optuna.create_trial(state=TrialState.RUNNING, user_attrs=attributes)
         template.datetime_start = datetime.datetime.now()
         return self._backend.get_trial_number_from_id(
@@ -134,7 +147,7 @@ class Ledger:
         if trial.state in ENDED:
             objective, trial_id = self._plan.objective, self._trial_id(number)
             value = getattr(trial, objective)
-            self._backend.set_trial_user_attr(trial_id, "trial", dataclasses.asdict(trial))
+            self._backend.set_trial_user_attr(trial_id, "trial", sealed(dataclasses.asdict(trial)))
             values = None if value is None else [merit(objective, value)]
             self._backend.set_trial_state_values(trial_id, _STATES[trial.state], values)
 

@@ -5,22 +5,21 @@ A lock dies with its holder. So a trial that is running but not locked is free t
 
 import contextlib
 import hashlib
-import os
 import urllib.parse
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import sqlalchemy
 from filelock import FileLock, Timeout
 from optuna.exceptions import StorageInternalError
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
 
 from tx.errors import UserError
 from tx.messages import without_passwords
 from tx.sweeps.folder import SweepFolder
+from tx.sweeps.journal import Journal
 
 # So the server frees the locks of a machine that has vanished, after about two minutes.
 _KEEPALIVES = {"tcp_keepalives_idle": 60, "tcp_keepalives_interval": 10, "tcp_keepalives_count": 6}
@@ -91,10 +90,7 @@ class _Files:
         return lock if lock.acquire(wait) else None
 
     def _open_journal(self) -> BaseStorage:
-        if self._journal.exists():  # A full disk or a lost runtime can leave half a line.
-            os.truncate(self._journal, self._journal.read_bytes().rfind(b"\n") + 1)
-        lock: Any = _FileLock(self._locks / "journal")
-        return JournalStorage(JournalFileBackend(str(self._journal), lock))
+        return JournalStorage(Journal(self._journal, _FileLock(self._locks / "journal")))
 
 
 class _AdvisoryLock:

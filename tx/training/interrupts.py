@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from tx import checkpoints, parallel, signals
+from tx.errors import UserError
 from tx.messages import say
 from tx.workdir import Workdir
 
@@ -24,8 +25,10 @@ class Interrupts:
             with signals.handled_by(self._note):
                 yield
         except (KeyboardInterrupt, SystemExit):
-            newest = checkpoints.newest(workdir)
-            where = f", and saved at step {newest.step}" if newest else ""
+            where = ""
+            with contextlib.suppress(UserError):
+                if newest := checkpoints.newest(workdir):
+                    where = f", and saved at step {newest.step}"
             say(f"Stopped{where}. Run the same command to resume.")
             raise
 

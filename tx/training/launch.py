@@ -18,14 +18,16 @@ from tx import checkpoints, messages, parallel
 from tx.config import Config
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError, WorkdirError
+from tx.fine_tuning import inherited
 from tx.loading import load_with
 from tx.messages import say, warn, without_passwords
-from tx.models import build_model, count_parameters
+from tx.models import build_model
 from tx.progress import Progress
 from tx.training.interrupts import Interrupts
 from tx.training.loop import Loop, Watch
+from tx.training.memory import check_fits, check_may_fit, parameter_counts
 from tx.training.preparation import Run, prepare, report_corpus
-from tx.training.profiling import profiled
+from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.state import State, first_state, restored_state
 from tx.training.step import compile_step, step_inputs
@@ -68,28 +70,52 @@ def train_to_end(
     """`train`, with nothing loaded afterwards."""
     started, interrupts = time.monotonic(), Interrupts()
     folder.check_free_or_ours()
+    if profile:
+        check_profile(profile)
     if folder.holds_run() and "pretrained" in folder.read_origin():
         raise UserError(
             f"--workdir={folder.name} holds an imported model, which stays as it is. To fine-tune "
             f"it, give a new --workdir and --train.init_from={folder.name}."
         )
+    is_under_way = _is_under_way(folder)
     with contextlib.ExitStack() as stack:
         if hosts:
             parallel.connect(hosts)
-        elif folder.holds_run() and not (checkpoints.newest(folder) or Progress()).choice:
+        elif is_under_way:
             stack.enter_context(folder.locked())  # A second trainer must not start the devices.
-        parallel.local_devices(devices)
+        fewest_devices = parallel.local_devices(devices or 1)
         stack.enter_context(parallel.failures_explained())
         if not parallel.is_leader():
             stack.enter_context(messages.silenced())
         stack.enter_context(interrupts.handled(folder))
-        run, progress = prepare(config, folder, corpus_format), checkpoints.resumable(folder)
+        if is_under_way:
+            check_fits(folder.read_config(), fewest_devices)
+        elif not folder.holds_run():
+            _check_new_model(config, fewest_devices)
+        seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
+        run = prepare(config, folder, corpus_format)
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
             began = started - progress.seconds
-            _train(run, folder, progress, devices, profile, interrupts, watch, began)
+            _train(run, folder, progress, devices, profile, interrupts, watch, began, seen)
         parallel.from_leader("saved")
     return run
+
+
+def _is_under_way(folder: Workdir) -> bool:
+    """Whether the folder holds a run that has not finished, as far as can be told at once."""
+    found = checkpoints.survey(folder).values()
+    newest = next((each for each in found if isinstance(each, Progress)), None)
+    return folder.holds_run() and (not newest.choice if newest else not found)
+
+
+def _check_new_model(asked: Config, devices: parallel.Devices) -> None:
+    with messages.silenced():  # Preparing the run gives the same warnings.
+        taken_over = inherited(asked)
+    if taken_over:
+        check_fits(asked.override(taken_over), devices)
+    else:
+        check_may_fit(asked, devices)
 
 
 def _has_work_left(run: Run, progress: Progress) -> bool:
@@ -119,10 +145,12 @@ def _train(
     interrupts: Interrupts,
     watch: Watch,
     began: float,
+    seen: object,  # The survey of the checkpoints from which `progress` came.
 ) -> None:
     config = run.config
-    parameters = count_parameters(config)
+    parameters, trained = parameter_counts(config)
     devices = parallel.on_every_host(parallel.local_devices(count, parameters))
+    check_fits(config, parallel.on_this_host(devices))
     precision = parallel.matmul_precision(config.train.precision, devices)
     model = build_model(
         config,
@@ -141,14 +169,13 @@ def _train(
         recorder = Recorder()
         if parallel.is_leader():
             stack.enter_context(workdir.locked())
-            _check_untouched(workdir, run, progress)
+            _check_untouched(workdir, run, seen)
             origin = run.origin.copy()
             origin["launches"] = [*origin["launches"], _launch(progress, devices, precision)]
             held_out = run.corpus.valid, run.corpus.test
             workdir.write_run(config, origin, run.vocabulary, *held_out, run.fingerprints)
-            _report_start(
-                run, progress, parameters, f"{parallel.describe(devices)}, in {precision}"
-            )
+            hardware = f"{parallel.describe(devices)}, in {precision}"
+            _report_start(run, progress, trained, parameters - trained, hardware)
             recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
         step = compile_step(model, config, devices)
         _compile_ahead(step, state, run, progress, devices)
@@ -184,12 +211,11 @@ def _check_hosts_agree(run: Run, progress: Progress) -> None:
         )
 
 
-def _check_untouched(workdir: Workdir, run: Run, progress: Progress) -> None:
+def _check_untouched(workdir: Workdir, run: Run, seen: object) -> None:
     """What was read before the lock was taken must still hold."""
     stored = workdir.read_config() if workdir.holds_run() else None
-    with messages.silenced():
-        if stored != run.stored or checkpoints.resumable(workdir) != progress:
-            raise WorkdirError(f"Another process has just trained in {workdir.name}. Run again.")
+    if stored != run.stored or checkpoints.survey(workdir) != seen:
+        raise WorkdirError(f"Another process has just trained in {workdir.name}. Run again.")
 
 
 def _launch(progress: Progress, devices: parallel.Devices, precision: str) -> dict[str, Any]:
@@ -205,12 +231,12 @@ def _launch(progress: Progress, devices: parallel.Devices, precision: str) -> di
     }
 
 
-def _report_start(run: Run, progress: Progress, parameters: int, hardware: str) -> None:
+def _report_start(run: Run, progress: Progress, trained: int, frozen: int, hardware: str) -> None:
     steps, schedule = run.total_steps, run.config.optimizer.schedule
     epochs = steps / run.batches.steps_per_epoch
     say(
-        f"Training {parameters:,} parameters for {steps:,} steps ({epochs:.1f} epochs) "
-        f"on {hardware}."
+        f"Training {trained:,} parameters for {steps:,} steps ({epochs:.1f} epochs) "
+        f"on {hardware}." + (f" Another {frozen:,} are frozen." if frozen else "")
     )
     if steps < (warmup := run.config.optimizer.warmup_steps):
         warn(

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from tx import checkpoints, parallel
-from tx.errors import UserError
+from tx.errors import UserError, WorkdirError
 from tx.messages import say
 from tx.progress import Progress, Validation
 from tx.training.interrupts import Interrupts
@@ -134,12 +134,12 @@ class Loop:
         if self.progress.unlogged_tokens:
             self._log_loss()
         progress = self.progress.averaging_this_step(self.config.train.average_last)
+        progress = progress.without(self._lost_steps(progress))
         weights, steps = parallel.fetch(self.state.weights), progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
         best = progress.best or self.validator(progress.step, weights)[0]
         choice, chosen, name = "best", best, f"checkpoint {best.step}"
         if len(steps) > 1:
-            self.recorder.wait()
             if parallel.is_leader():
                 weights = checkpoints.load_weights(self.workdir, steps, weights)
             average, _ = self.validator(progress.step, weights)
@@ -153,6 +153,19 @@ class Loop:
             f"{ending} at step {progress.step}, after {self.progress.seconds:,.0f} s. "
             f"Chose {name}, with validation BLEU {chosen.bleu:.2f}."
         )
+
+    def _lost_steps(self, progress: Progress) -> set[int]:
+        """The checkpoints that were to be chosen from, but have been damaged since their saving."""
+        self.recorder.wait()
+        lost: set[int] = set()
+        if parallel.is_leader():
+            lost = checkpoints.lost_steps(self.workdir, progress.needed_steps)
+            for step in lost - {progress.step}:
+                checkpoints.discard(self.workdir, step)
+        lost = set(parallel.from_leader(sorted(lost)))
+        if progress.step in lost:
+            raise WorkdirError("The last checkpoint is damaged. Run the same command to redo it.")
+        return lost
 
     def _timed(self, progress: Progress) -> Progress:
         return replace(progress, seconds=time.monotonic() - self.began)

@@ -4,13 +4,22 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
 
+from tx import parallel
+from tx.files import local_path
 from tx.messages import say
+from tx.outputs import check_writable, output_path, scratch_folder
 
 _TRACED = range(3, 8)  # Calls of this launch. The first ones compile.
+
+
+def check_profile(folder: str | os.PathLike[str]) -> None:
+    output_path("profile", local_path(folder) / "plugins")  # JAX writes only below that.
+    check_writable("profile", folder)
 
 
 @contextlib.contextmanager
@@ -26,9 +35,21 @@ def profiled(
             jax.block_until_ready(arguments)
             trace.close()
         if call == _TRACED.start:
-            trace.callback(say, f"Wrote a profile to {folder}. Open it with xprof or Perfetto.")
-            trace.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
+            trace.enter_context(_tracing(local_path(folder)))
         return step(*arguments)
 
     with trace:
         yield traced_step
+
+
+@contextlib.contextmanager
+def _tracing(folder: Path) -> Iterator[None]:
+    """The trace's files appear only once they are complete."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(folder, f"profile of host {parallel.host_index()}") as scratch:
+        with jax.profiler.trace(scratch, create_perfetto_trace=True):
+            yield
+        for path in [path for path in scratch.rglob("*") if path.is_file()]:
+            (place := folder / path.relative_to(scratch)).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(place)
+    say(f"Wrote a profile to {folder}. Open it with xprof or Perfetto.")

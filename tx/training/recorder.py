@@ -1,9 +1,6 @@
 """Everything that a run writes as it goes: the progress bar, the logs and the checkpoints."""
 
 import contextlib
-import itertools
-import json
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +11,7 @@ from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import scalar
 
 from tx import checkpoints
+from tx.metrics_log import continued_log
 from tx.progress import Progress, Validation
 from tx.training.display import Display
 from tx.training.state import State
@@ -34,21 +32,11 @@ class Recorder:
 @contextlib.contextmanager
 def recording(workdir: Workdir, start: Progress, total_steps: int) -> Iterator[Recorder]:
     """The leader's recorder. What was written after `start` goes, so that no step comes twice."""
-    for step in workdir.checkpoint_steps():
-        if step > start.step:
-            checkpoints.remove(workdir, step)
+    checkpoints.go_back_to(workdir, start)
     with contextlib.ExitStack() as stack:
         recorder = _Leader(workdir, start, total_steps, stack)
         yield recorder
         recorder.wait()
-
-
-def _is_before(line: bytes, progress: Progress) -> bool:
-    try:
-        logged = json.loads(line)
-    except ValueError:  # Cut short by a kill.
-        return False
-    return line.endswith(b"\n") and progress.has_logged(logged["step"], "valid_loss" in logged)
 
 
 class _Leader(Recorder):
@@ -56,10 +44,10 @@ class _Leader(Recorder):
         self, workdir: Workdir, start: Progress, total_steps: int, stack: contextlib.ExitStack
     ) -> None:
         self._workdir = workdir
-        self._metrics = stack.enter_context(workdir.metrics.open("a+b"))
-        self._metrics.seek(0)
-        kept = itertools.takewhile(lambda line: _is_before(line, start), self._metrics.readlines())
-        self._metrics.truncate(sum(map(len, kept)))
+        log = continued_log(
+            workdir.metrics, lambda x: start.has_logged(x["step"], "valid_loss" in x)
+        )
+        self._metrics = stack.enter_context(log)
 
         workdir.tensorboard.mkdir(exist_ok=True)
         events = RecordWriter(str(workdir.tensorboard / f"events.out.tfevents.{time.time_ns()}.tx"))
@@ -107,15 +95,14 @@ class _Leader(Recorder):
 
     def _in_background(self, write: Callable[..., None], progress: Progress, *arrays: Any) -> None:
         def work() -> None:
-            os.fsync(self._metrics.fileno())  # The checkpoint counts on these lines.
+            self._metrics.sync()  # The checkpoint counts on these lines.
             write(self._workdir, progress, *arrays)
             checkpoints.prune(self._workdir, progress)
 
         self._writing.append(self._writer.submit(work))
 
     def _log(self, step: int, **values: float) -> None:
-        self._metrics.write(json.dumps({"step": step, **values}).encode() + b"\n")
-        self._metrics.flush()
+        self._metrics.append({"step": step, **values})
         for name, value in values.items():
             self._event(step, summary=scalar(name, value))
         self._writing.append(self._writer.submit(self._events.flush))  # It waits for the disk.
