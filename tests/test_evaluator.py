@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,8 +12,11 @@ import pytest
 import tx
 from tests.runs import logged
 from tx.data.batches import one_per_row, teacher_forcing
+from tx.data.prepared import read_corpus
 from tx.models import build_model
 from tx.workdir import Workdir
+
+ONE = "--devices=1"
 
 
 def write(path, lines):
@@ -71,8 +75,58 @@ def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path, 
 def test_the_training_pairs_are_not_scored_by_accident(trained, capsys):
     assert tx.evaluate(trained, "demo", beam=1, devices=1)["sentences"] == 200
     assert capsys.readouterr().err == ""
-    tx.evaluate(trained, "demo:train", beam=1, extra_length=0, devices=1)
-    assert "is the run's training corpus" in capsys.readouterr().err
+
+
+def test_pairs_that_were_trained_on_are_counted_and_the_rest_scored(trained, tmp_path, cli):
+    run = Workdir(trained)
+    trained_on = list(read_corpus(run.read_config().data).training_pairs())[:5]
+    seen = [f"{source.upper().rstrip('.?')} !\t{target}" for source, target in trained_on]
+    mixed = write(tmp_path / "mixed.tsv", [*seen, *map("\t".join, run.read_pairs("test"))])
+    own, result = tx.evaluate(trained, devices=1), tx.evaluate(trained, mixed, devices=1)
+    assert own["seen_in_training"] == 0 and "bleu_unseen" not in own
+    assert (result["seen_in_training"], result["sentences"]) == (5, 15)
+    for name in "bleu", "chrf", "loss":
+        assert result[f"{name}_unseen"] == pytest.approx(own[name]) != result[name]
+    comparison = tx.compare([trained, trained], mixed, devices=1)
+    assert comparison.to_dict()["systems"][1]["seen_in_training"] == 5
+    assert comparison.unseen.systems[0].bleu.mean == pytest.approx(own["bleu"])
+    assert "On the 10 pairs that no system was trained on" in str(comparison)
+    assert "bleu_unseen" in comparison.format("csv")
+    only_seen = write(tmp_path / "seen.tsv", seen)
+    _, output, messages = cli("evaluate", f"--workdir={trained}", f"--data.test={only_seen}", ONE)
+    assert "seen_in_training 5" in output and "say nothing of new text" in messages
+
+
+def test_a_run_of_format_1_finds_its_training_pairs_if_the_corpus_is_there(tmp_path, monkeypatch):
+    folder = Path(__file__).with_name("format_1")
+    monkeypatch.chdir(tmp_path)
+    assert tx.evaluate(folder / "run", folder / "pairs.tsv", devices=1)["seen_in_training"] is None
+    monkeypatch.chdir(folder)
+    assert tx.evaluate(folder / "run", folder / "pairs.tsv", devices=1)["seen_in_training"] == 30
+
+
+def test_the_pairs_that_chose_the_checkpoint_are_known_by_their_content(trained, capsys):
+    assert not tx.evaluate(trained, devices=1)["chose_checkpoint"]
+    assert tx.evaluate(trained, trained / "valid.jsonl", devices=1)["chose_checkpoint"]
+    assert "chose the checkpoint" in capsys.readouterr().err
+    assert "chose the checkpoints" in str(tx.compare([trained] * 2, split="valid", devices=1))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("evaluate", "--workdir=w", "--data.test=a", "--data.test", "b"),
+        ("train", "--workdir=w", "--data.valid=a", "--data.valid=b"),
+        ("train", "--workdir=w", "--data.source=a", "--data.source=b"),
+        ("train", "--workdir=w", "--config=a", "--config=b"),
+        ("report", "--workdir=a", "--workdir=b"),
+        ("translate", "--workdir=w", "--input=a", "--input=b"),
+        ("attention", "--workdir=w", "--output=a.png", "--text=a", "--text=b"),
+    ],
+)
+def test_a_flag_that_names_data_is_not_dropped_for_a_second(arguments, cli):
+    status, _, messages = cli(*arguments)
+    assert status == 1 and "is given twice, as 'a' and 'b'" in messages
 
 
 def test_held_out_pairs_that_were_cut_short_are_not_scored(trained, tmp_path):

@@ -44,6 +44,7 @@ FINE_TUNING = {
     "train.checkpoint_every": 100,
     "train.average_last": 1,
     "train.ema_decay": 0.0,
+    "decode.extra_length": None,
 }
 
 

@@ -1,17 +1,18 @@
 """Scores a model on held-out pairs: for `tx evaluate`, and for validation in training."""
 
-import dataclasses
+import itertools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from tx.data.corpus import Pair
-from tx.data.vocabulary import Vocabulary
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from tx.data.text import Pair
 from tx.errors import UserError
 from tx.evaluation import metrics
-from tx.hypotheses import hypotheses
-from tx.inference import Inference, Query
 from tx.loading import Workdirs, load_with, members
 from tx.messages import warn
 from tx.scored_pairs import (
@@ -21,8 +22,8 @@ from tx.scored_pairs import (
     stored_pairs,
     warn_of_stored_layout,
 )
-from tx.sections import DecodeConfig
-from tx.translator import Translator, encode_pairs
+from tx.training_sources import chose_checkpoint, seen_in_training
+from tx.translator import Scored, Translator
 from tx.workdir import Workdir
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
@@ -35,27 +36,27 @@ class Evaluation(TypedDict):
     sentences: int
     signature: str
     split: str
+    chose_checkpoint: NotRequired[bool]
+    seen_in_training: NotRequired[int | None]  # None where the training text is not known.
+    bleu_unseen: NotRequired[float | None]  # These three come only if some pairs were seen.
+    chrf_unseen: NotRequired[float | None]
+    loss_unseen: NotRequired[float | None]
 
 
 class Outcome(NamedTuple):
+    """What a model makes of each pair. One that is too long to be scored has no tokens."""
+
     translations: list[str]
-    loss: float
+    log_probs: Float[np.ndarray, " pairs"]
+    tokens: Int[np.ndarray, " pairs"]
 
+    @property
+    def loss(self) -> float:
+        return float(-self.log_probs.sum() / self.tokens.sum()) if self.tokens.any() else math.nan
 
-class HeldOut:
-    """Pairs that are tokenised once, and can be scored many times."""
-
-    def __init__(self, pairs: Sequence[Pair], vocabulary: Vocabulary, decode: DecodeConfig) -> None:
-        self.sources, self.targets = (list(side) for side in zip(*pairs, strict=True))
-        self._source_ids, self._target_ids = encode_pairs(pairs, vocabulary, decode)
-        self._decode = dataclasses.replace(decode, nbest=None)  # A list would widen the beam.
-
-    def run(self, inference: Inference) -> Outcome:
-        decode = self._decode
-        log_probs = inference.log_probs(self._source_ids, self._target_ids, decode.batch_size)
-        lists = hypotheses(inference, list(map(Query, self._source_ids)), decode)
-        translations = [found[0].text for found in lists]
-        return Outcome(translations, float(-log_probs.sum() / sum(map(len, self._target_ids))))
+    def only(self, kept: Bool[np.ndarray, " pairs"]) -> "Outcome":
+        translations = list(itertools.compress(self.translations, kept))
+        return Outcome(translations, self.log_probs[kept], self.tokens[kept])
 
 
 def evaluate(
@@ -77,9 +78,7 @@ def evaluate(
     config = folder.read_config().override(keyword_settings(settings))
     files = [references] if isinstance(references, str | os.PathLike) else references
     paths, data = list(map(Path, files)), config.data
-    pairs = (
-        given_pairs(folder, data, test, paths) if test else stored_pairs(folder, data, None, paths)
-    )
+    pairs = given_pairs(data, test, paths) if test else stored_pairs(folder, data, None, paths)
     if not test:
         _check_held_out_by_all(folder, others, pairs.split)
     if "bleu_tokenizer" in settings:
@@ -93,9 +92,25 @@ def evaluate(
             "The references look tokenised. Scores published on such text use "
             "--data.bleu_tokenizer=none."
         )
-    return scores(
-        pairs, run_on(pairs, load_with(config.decode, folder, checkpoint, devices, others))
-    )
+    translator = load_with(config.decode, folder, checkpoint, devices, others)
+    outcome = run_on(pairs.pairs, translator)
+    result, runs = scores(pairs, outcome), [folder, *others]
+    is_chosen = checkpoint is None or str(checkpoint).lower() == "best"
+    result["chose_checkpoint"] = is_chosen and chose_checkpoint(runs, pairs.sources)
+    if result["chose_checkpoint"]:
+        warn(
+            "These validation pairs chose the checkpoint, so the scores lean high. For a figure "
+            "to quote, give other pairs with --data.test."
+        )
+    seen = seen_in_training(runs, pairs.sources)
+    result["seen_in_training"] = None if seen is None else int(seen.sum())
+    if seen is not None and seen.any():
+        rest: Any = {} if seen.all() else scores(pairs.only(~seen), outcome.only(~seen))
+        result["bleu_unseen"], result["chrf_unseen"] = rest.get("bleu"), rest.get("chrf")
+        result["loss_unseen"] = rest.get("loss")
+        advice = "bleu_unseen leaves them out" if rest else "the scores say nothing of new text"
+        warn(f"The model was trained on {seen.sum():,} of the {len(seen):,} sources; {advice}.")
+    return result
 
 
 def _check_held_out_by_all(first: Workdir, others: list[Workdir], split: str) -> None:
@@ -114,9 +129,15 @@ def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
     return {f"{'data' if k in DATA_SETTINGS else 'decode'}.{k}": v for k, v in keywords.items()}
 
 
-def run_on(pairs: ScoredPairs, translator: Translator) -> Outcome:
-    held_out = HeldOut(pairs.pairs, translator._vocabulary, translator._settings({}))
-    return held_out.run(translator._inference)
+def run_on(pairs: Sequence[Pair], translator: Translator) -> Outcome:
+    """Translates each source as `tx translate` would, and scores each target as `tx score`."""
+    numbered = dict(enumerate(pairs, 1))
+    scored = translator._log_probs(numbered, translator.config.decode, warned=[1])
+    if not scored:
+        raise UserError("Every pair is too long to be scored. Give shorter ones.")
+    log_probs, tokens = zip(*(scored.get(n, Scored(0.0, 0)) for n in numbered), strict=True)
+    translations = list(translator.stream((source for source, _ in pairs), len(pairs)))
+    return Outcome(translations, np.array(log_probs), np.array(tokens))
 
 
 def scores(pairs: ScoredPairs, outcome: Outcome) -> Evaluation:

@@ -58,7 +58,8 @@ def with_inherited_languages(asked: Config) -> Config:
 
 def is_inherited(name: str) -> bool:
     """Whether a run that fine-tunes takes this setting from its source, unless it is given."""
-    return is_shape(name) or name.startswith(("decode.", "data.max_length"))
+    is_limit = name.startswith(("decode.", "data.max_length"))
+    return is_shape(name) or (is_limit and name != "decode.extra_length")  # It suits one corpus.
 
 
 def is_shape(name: str) -> bool:

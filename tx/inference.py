@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from tx import nn, parallel
 from tx.data.batches import one_per_row, teacher_forcing
+from tx.data.training_text import TrainingText
 from tx.data.vocabulary import Vocabulary
 from tx.decoding import search
 from tx.decoding.rules import FREE, Requests, Rules
@@ -59,11 +60,20 @@ class Inference:
         members: Sequence[tuple[Model, Params]],
         vocabulary: Vocabulary,
         devices: parallel.Devices,
+        trained_on: TrainingText | None = None,
     ) -> None:
+        self.trained_on = trained_on or TrainingText()
         self.vocabulary, self._devices = vocabulary, devices
         self._models, params = zip(*members, strict=True)
         self._params = parallel.replicate(params, devices)
         self._is_wide = any(model.config.d_model >= _WIDE_MODEL for model in self._models)
+
+    def limit(self, size: int, decode: DecodeConfig) -> int:
+        """The most tokens in the translation of a query of this size, end token included."""
+        ratio, extra = 1.0, decode.extra_length
+        if extra is None:
+            ratio, extra = self.trained_on.length_ratio, self.trained_on.extra_length
+        return min(math.ceil(ratio * size) + extra, decode.max_length)
 
     def search(
         self, queries: Sequence[Query], decode: DecodeConfig, nbest: int = 1
@@ -71,7 +81,7 @@ class Inference:
         """For each query, the best translations that the beam finds, or one sample."""
         results: dict[int, list[Candidate]] = {}
         for width, indices in _by_width([query.size for query in queries]).items():
-            rules = _rules(decode, self.vocabulary, width, nbest)
+            rules = _rules(decode, self.vocabulary, self.limit(width, decode), nbest)
             # Hypotheses share most of their tokens. The few searches that need more start again.
             usual = width * rules.beam // (1 if self._is_wide else 2)
             most = rules.length * rules.beam
@@ -92,7 +102,8 @@ class Inference:
         for start in range(0, len(queries), capacity):
             queue = queries[start : start + capacity]
             source = one_per_row([query.source for query in queue], (capacity, width))
-            requests = _requests(queue, capacity, decode, rules.length)
+            limits = [self.limit(query.size, decode) for query in queue]
+            requests = _requests(queue, limits, capacity, decode, rules.length)
             found = self._run(_search, (rules, room, slots, tail), source, requests)
             yield from itertools.islice(map(Found, *found), len(queue))
 
@@ -162,10 +173,10 @@ def _compiled(
     return parallel.spread(functools.partial(function, models, *options), devices)
 
 
-def _rules(decode: DecodeConfig, vocabulary: Vocabulary, width: int, nbest: int) -> Rules:
+def _rules(decode: DecodeConfig, vocabulary: Vocabulary, length: int, nbest: int) -> Rules:
     return Rules(
         beam=decode.beam,
-        length=min(width + decode.extra_length, decode.max_length),
+        length=length,
         start_id=vocabulary.start_id,
         end_id=vocabulary.end_id,
         unwritable_ids=vocabulary.unwritable_ids,
@@ -177,10 +188,12 @@ def _rules(decode: DecodeConfig, vocabulary: Vocabulary, width: int, nbest: int)
     )
 
 
-def _requests(queries: list[Query], rows: int, decode: DecodeConfig, length: int) -> Any:
+def _requests(
+    queries: list[Query], longest: list[int], rows: int, decode: DecodeConfig, length: int
+) -> Any:
     """Rows beyond the queries are empty."""
     limits, seeds = np.zeros(rows, np.int32), np.zeros(rows, np.uint32)
-    limits[: len(queries)] = [min(query.size + decode.extra_length, length) for query in queries]
+    limits[: len(queries)] = longest
     seeds[: len(queries)] = [query.seed for query in queries]
     prefixes = None
     if any(query.prefix for query in queries):

@@ -3,8 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from tx import checkpoints, parallel
 from tx.config import Config
+from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.languages import same_language
@@ -60,7 +63,23 @@ def load_with(
     local = parallel.local_devices(devices)
     models = [read_model(member, checkpoint) for member in (folder, *others)]
     (config, params), *rest = ((c.override({"decode": vars(decode)}), p) for c, _, p in models)
-    return Translator(config, models[0][1], params, local, rest)
+    return Translator(
+        config, models[0][1], params, local, rest, _trained_on(folder, *models[0][:2])
+    )
+
+
+def _trained_on(workdir: Workdir, config: Config, vocabulary: Vocabulary) -> TrainingText:
+    if stored := workdir.read_origin().get("training_text"):
+        return TrainingText(**stored)
+    # An imported model or a run of format 1 has no such record, so its held-out pairs stand in.
+    pairs = workdir.read_pairs("valid")
+    sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
+    sides = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
+    lengths = np.array([list(map(len, side)) for side in sides]).T
+    text = describe_training_text(pairs, lengths, config.data.source)
+    # They tell how long its targets are, but not what a published model was trained on.
+    is_imported = "pretrained" in workdir.read_origin()
+    return text._replace(sentences=1, translates=()) if is_imported else text
 
 
 def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:

@@ -7,6 +7,7 @@ from tx.config import Config, flatten
 from tx.errors import UserError, suggestion
 
 DEFAULT_PRESET = "tiny"
+GENERAL_PRESETS = "tiny", "lstm"  # Their length, warm-up and vocabulary follow a small corpus.
 
 _TINY = {
     "data.vocab_size": 6144,
@@ -32,6 +33,7 @@ _TINY = {
     "train.ema_decay": 0.995,
     "decode.beam": 5,
     "decode.length_penalty": 1.0,
+    "decode.extra_length": None,
 }
 
 
@@ -63,6 +65,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.eval_every": 200,
         "train.checkpoint_every": 200,
         "train.average_last": 2,
+        "decode.extra_length": None,
     },
     "tiny": _TINY,
     "multi30k": _TINY

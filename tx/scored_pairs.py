@@ -1,12 +1,14 @@
 """The pairs that a run is scored on: its own, or the user's files."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tx.data.corpus import BLANK, Pair, held_out_spec, is_tokenised, read_pairs
+from tx.data.fingerprints import Sources
 from tx.data.prepared import content_of
 from tx.data.text import clean, read_lines
 from tx.errors import UserError
@@ -21,6 +23,16 @@ class ScoredPairs(NamedTuple):
     pairs: list[Pair]
     references: metrics.References  # The pairs' targets, then any further translations.
     tokenizer: str  # sacreBLEU's.
+
+    @property
+    def sources(self) -> Sources:
+        return Sources(source for source, _ in self.pairs)
+
+    def only(self, kept: Iterable[bool]) -> "ScoredPairs":
+        pairs, *references = (
+            list(itertools.compress(each, kept)) for each in (self.pairs, *self.references)
+        )
+        return self._replace(pairs=pairs, references=references)  # type: ignore[arg-type]
 
 
 def stored_pairs(
@@ -42,13 +54,11 @@ def stored_pairs(
 
 
 def given_pairs(
-    folder: Workdir, data: DataConfig, test: str | os.PathLike[str], references: Sequence[Path] = ()
+    data: DataConfig, test: str | os.PathLike[str], references: Sequence[Path] = ()
 ) -> ScoredPairs:
     """The pairs of the SPEC `test`."""
     rows, row_count = read_rows(os.fspath(test), data)
     pairs, texts = list(rows.values()), _all_references(rows, row_count, references, data)
-    if content_of(pairs) == folder.read_origin()["corpus"]["train"]:
-        warn(f"{test} is the run's training corpus, so these scores say nothing of new text.")
     tokenizer = bleu_tokenizer(data, os.fspath(test), [target for _, target in pairs])
     return ScoredPairs("test", pairs, texts, tokenizer)
 

@@ -256,12 +256,20 @@ class DecodeConfig:
     max_length: int = field(
         256,
         "Most subwords in a source or a translation, end token included; "
-        "a longer source is cut with a warning.",
+        "a longer source is translated in parts. A run raises it to its data.max_length.",
         low=2,
         below=MAX_TOKENS + 1,
     )
-    extra_length: int = field(
-        50, "A translation is at most this many subwords longer than its source.", low=0
+    extra_length: int | None = field(
+        50,
+        "A translation is at most this many subwords longer than its source. "
+        "Unset: the limit follows from the lengths of the run's training pairs.",
+        low=0,
+    )
+    split: Literal["auto", "true", "false"] = field(
+        "auto",
+        "Whether a line is translated sentence by sentence. auto leaves a line whole if the model "
+        "was trained on lines of as many sentences.",
     )
     nbest: int | None = field(
         None,

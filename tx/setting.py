@@ -42,6 +42,8 @@ class Setting:
         return self._text(value) if self.kind is str else self._number(value)
 
     def _text(self, value: Any) -> str:
+        if isinstance(value, bool) and "true" in self.choices:
+            value = str(value)
         if not isinstance(value, str | os.PathLike):
             raise UserError(f"--{self.name} must be text, not {value!r}.")
         text = os.fspath(value)

@@ -1,17 +1,23 @@
 """A loaded model: strings in, strings out."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, overload
+
+import jax
+import numpy as np
+from flax.core import freeze
 
 from tx import parallel
 from tx.combinations import idle_in_decoding
 from tx.config import Config
-from tx.data.text import Pair, clean
+from tx.data.text import Pair, clean, clean_target
+from tx.data.training_text import TrainingText
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.hypotheses import Hypothesis, hypotheses
-from tx.inference import Ids, Inference, Query
+from tx.inference import Inference, Query
+from tx.lines import LineTranslator, name_lines, warn_of_lost_characters
 from tx.messages import warn
 from tx.models import build_model
 from tx.nn.types import Params
@@ -22,7 +28,15 @@ Prefix = str | Iterable[str]  # How every translation must begin, or how each on
 
 _CHUNK = 4096  # Sentences that are held at a time.
 _MOST_ATTENDED = 256  # Tokens a side. The weights grow with the square.
+_MOST_SCORED = 4096  # Tokens a side, unless decode.max_length allows more.
 _ONE_BEST = {"nbest": None}  # Else a stored length of list would widen the beam.
+
+
+class Scored(NamedTuple):
+    """A target under the model, end token included."""
+
+    log_prob: float
+    tokens: int
 
 
 class Translator:
@@ -35,10 +49,11 @@ class Translator:
         params: Params,
         devices: parallel.Devices,
         others: Sequence[tuple[Config, Params]] = (),  # The rest of an ensemble.
+        trained_on: TrainingText | None = None,
     ) -> None:
         self._members, self._vocabulary = [(config, params), *others], vocabulary
         models = [(build_model(own), weights) for own, weights in self._members]
-        self._inference = Inference(models, vocabulary, devices)
+        self._inference = Inference(models, vocabulary, devices, trained_on)
 
     @property
     def config(self) -> Config:
@@ -47,8 +62,8 @@ class Translator:
 
     @property
     def params(self) -> Params:
-        """Of an ensemble, a list with each member's."""
-        weights = [params for _, params in self._members]
+        """The weights, which cannot be changed. Of an ensemble, a tuple with each member's."""
+        weights = tuple(_read_only(params) for _, params in self._members)
         return weights if len(weights) > 1 else weights[0]
 
     @overload
@@ -60,7 +75,7 @@ class Translator:
     def translate(
         self, sentences: Iterable[str], prefix: Prefix = "", **decode: Any
     ) -> list[str] | str:
-        """One translation for each sentence, in order. Keywords override `decode.*`."""
+        """One translation for each line of text, in order. Keywords override `decode.*`."""
         if isinstance(sentences, str):
             return self.translate([sentences], prefix, **decode)[0]
         return list(self.stream(sentences, prefix=prefix, **decode))
@@ -92,9 +107,8 @@ class Translator:
         scores: list[float | None] = []
         for lines in _in_chunks(sources, targets, "target", _CHUNK):
             pairs = {number: pair for number, pair in lines.items() if all(pair)}
-            sides = encode_pairs(list(pairs.values()), self._vocabulary, settings, pairs)
-            log_probs = self._inference.log_probs(*sides, settings.batch_size)
-            scores += map(dict(zip(pairs, log_probs.tolist(), strict=True)).get, lines)
+            scored = self._log_probs(pairs, settings)
+            scores += (scored[number].log_prob if number in scored else None for number in lines)
         return scores
 
     def attention(self, text: str, target: str | None = None, **decode: Any) -> Attention:
@@ -105,21 +119,21 @@ class Translator:
         for flag, sentence in ("text", text), ("target", text if target is None else target):
             if not isinstance(sentence, str) or not clean(sentence):
                 raise UserError(f"--{flag} must be one sentence, not {sentence!r}.")
-        (source,) = _cut(vocabulary.encode_source([clean(text)]), settings, "source")
-        if target is None:
+        text = clean(text)
+        (source,) = vocabulary.encode_source([text])
+        (ids,) = vocabulary.encode_target([clean_target(target or "")])
+        warn_of_lost_characters(vocabulary, [(1, text, source)])
+        warn_of_lost_characters(vocabulary, [(1, target or "", ids)], side=1)
+        most = self._longest(_MOST_ATTENDED)
+        if target is None and len(source) <= most:
             ((found, *_),) = hypotheses(self._inference, [Query(source)], settings)
-            whole = [[*found.ids, vocabulary.end_id]]
-        else:
-            whole = vocabulary.encode_target([clean(target)])
-        (ids,) = _cut(whole, settings, "target")
-        if (size := max(len(source), len(ids))) > _MOST_ATTENDED:
-            raise UserError(
-                f"A side has {size:,} subwords. Attention shows {_MOST_ATTENDED} at most."
-            )
+            ids = [*found.ids, vocabulary.end_id]
+        if (size := max(len(source), len(ids))) > most:
+            raise UserError(f"A side has {size:,} subwords. Attention shows {most} at most.")
         labels = vocabulary.labels(source), vocabulary.labels(ids)
         weights = self._inference.attention(source, ids)
         maps = weights["encoder"], weights["decoder"], weights["cross"]
-        return Attention(clean(text), vocabulary.decode_target(ids), *labels, *maps)
+        return Attention(text, vocabulary.decode_target(ids), *labels, *maps)
 
     def _settings(self, decode: dict[str, Any]) -> DecodeConfig:
         """The keywords laid over `decode.*`, if they suit every member."""
@@ -137,39 +151,50 @@ class Translator:
     ) -> Iterator[list[Hypothesis]]:
         if isinstance(sentences, str) or chunk < 1:
             raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
-        settings = self._settings(decode)
+        translate = LineTranslator(self._inference, self._settings(decode), self.config.data.source)
         chunks = _in_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
         for text in prefix if isinstance(prefix, list) else [prefix]:
             if isinstance(text, str):  # Checked now, before anything is translated or written.
-                self._prefix_ids(clean(text), settings)
-        return (found for lines in chunks for found in self._search(lines, settings))
+                translate.prefix_ids(clean_target(text))
+        return (found for lines in chunks for found in translate(lines))
 
-    def _search(self, lines: dict[int, Pair], decode: DecodeConfig) -> list[list[Hypothesis]]:
-        texts = {number: text for number, (text, _) in lines.items() if text}
-        sources = _cut(self._vocabulary.encode_source(list(texts.values())), decode, "line", texts)
-        queries = [
-            Query(source, self._prefix_ids(lines[number][1], decode))
-            for number, source in zip(texts, sources, strict=True)
-        ]
-        found = dict(zip(texts, hypotheses(self._inference, queries, decode), strict=True))
-        return [found.get(number, []) for number in lines]
+    def _log_probs(
+        self, pairs: Mapping[int, Pair], decode: DecodeConfig, warned: Sequence[int] = (0, 1)
+    ) -> dict[int, Scored]:
+        """Of each numbered pair, whole. One that is too long for that is left out.
 
-    def _prefix_ids(self, prefix: str, decode: DecodeConfig) -> Ids:
-        ids = self._vocabulary.encode_target([prefix])[0][:-1] if prefix else []
-        if self._vocabulary.unknown_id in ids:
-            raise UserError(f"The prefix {prefix[:40]!r} has a character that this model lacks.")
-        if len(ids) >= decode.max_length:
-            raise UserError(
-                f"The prefix {prefix[:40]!r} has {len(ids):,} subwords, which leaves no room "
-                f"within --decode.max_length={decode.max_length}."
+        `warned` has the sides whose unknown characters get a warning.
+        """
+        texts = [clean(s) for s, _ in pairs.values()], [t for _, t in pairs.values()]
+        sides = self._vocabulary.encode_source(texts[0]), self._vocabulary.encode_target(texts[1])
+        for side in warned:
+            numbered = list(zip(pairs, texts[side], sides[side], strict=True))
+            warn_of_lost_characters(self._vocabulary, numbered, side)
+        most = self._longest(max(decode.max_length, _MOST_SCORED))
+        encoded = dict(zip(pairs, zip(*sides, strict=True), strict=True))
+        kept = {n: pair for n, pair in encoded.items() if max(map(len, pair)) <= most}
+        if too_long := [number for number in pairs if number not in kept]:
+            warn(
+                f"{name_lines(too_long)}: no log-probability, as a side has over {most:,} "
+                "subwords. Split such pairs, or raise --decode.max_length above that."
             )
-        return ids
+        sources, targets = ([pair[side] for pair in kept.values()] for side in (0, 1))
+        log_probs = self._inference.log_probs(sources, targets, decode.batch_size).tolist()
+        return dict(zip(kept, map(Scored, log_probs, map(len, targets)), strict=True))
+
+    def _longest(self, most: int) -> int:
+        """Learned positions may end sooner."""
+        models = (config.model for config, _ in self._members)
+        return min([most, *(m.max_positions for m in models if m.positions == "learned")])
 
 
 def _in_chunks(
     sentences: Iterable[str], partners: Prefix, kind: str, size: int
 ) -> Iterator[dict[int, Pair]]:
-    """Each clean sentence with its partner, under its number. A string is the partner of all."""
+    """Each line with its partner, under its number. A string is the partner of all.
+
+    Both are clean, but still have their no-break spaces.
+    """
     if not isinstance(partners, Iterable):
         raise UserError(f"Give one {kind} for each sentence, not {partners!r}.")
     absent = object()
@@ -184,33 +209,27 @@ def _in_chunks(
             raise UserError(f"{name} is missing. Give one {kind} for each sentence.")
         if not isinstance(text, str):
             raise UserError(f"{name} is {text!r}, not text.")
-        return clean(text)
+        return text
 
     numbered = (
-        (n, (checked(sentence, f"Sentence {n}"), checked(partner, f"{kind.title()} {n}")))
-        for n, (sentence, partner) in enumerate(pairs, 1)
+        (
+            n,
+            (
+                clean_target(checked(a, f"Sentence {n}")),
+                clean_target(checked(b, f"{kind.title()} {n}")),
+            ),
+        )
+        for n, (a, b) in enumerate(pairs, 1)
     )
     return iter(lambda: dict(itertools.islice(numbered, size)), {})
 
 
-def encode_pairs(
-    pairs: Sequence[Pair], vocabulary: Vocabulary, decode: DecodeConfig, numbers: Iterable[int] = ()
-) -> tuple[list[Ids], list[Ids]]:
-    sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
-    return (
-        _cut(vocabulary.encode_source(sources), decode, "source", numbers),
-        _cut(vocabulary.encode_target(targets), decode, "target", numbers),
-    )
+def _read_only(params: Params) -> Params:
+    """The devices have their own copies, so an edit here would change no translation."""
 
+    def view(array: np.ndarray) -> np.ndarray:
+        array = np.asarray(array).view()
+        array.flags.writeable = False
+        return array
 
-def _cut(
-    sentences: Iterable[Ids], decode: DecodeConfig, kind: str, numbers: Iterable[int] = ()
-) -> list[Ids]:
-    """Sentences within `decode.max_length` that keep their end token. Each cut gets a warning."""
-    result, limit = [], decode.max_length
-    for ids, n in zip(sentences, numbers or itertools.count(1), strict=False):
-        if len(ids) > limit:
-            warn(f"{kind} {n} has {len(ids):,} subwords and is cut to --decode.max_length={limit}.")
-            ids = [*ids[: limit - 1], ids[-1]]
-        result.append(ids)
-    return result
+    return freeze(jax.tree.map(view, params))

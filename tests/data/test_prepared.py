@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 from tx.data.prepared import corpus_vocabulary, read_corpus, tokenise
+from tx.data.text import clean
 from tx.errors import UserError
 from tx.sections import DataConfig
 
@@ -31,6 +33,36 @@ def test_no_source_is_in_two_splits_and_no_pair_is_lost(table, seed):
     assert sum(len({source.lower() for source, _ in split}) for split in splits) == 150
     assert len(corpus.valid) in (29, 30) and len(corpus.test) in (19, 20)
     assert corpus.overlaps == {"valid": 0, "test": 0}
+
+
+def write(path, pairs):
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs))
+    return path
+
+
+def test_held_out_pairs_are_distinct_and_no_spelling_of_their_sources_is_trained_on(tmp_path):
+    spellings = "Say it {} times.", "say it {} times", "Say it  {} times !", "“Say it, {} times”"
+    pairs = [(form.format(i), f"Sag es {i}") for i in range(200) for form in spellings]
+    corpus = corpus_of(write(tmp_path / "a.tsv", pairs * 3), test_size=20)
+    splits = list(corpus.training_pairs()), corpus.valid, corpus.test
+    assert [len(split) for split in splits] == [3 * 740, 40, 20]
+    assert len({*corpus.valid, *corpus.test}) == 60
+    assert sum(len({target for _, target in split}) for split in splits) == 200
+    assert corpus.dropped["train"] == {"repeat of a held-out pair": 120}
+
+
+@pytest.mark.parametrize("alphabet", ["12 ", "()[]", "x+-()"])
+def test_spaces_and_punctuation_count_where_the_sources_are_no_language(alphabet, tmp_path):
+    sources = {clean("".join(each)) for each in itertools.product(alphabet, repeat=5)} - {""}
+    table = write(tmp_path / "a.tsv", [(source, source[::-1]) for source in sorted(sources)])
+    corpus = corpus_of(table, valid_size=20, columns="1,2")
+    assert len(corpus.valid) == 20 and corpus.overlaps["valid"] == 0
+    assert len(set(corpus.fingerprints)) == len(sources) - 20
+
+
+def test_a_corpus_without_repeats_is_split_as_in_format_1(table):
+    data = DataConfig(train=(str(table),), test_size=10)
+    assert read_corpus(data).contents == read_corpus(data, 1).contents
 
 
 def test_subsets_are_nested_and_share_their_held_out_pairs(table):

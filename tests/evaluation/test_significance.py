@@ -34,7 +34,7 @@ def comparison(lines, *systems):
         Measured(str(i), {}, 1, seeds, [1.0] * len(seeds), [1.0] * len(seeds))
         for i, seeds in enumerate(systems)
     ]
-    pairs = ScoredPairs("test", [("", line) for line in lines], [lines], "none")
+    pairs = ScoredPairs("test", [(line, line) for line in lines], [lines], "none")
     return Comparison("test", len(lines), "", rows_of(measured, pairs), [])
 
 
@@ -46,7 +46,7 @@ def test_seeds_against_an_imported_model_get_the_one_sample_test():
         Measured("imported", {}, 1, [fixed], [1.0], [0.0], is_imported=True),
         Measured("tuned", {}, 1, seeds, [1.0] * 3, [1.0] * 3),
     ]
-    pairs = ScoredPairs("test", [("", line) for line in lines], [lines], "none")
+    pairs = ScoredPairs("test", [(line, line) for line in lines], [lines], "none")
     imported, tuned = rows_of(systems, pairs)
     expected = scipy.stats.ttest_1samp(tuned.bleu.values, imported.bleu.mean).pvalue
     assert tuned.difference.p_seeds == pytest.approx(expected)
@@ -98,6 +98,29 @@ def test_equal_systems_are_called_different_as_rarely_as_the_level_says():
     rates = [*np.mean(np.less(by_sentences, LEVEL), axis=0), np.mean(np.less(by_seeds, LEVEL))]
     print("False findings: equal seeds, unequal seeds, either after Holm, by seeds:", rates)
     assert all(0.01 < rate < 0.075 for rate in rates)
+
+
+def test_repeated_sources_raise_no_false_findings():
+    """600 experiments on 40 sources, of which a quarter come five times."""
+    random = np.random.default_rng(0)
+    lines = references(random, 40)
+    pool = np.array(
+        [significance.counts(BLEU, garbled(random, lines, 0.2), [lines]) for _ in range(200)]
+    )
+    sources, p_values = np.repeat(np.arange(40), [5, 1, 1, 1] * 10), []
+    for _ in range(600):
+        systems = [pool[random.integers(200, size=40), np.arange(40)][sources] for _ in range(2)]
+        grouped = [significance.by_source(system, sources) for system in systems]
+        p_values.append([significance.sentences_p(BLEU, *each, 99) for each in (grouped, systems)])
+    by_source, by_pair = np.mean(np.less(p_values, LEVEL), axis=0)
+    print("False findings when resampling sources, and pairs:", by_source, by_pair)
+    assert 0.01 < by_source < 0.075 < by_pair
+
+
+def test_one_pair_given_fifty_times_is_no_evidence():
+    lines = ["the kettle is very hot now" + "!" * i for i in range(50)]
+    result = comparison(lines, [["the kettle is very cold"] * 50], [lines])
+    assert result.systems[1].difference.p_sentences == 1
 
 
 @pytest.mark.parametrize("is_alone", [True, False], ids=["among its rivals", "against a run"])

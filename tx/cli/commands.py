@@ -19,6 +19,7 @@ from tx.cli.common import (
 from tx.cli.flags import Command, Flag, Values, setting_flags
 from tx.config import IMPORT_SETTINGS
 from tx.errors import UserError
+from tx.tables import shown
 
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
 _HOSTS = [
@@ -65,7 +66,8 @@ def _evaluate(values: Values) -> None:
         print(json.dumps(result))
         return
     for name, value in result.items():
-        print(f"{name:<10} {value:{ {'bleu': '.2f', 'chrf': '.2f', 'loss': '.4f'}.get(name, '') }}")
+        digits = 4 if name.startswith("loss") else 2
+        print(f"{name:<16} {f'{value:.{digits}f}' if isinstance(value, float) else shown(value)}")
 
 
 def _score(values: Values) -> None:

@@ -14,6 +14,12 @@ from tx.setting import Setting
 
 Values = dict[str, Any]  # Only the flags that were given, by name.
 
+_DATA_VALUES = "SPEC", "FILE", "DIR", "NAME_OR_DIR", "URL", "SENTENCE"
+_DATA_FLAGS = (
+    *("data.source", "data.target", "data.columns", "data.encoding"),
+    *("train.init_from", "model.word_vectors", "checkpoint", "revision", "split", "prefix"),
+)
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -59,8 +65,10 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
         "integers": flags.DEFINE_multi_integer,
         "switch": flags.DEFINE_boolean,
     }
+    single = [flag.name for flag in command.flags if flag.kind == "text" and _names_data(flag)]
     for flag in command.flags:
-        define[flag.kind](flag.name, None, flag.help, flag_values=registry, module_name=__name__)
+        kind = "texts" if flag.name in single else flag.kind
+        define[kind](flag.name, None, flag.help, flag_values=registry, module_name=__name__)
     see_help = f"See tx {command.name} --help."
     try:
         registry.set_gnu_getopt()  # Flags may follow operands.
@@ -75,10 +83,22 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
     if extra and not command.operands:
         raise UserError(f"{extra[0]!r} belongs to no flag. For example:\n  {command.examples[-1]}")
     values = {name: registry[name].value for name in registry if registry[name].present}
+    for name in values.keys() & single:
+        values[name], *others = dict.fromkeys(values[name])
+        if others:
+            raise UserError(
+                f"--{name} is given twice, as {values[name]!r} and {others[0]!r}, and tx "
+                f"{command.name} takes only one."
+            )
     for flag in command.flags:
         if flag.required and not values.get(flag.name):
             raise UserError(f"tx {command.name} needs --{flag.name}={flag.value}. {see_help}")
     return values | ({"operands": extra} if extra else {})
+
+
+def _names_data(flag: Flag) -> bool:
+    """A later value overrides a setting, but a second file or sentence is meant to be used too."""
+    return flag.value in _DATA_VALUES or flag.name in _DATA_FLAGS
 
 
 def only(flag: Flag, arguments: Sequence[str]) -> list[str]:

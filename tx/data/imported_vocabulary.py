@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from sentencepiece import SentencePieceProcessor
 
-from tx.data.text import clean
+from tx.data.text import clean_target
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 
 FILES = "vocabulary.json", "source.spm", "target.spm"
@@ -51,7 +51,11 @@ class ImportedVocabulary(Vocabulary):
     def decode_target(self, ids: Sequence[int]) -> str:
         pieces = [self.pieces[i] for i in ids if i not in (self.unknown_id, self.end_id)]
         # A piece that only the source's tokeniser knows comes back with its space mark.
-        return clean(self._target.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))
+        return clean_target(self._target.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))
+
+    def lacking(self, text: str, side: int) -> str:
+        pieces = (self._source, self._target)[side].encode(text, out_type=str)
+        return "".join(piece.strip(SPACE_MARK) for piece in pieces if piece not in self._ids)
 
     def _encode(self, tokeniser: SentencePieceProcessor, texts: Sequence[str]) -> list[list[int]]:
         rows = tokeniser.encode(list(texts), out_type=str)

@@ -1,12 +1,13 @@
 """The vocabulary that tx learns: one SentencePiece model for both sides."""
 
 import io
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 import sentencepiece
 
-from tx.data.text import clean
+from tx.data.text import clean_target
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 
 FILE = "sentencepiece.model"
@@ -30,7 +31,7 @@ class JointVocabulary(Vocabulary):
         return self._encode(texts)
 
     def decode_target(self, ids: Sequence[int]) -> str:
-        return clean(self._pieces.decode(list(ids)).replace("\0", ""))
+        return clean_target(self._pieces.decode(list(ids)).replace("\0", ""))
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Clean text holds no tab, so a tab's byte can stand in for the space mark's three.
@@ -40,6 +41,13 @@ class JointVocabulary(Vocabulary):
             [i for id in row for i in (mark if id == tab else [id])] if SPACE_MARK in text else row
             for text, row in zip(texts, rows, strict=True)
         ]
+
+
+def suited_size(sentences: Sequence[str]) -> int:
+    """Room for the alphabet, and for as many subwords as this much text can teach a model."""
+    text = "".join(sentences)
+    size = _RESERVED + 1.5 * len(set(text)) + 4 * math.sqrt(len(text))
+    return 128 * math.ceil(size / 128)
 
 
 def learn_vocabulary(sentences: Sequence[str], size: int) -> Vocabulary:

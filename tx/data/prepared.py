@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,16 +13,18 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from tx.cache import cached
-from tx.data.corpus import Pair, held_out_spec, read_pairs
-from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary
-from tx.data.splits import source_hash, split
+from tx.data.corpus import CORPUS_FORMAT, Pair, held_out_spec, read_pairs
+from tx.data.fingerprints import Fingerprints, Sources
+from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary, suited_size
+from tx.data.splits import repeated, source_hash, split
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.messages import say
 from tx.sections import DataConfig
 
-_CACHE_VERSION = 1  # Raise it when the same pairs and settings would give other files.
+_CACHE_VERSION = 2  # Raise it when the same pairs and settings would give other files.
 _SAMPLE_CHARACTERS = 30_000_000  # Learning subwords from more only takes more time and memory.
+_SAMPLE_PAIRS = 5_000
 _CHUNK = 10_000
 
 
@@ -30,7 +33,9 @@ class Corpus:
     """What one pass over the files tells. The training pairs stay on disk."""
 
     data: DataConfig
+    format: int  # Whose rules read and split it.
     trained_on: Bool[np.ndarray, " pairs"]
+    fingerprints: Fingerprints  # Of the sources that are trained on.
     valid: list[Pair]
     test: list[Pair]
     contents: dict[str, str]  # For each split, its size and checksum.
@@ -40,7 +45,7 @@ class Corpus:
     overlaps: dict[str, int]  # For validation and test, the sources that are also trained on.
 
     def training_pairs(self) -> Iterator[Pair]:
-        return _select(self.data, self.trained_on, self.contents["train"])
+        return _select(self.data, self.format, self.trained_on, self.contents["train"])
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -54,63 +59,75 @@ class TokenisedPairs:
 
     ids: Int[np.ndarray, " tokens"]
     lengths: Int[np.ndarray, "pairs 2"]
+    sample: Sequence[Pair] = ()  # Some of the pairs as text, from all over the corpus.
 
 
-def read_corpus(data: DataConfig) -> Corpus:
-    """Reads and checks every file, and writes nothing."""
+def read_corpus(data: DataConfig, corpus_format: int = CORPUS_FORMAT) -> Corpus:
+    """Reads and checks every file by the rules of this format, and writes nothing."""
     dropped: dict[str, Counter[str]] = {name: Counter() for name in ("train", "valid", "test")}
-    pairs = read_pairs(data.train, data, dropped["train"])
+    pairs = read_pairs(data.train, data, dropped["train"], corpus_format)
     specs = {"valid": data.valid, "test": data.test}
     held = {
-        name: list(read_pairs([held_out_spec(spec, name)], data, dropped[name]))
+        name: list(read_pairs([held_out_spec(spec, name)], data, dropped[name], corpus_format))
         for name, spec in specs.items()
         if spec
     }
-    hashes, checksum, characters = array("Q"), hashlib.sha256(), 0
-    first_pair = next(pairs)
+    lots, pair_hashes, sources = array("Q"), array("q"), Sources()
+    first_pair, checksum, characters = next(pairs), hashlib.sha256(), 0
     for pair in itertools.chain([first_pair], pairs):
-        hashes.append(source_hash(pair[0], data.seed))
+        lots.append(source_hash(pair[0], data.seed))
+        pair_hashes.append(hash(pair))
+        sources.add(pair[0])
         checksum.update(_as_bytes(pair))
         characters += len(pair[0]) + len(pair[1])
-    sources = np.asarray(hashes)
-    splits = split(sources, data)
-    contents = {"train": _content(len(sources), checksum.hexdigest())}
+    hashes, fingerprints = np.asarray(lots), sources.fingerprints
+    if corpus_format == 1:  # It held out repeats too, and set only letter case aside.
+        splits = split(hashes, hashes, np.zeros(len(hashes), bool), data)
+    else:
+        splits = split(hashes, fingerprints, repeated(np.asarray(pair_hashes)), data)
+    dropped["train"] += Counter({"repeat of a held-out pair": splits.repeats})
+    contents = {"train": _content(len(hashes), checksum.hexdigest())}
     if (taken := splits.valid | splits.test).any():
-        taken_pairs = list(_select(data, taken, contents["train"]))
+        taken_pairs = list(_select(data, corpus_format, taken, contents["train"]))
         for name, mask in ("valid", splits.valid), ("test", splits.test):
             held.setdefault(name, list(itertools.compress(taken_pairs, mask[taken])))
     held.setdefault("test", [])
-    overlaps = {}
-    for name, members in held.items():
-        contents[name] = content_of(members)
-        own = np.array([source_hash(source, data.seed) for source, _ in members], np.uint64)
-        overlaps[name] = int(np.isin(own, sources[splits.train]).sum())
-    characters = int(characters * splits.train.mean())
+    fingerprints = fingerprints[splits.train]
     return Corpus(
-        data,
-        splits.train,
-        held["valid"],
-        held["test"],
-        contents,
-        characters,
-        dropped,
-        first_pair,
-        overlaps,
+        data=data,
+        format=corpus_format,
+        trained_on=splits.train,
+        fingerprints=fingerprints,
+        valid=held["valid"],
+        test=held["test"],
+        contents=contents | {name: content_of(members) for name, members in held.items()},
+        characters=int(characters * splits.train.mean()),
+        dropped=dropped,
+        first_pair=first_pair,
+        overlaps={
+            name: int(Sources(source for source, _ in members).among(fingerprints).sum())
+            for name, members in held.items()
+        },
     )
 
 
-def corpus_vocabulary(corpus: Corpus) -> Vocabulary:
-    """The vocabulary of the training pairs, or of an even sample of a large corpus."""
+def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
+    """The vocabulary of the training pairs, or of an even sample of a large corpus.
+
+    With `may_shrink`, a small corpus gets fewer pieces than `data.vocab_size`.
+    """
+    most = corpus.data.vocab_size
 
     def build(folder: Path) -> None:
         say("Learning the vocabulary.")
         stride = corpus.characters // _SAMPLE_CHARACTERS + 1
         sample = itertools.islice(corpus.training_pairs(), 0, None, stride)
         sentences = [sentence for pair in sample for sentence in pair]
-        (model,) = learn_vocabulary(sentences, corpus.data.vocab_size).files.values()
+        size = min(suited_size(sentences), most) if may_shrink else most
+        (model,) = learn_vocabulary(sentences, size).files.values()
         (folder / "model").write_bytes(model)
 
-    folder = cached("vocabularies", (corpus.key, corpus.data.vocab_size), build)
+    folder = cached("vocabularies", (corpus.key, most, may_shrink), build)
     return JointVocabulary((folder / "model").read_bytes())
 
 
@@ -120,6 +137,8 @@ def tokenise(corpus: Corpus, vocabulary: Vocabulary) -> TokenisedPairs:
     def build(folder: Path) -> None:
         say("Tokenising the corpus.")
         pairs = corpus.training_pairs()
+        sample: list[Pair] = []
+        share, random = _SAMPLE_PAIRS / corpus.trained_on.sum(), np.random.RandomState(0)
         with (folder / "ids").open("wb") as ids, (folder / "lengths").open("wb") as lengths:
             while chunk := list(itertools.islice(pairs, _CHUNK)):
                 sources, targets = zip(*chunk, strict=True)
@@ -127,10 +146,13 @@ def tokenise(corpus: Corpus, vocabulary: Vocabulary) -> TokenisedPairs:
                 rows = [row for pair in zip(*sides, strict=True) for row in pair]
                 ids.write(_as_int32(itertools.chain.from_iterable(rows)))
                 lengths.write(_as_int32(map(len, rows)))
+                sample += itertools.compress(chunk, random.random(len(chunk)) < share)
+        (folder / "sample").write_text(json.dumps(sample))
 
     folder = cached("corpora", (corpus.key, vocabulary.checksum), build)
     lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
-    return TokenisedPairs(np.memmap(folder / "ids", np.int32, "r"), lengths)
+    sample = list(map(tuple, json.loads((folder / "sample").read_text())))
+    return TokenisedPairs(np.memmap(folder / "ids", np.int32, "r"), lengths, sample)
 
 
 def content_of(pairs: Sequence[Pair]) -> str:
@@ -138,10 +160,13 @@ def content_of(pairs: Sequence[Pair]) -> str:
     return _content(len(pairs), hashlib.sha256(b"".join(map(_as_bytes, pairs))).hexdigest())
 
 
-def _select(data: DataConfig, chosen: Bool[np.ndarray, " pairs"], content: str) -> Iterator[Pair]:
+def _select(
+    data: DataConfig, corpus_format: int, chosen: Bool[np.ndarray, " pairs"], content: str
+) -> Iterator[Pair]:
     """Reads the training files again, for the chosen pairs. They must still have this content."""
     checksum = hashlib.sha256()
-    for pair, is_chosen in zip(read_pairs(data.train, data), chosen, strict=False):
+    pairs = read_pairs(data.train, data, corpus_format=corpus_format)
+    for pair, is_chosen in zip(pairs, chosen, strict=False):
         checksum.update(_as_bytes(pair))
         if is_chosen:
             yield pair

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, UInt64
 
+from tx.data.fingerprints import Fingerprints
 from tx.errors import UserError
 from tx.sections import DataConfig
 
@@ -14,6 +15,7 @@ class Splits(NamedTuple):
     train: Bool[np.ndarray, " pairs"]
     valid: Bool[np.ndarray, " pairs"]
     test: Bool[np.ndarray, " pairs"]
+    repeats: int  # Of held-out pairs.
 
 
 def source_hash(source: str, seed: int) -> int:
@@ -22,25 +24,44 @@ def source_hash(source: str, seed: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
-def split(hashes: UInt64[np.ndarray, " pairs"], data: DataConfig) -> Splits:
-    """Holds out whole groups of pairs with one source, so that no source is on both sides."""
-    valid_size = 0 if data.valid else data.valid_size or min(max(len(hashes) // 20, 1), 1000)
+def split(
+    hashes: UInt64[np.ndarray, " pairs"],
+    sources: Fingerprints,
+    is_repeat: Bool[np.ndarray, " pairs"],
+    data: DataConfig,
+) -> Splits:
+    """Holds out whole groups of pairs with the same source, so that none is on both sides.
+
+    The hash of a group's first pair is its lot. A repeat of a held-out pair is in no split.
+    """
+    distinct = len(hashes) - int(is_repeat.sum())
+    valid_size = 0 if data.valid else data.valid_size or min(max(distinct // 20, 1), 1000)
     test_size = 0 if data.test else data.test_size
-    groups, sizes = np.unique(hashes, return_counts=True)
+    groups, firsts, sizes = np.unique(sources[~is_repeat], return_index=True, return_counts=True)
+    order = np.argsort(hashes[~is_repeat][firsts])
+    groups, sizes = groups[order], sizes[order]
     # From opposite ends, so that the size of one set does not change the other.
-    valid = np.isin(hashes, groups[_take(sizes, valid_size)])
-    test = np.isin(hashes, groups[::-1][_take(sizes[::-1], test_size)]) & ~valid
+    valid = np.isin(sources, groups[_take(sizes, valid_size)])
+    test = np.isin(sources, groups[::-1][_take(sizes[::-1], test_size)]) & ~valid
     train = ~valid & ~test
-    if not train.any() or valid_size + test_size >= len(hashes):
+    if not train.any() or valid_size + test_size >= distinct:
         raise UserError(
             f"Of {len(hashes):,} pairs with {len(groups):,} distinct sources, none is left to "
             f"train on after holding out {valid_size + test_size:,}. "
             "Lower --data.valid_size and --data.test_size, or give --data.valid."
         )
+    repeats = int((is_repeat & ~train).sum())
     if data.max_pairs is not None:
         order = np.random.RandomState(data.seed).permutation(len(hashes))  # A frozen stream.
         train[order[train[order]][data.max_pairs :]] = False
-    return Splits(train, valid, test)
+    return Splits(train, valid & ~is_repeat, test & ~is_repeat, repeats)
+
+
+def repeated(values: np.ndarray) -> Bool[np.ndarray, " values"]:
+    """Which values have come before."""
+    is_repeat = np.ones(len(values), bool)
+    is_repeat[np.unique(values, return_index=True)[1]] = False
+    return is_repeat
 
 
 def _take(sizes: np.ndarray, wanted: int) -> list[int]:

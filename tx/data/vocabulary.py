@@ -33,6 +33,10 @@ class Vocabulary(abc.ABC):
     def decode_target(self, ids: Sequence[int]) -> str:
         """One clean line, even if the ids spell a line end in bytes."""
 
+    def lacking(self, text: str, side: int) -> str:
+        """The characters of a source (side 0) or a target (side 1) that have no id."""
+        return ""
+
     @property
     def size(self) -> int:
         return len(self.pieces)

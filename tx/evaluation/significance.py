@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.stats
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import estimate_ci
 
@@ -23,6 +23,14 @@ _BLOCK = 160  # Draws at a time. Bits come 32 to a word, so this leaves the stre
 
 def counts(metric: Metric, translations: Sequence[str], references: Sequence[Sequence]) -> Counts:
     return np.array(metric._extract_corpus_statistics(translations, references), float)
+
+
+def by_source(system: Counts, sources: Shaped[np.ndarray, " sentences"]) -> Counts:
+    """One row for each distinct source, in order. Repeats of a source are not further evidence."""
+    _, firsts, groups = np.unique(sources, return_index=True, return_inverse=True)
+    sums = np.zeros((len(firsts), system.shape[1]))
+    np.add.at(sums, groups, system)
+    return sums[np.argsort(firsts)]
 
 
 def score(metric: Metric, system: Counts) -> float:

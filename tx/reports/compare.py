@@ -1,14 +1,18 @@
 """`tx.compare`: scores every run on the same pairs."""
 
+import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
 
 from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation.metrics import bleu
-from tx.evaluator import keyword_settings, run_on
+from tx.evaluator import Outcome, keyword_settings, run_on
 from tx.loading import load_with
 from tx.messages import say
 from tx.models import count_parameters
@@ -16,6 +20,7 @@ from tx.reports.comparison import Comparison
 from tx.reports.differences import Measured, tested
 from tx.reports.systems import System, find_systems, possible_comparisons
 from tx.scored_pairs import ScoredPairs, given_pairs, stored_pairs
+from tx.training_sources import chose_checkpoint, seen_in_training
 from tx.workdir import Workdir
 
 
@@ -39,31 +44,73 @@ def compare(
     systems, changes = find_systems(paths, all_points), keyword_settings(settings)
     configs = {run: run.read_config().override(changes) for s in systems for run in s.runs}
     pairs = _same_pairs(configs, test, split)
-    measured = []
+    sources, results = pairs.sources, []
     for system, differing in zip(systems, _differences(systems, changes), strict=True):
         say(f"Translating {len(pairs.pairs):,} sentences with {system.name}.")
-        outcomes = [
-            run_on(pairs, load_with(configs[run].decode, run, None, devices)) for run in system.runs
-        ]
-        translations, losses = map(list, zip(*outcomes, strict=True))
-        seconds = [run.read_seconds() for run in system.runs]
-        parameters = count_parameters(configs[system.runs[0]])
-        figures = parameters, translations, losses, seconds
-        is_imported = "pretrained" in system.runs[0].read_origin()
-        measured.append(Measured(system.name, differing, *figures, is_imported))
-    notes = []
-    if len({run.read_vocabulary().checksum for run in configs}) > 1:
-        notes.append("The vocabularies differ, so the losses, which are per token, do not compare.")
-    possible = possible_comparisons(systems)
-    if unseen := possible - (len(systems) - 1):
-        which = "both p-values are" if pairs.split == "valid" else "the seeds' p-value is"
-        notes.append(
+        translators = (load_with(configs[run].decode, run, None, devices) for run in system.runs)
+        outcomes = [run_on(pairs.pairs, translator) for translator in translators]
+        results.append(_Result(system, differing, outcomes, seen_in_training(system.runs, sources)))
+    chose = chose_checkpoint(list(configs), sources)
+    passed_over = possible_comparisons(systems) - (len(systems) - 1)
+
+    def on(kept: Bool[np.ndarray, " pairs"]) -> Comparison:
+        own, measured = pairs.only(kept), [result.measured(kept) for result in results]
+        signature = bleu(measured[0].translations[0], own.references, own.tokenizer)[1]
+        rows = tested(measured, own, passed_over, chose)
+        return Comparison(own.split, len(own.pairs), signature, rows, [], chose)
+
+    everything = np.ones(len(pairs.pairs), bool)
+    known = [result.seen for result in results if result.seen is not None]
+    seen = np.any([~everything, *known], axis=0)
+    return dataclasses.replace(
+        on(everything),
+        notes=list(_notes(systems, pairs, seen, chose)),
+        seen_in_training=int(seen.sum()) if known else None,
+        unseen=on(~seen) if seen.any() and not seen.all() else None,
+    )
+
+
+class _Result(NamedTuple):
+    system: System
+    settings: dict[str, Any]
+    outcomes: list[Outcome]  # One for each seed.
+    seen: Bool[np.ndarray, " pairs"] | None
+
+    def measured(self, kept: Bool[np.ndarray, " pairs"]) -> Measured:
+        runs, outcomes = self.system.runs, [outcome.only(kept) for outcome in self.outcomes]
+        return Measured(
+            self.system.name,
+            self.settings,
+            parameters=count_parameters(runs[0].read_config()),
+            translations=[outcome.translations for outcome in outcomes],
+            losses=[outcome.loss for outcome in outcomes],
+            seconds=[run.read_seconds() for run in runs],
+            is_imported="pretrained" in runs[0].read_origin(),
+            seen_in_training=None if self.seen is None else int(self.seen[kept].sum()),
+        )
+
+
+def _notes(
+    systems: list[System], pairs: ScoredPairs, seen: Bool[np.ndarray, " pairs"], chose: bool
+) -> Iterator[str]:
+    """What a reader must know before trusting the figures."""
+    if seen.any():
+        yield (
+            f"{seen.sum():,} of the {len(seen):,} sources were seen in training, so "
+            + ("the scores say nothing of new text." if seen.all() else "go by the unseen pairs.")
+        )
+    if chose:
+        yield "These validation pairs chose the checkpoints, so the scores lean high."
+    if (distinct := len(np.unique(pairs.sources.fingerprints))) < len(pairs.pairs):
+        yield f"Sources repeat, so the tests and intervals resample the {distinct:,} distinct ones."
+    if len({run.read_vocabulary().checksum for system in systems for run in system.runs}) > 1:
+        yield "The vocabularies differ, so the losses, which are per token, do not compare."
+    if (possible := possible_comparisons(systems)) > len(systems) - 1:
+        which = "both p-values are" if chose else "the seeds' p-value is"
+        yield (
             f"A sweep's best point was chosen on validation, so {which} corrected for all "
             f"{possible} comparisons that could have come up."
         )
-    signature = bleu(measured[0].translations[0], pairs.references, pairs.tokenizer)[1]
-    rows = tested(measured, pairs, unseen)
-    return Comparison(pairs.split, len(pairs.pairs), signature, rows, notes)
 
 
 def _same_pairs(
@@ -72,7 +119,7 @@ def _same_pairs(
     (first, pairs), *others = (
         (
             run,
-            given_pairs(run, config.data, test) if test else stored_pairs(run, config.data, split),
+            given_pairs(config.data, test) if test else stored_pairs(run, config.data, split),
         )
         for run, config in configs.items()
     )

@@ -20,12 +20,16 @@ class Comparison:
     signature: str
     systems: list[Row]
     notes: list[str]
+    chose_checkpoint: bool = False
+    seen_in_training: int | None = None  # Pairs whose source any of the systems was trained on.
+    unseen: "Comparison | None" = None  # On the other pairs, if there are both kinds.
 
     def to_dict(self) -> dict[str, Any]:
         result: dict[str, Any] = dataclasses.asdict(self) | {"level": LEVEL}
         for row, fields in zip(self.systems[1:], result["systems"][1:], strict=True):
             assert row.difference
             fields["difference"] |= {"verdict": row.difference.verdict, "words": self._words(row)}
+        result["unseen"] = self.unseen and self.unseen.to_dict()
         return json.loads(json.dumps(result))
 
     def format(self, format: str = "text") -> str:
@@ -34,9 +38,20 @@ class Comparison:
         if name == "csv":
             return tables.comma_separated(self._numbers()).removesuffix("\n")
         escape = {"markdown": tables.markdown_text, "latex": tables.latex_text}.get(name, str)
-        paragraphs = [*map(self._words, self.systems[1:]), self._legend(), *self.notes]
-        parts = self._tables() if name != "markdown" else [self._joined_table()]
-        return "\n\n".join([*map(tables.FORMATS[name], parts), *map(escape, paragraphs)])
+
+        def section(comparison: Comparison, first_table: int) -> list[str]:
+            is_joined = name == "markdown"
+            parts = (
+                [comparison._joined_table()] if is_joined else comparison._tables()[first_table:]
+            )
+            verdicts = map(comparison._words, comparison.systems[1:])
+            return [*map(tables.FORMATS[name], parts), *map(escape, verdicts)]
+
+        blocks = section(self, 0)
+        if self.unseen:
+            blocks.append(f"On the {self.unseen.sentences:,} pairs that no system was trained on:")
+            blocks += section(self.unseen, 1)
+        return "\n\n".join([*blocks, *map(escape, [self._legend(), *self.notes])])
 
     def __str__(self) -> str:
         return self.format()
@@ -59,6 +74,10 @@ class Comparison:
                 tests.append(
                     [row.name, *size, _p(gain.p_sentences), _p(gain.p_seeds), gain.verdict]
                 )
+        if self.seen_in_training:
+            counts = (row.seen_in_training for row in self.systems)
+            column = ["seen in training", *("unknown" if n is None else f"{n:,}" for n in counts)]
+            systems = [[*cells, cell] for cells, cell in zip(systems, column, strict=True)]
         return [systems, scores, tests]
 
     def _joined_table(self) -> tables.Rows:
@@ -69,7 +88,7 @@ class Comparison:
     def _numbers(self) -> tables.Rows:
         """One number a cell, for programs."""
         records = []
-        for row in self.systems:
+        for place, row in enumerate(self.systems):
             record = {"system": row.name, **row.settings, "seeds": len(row.bleu.values)}
             for name in "bleu", "chrf", "loss", "seconds":
                 figure = getattr(row, name)
@@ -80,7 +99,12 @@ class Comparison:
                 record |= {"gain": gain.bleu, "gain_margin": gain.margin, "verdict": gain.verdict}
                 record |= {"p_sentences": gain.p_sentences, "p_seeds": gain.p_seeds}
             record |= {"split": self.split, "signature": self.signature}
-            records.append(record | {"notes": " ".join(self.notes)})
+            record |= {"notes": " ".join(self.notes), "seen_in_training": row.seen_in_training}
+            if self.unseen:
+                rest = self.unseen.systems[place]
+                record |= {f"{n}_unseen": getattr(rest, n).mean for n in ("bleu", "chrf", "loss")}
+                record["verdict_unseen"] = rest.difference and rest.difference.verdict
+            records.append(record)
         header = list(records[-1])
         cells = ([record.get(name) for name in header] for record in records)
         return [header, *(["" if x is None else tables.shown(x) for x in row] for row in cells)]
@@ -111,7 +135,7 @@ class Comparison:
         return (
             f"{self.sentences:,} {'validation' if self.split == 'valid' else 'test'} pairs; "
             f"{self.signature}. ± is the standard deviation over seeds; intervals are over "
-            f"resampled sentences. The level is {LEVEL:.0%}{corrected}."
+            f"resampled sources. The level is {LEVEL:.0%}{corrected}."
         )
 
 

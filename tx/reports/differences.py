@@ -27,6 +27,7 @@ class Measured(NamedTuple):
     losses: list[float]
     seconds: list[float]
     is_imported: bool = False
+    seen_in_training: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,16 @@ class Row:
     loss: Figure
     seconds: Figure
     difference: Difference | None = None
+    seen_in_training: int | None = None  # None where its training text is not known.
 
 
-def tested(systems: Sequence[Measured], pairs: ScoredPairs, unseen: int = 0) -> list[Row]:
+def tested(
+    systems: Sequence[Measured], pairs: ScoredPairs, passed_over: int = 0, chose: bool = False
+) -> list[Row]:
     """The systems' figures, and each one's difference from the first.
 
-    Choosing on validation has passed over `unseen` other comparisons. The winner's lucky seeds
-    stay lucky on any pairs, but the luck of the validation sentences stays with those.
+    Choosing on validation has `passed_over` other comparisons. The winner's lucky seeds stay
+    lucky on any pairs, but the luck of the sentences counts only with those that `chose`.
     """
     bleu, chrf = metrics.bleu_metric(pairs.tokenizer), CHRF()
     bleus, pooled, resampled = zip(*(_scored(bleu, s, pairs) for s in systems), strict=True)
@@ -89,6 +93,7 @@ def tested(systems: Sequence[Measured], pairs: ScoredPairs, unseen: int = 0) -> 
             chrf=_scored(chrf, system, pairs)[0],
             loss=Figure.of(system.losses),
             seconds=Figure.of(system.seconds),
+            seen_in_training=system.seen_in_training,
         )
         for system, figure in zip(systems, bleus, strict=True)
     ]
@@ -97,8 +102,8 @@ def tested(systems: Sequence[Measured], pairs: ScoredPairs, unseen: int = 0) -> 
     seeds = [each.values * (1 + s.is_imported) for each, s in zip(bleus, systems, strict=True)]
     by_seeds = [significance.seeds_p(seeds[0], other) for other in seeds[1:]]
     tests: list[list] = [
-        significance.holm(by_sentences, unseen * (pairs.split == "valid")),
-        significance.holm(by_seeds, unseen),
+        significance.holm(by_sentences, passed_over * chose),
+        significance.holm(by_seeds, passed_over),
         by_sentences,
         by_seeds,
     ]
@@ -114,7 +119,7 @@ def _scored(
 ) -> tuple[Figure, significance.Counts, Float[np.ndarray, " resamples"]]:
     """A system's seeds are pooled sentence by sentence, so more seeds make no more sentences."""
     seeds = [significance.counts(metric, lines, pairs.references) for lines in system.translations]
-    pooled = np.mean(seeds, axis=0)
+    pooled = significance.by_source(np.mean(seeds, axis=0), pairs.sources.fingerprints)
     resampled = significance.resampled(metric, pooled)
     values = [significance.score(metric, seed) for seed in seeds]
     return Figure.of(values, significance.margin(resampled)), pooled, resampled

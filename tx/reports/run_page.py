@@ -96,7 +96,7 @@ def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dic
         load_with(config.decode, folder, None, devices),
         folder.read_vocabulary(),
     )
-    outcome, chrf = run_on(pairs, translator), CHRF()
+    outcome, chrf = run_on(pairs.pairs, translator), CHRF()
     examples = [
         Example(chrf.sentence_score(translation, [target]).score, source, translation, target)
         for (source, target), translation in zip(pairs.pairs, outcome.translations, strict=True)
@@ -105,7 +105,8 @@ def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dic
     count = min(_EXAMPLES, len(ranked) // 2)
     with silenced():
         lengths = list(map(len, vocabulary.encode_source([source for source, _ in pairs.pairs])))
-        short = [e for e, n in zip(examples, lengths, strict=True) if n <= _LONGEST_EXPLORED]
+        longest = min(_LONGEST_EXPLORED, config.decode.max_length)
+        short = [e for e, n in zip(examples, lengths, strict=True) if n <= longest]
         explored = [
             translator.attention(example.source, max_length=min(config.decode.max_length, 256))
             for example in short[:: max(len(short) // _EXPLORED, 1)][:_EXPLORED]

@@ -27,7 +27,8 @@ def sweep_page(folder: SweepFolder) -> str:
     points, space = sweep.points, parse_space(launch["space"])
     colours = dict(zip((point.name for point in points), charts.COLOURS, strict=False))
     has_winner = bool(points and points[0].complete)
-    plan = Plan(sweep.config, space, launch["seeds"], launch["trials"], sweep.objective, "random")
+    options = launch["seeds"], launch["trials"], sweep.objective, "random"
+    plan = Plan(sweep.config, space, *options, basis.get("corpus_format", 1))
     with quiet_optuna():
         waiting = sum(trial.state == "waiting" for trial in wanted(plan, sweep.trials))
     return page(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten
+from tx.data.corpus import CORPUS_FORMAT
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
 from tx.fine_tuning import source_of, with_inherited_languages
@@ -99,6 +100,8 @@ def sweep(
         with place.opened() as backend:
             basis = stored_basis(place, backend, launch["study"], first)
             plan = _plan(basis, launch, config, objective)
+            if plan.corpus_format != first.get("corpus_format", 1):  # Begun on another machine.
+                contents = _corpus(plan)
             if basis["corpus"]:
                 check_same_corpus(basis["corpus"], contents)
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -134,6 +137,7 @@ def _earlier(
         given=sorted(config._given),
         corpus={},
         objective=(objective or "bleu").lower(),
+        corpus_format=CORPUS_FORMAT,
     )
     launch = Launch(
         space={},
@@ -172,7 +176,7 @@ def _plan(basis: Basis, launch: Launch, asked: Config, objective: str | None) ->
             )
     moved = {name: now[name] for name in CORPUS_PLACE} | changes if changes else {}
     options = launch["seeds"], launch["trials"], basis["objective"], launch["sampler"]
-    return Plan(base.override(moved), space, *options)
+    return Plan(base.override(moved), space, *options, basis.get("corpus_format", 1))
 
 
 def _check_new(folder: SweepFolder, before: Launch) -> None:
@@ -190,12 +194,12 @@ def _corpus(plan: Plan) -> dict[str, str]:
     """Reads each corpus now, so that a mistake there stops the sweep and fails no trial."""
     varied = {name: x for name, x in plan.lists.items() if name in _CHOOSE_PAIRS}
     if not varied:
-        return read_corpus(plan.config.data).contents
+        return read_corpus(plan.config.data, plan.corpus_format).contents
     if len(varied) == 1:  # Of several, only some combinations may make sense.
         for name, values in varied.items():
             for value in values:
                 try:
-                    read_corpus(plan.config.override({name: value}).data)
+                    read_corpus(plan.config.override({name: value}).data, plan.corpus_format)
                 except UserError as error:
                     advice = f"""A value with a comma needs JSON: --vary='{name}=["a,b", "c,d"]'."""
                     raise UserError(f"{error}\n{advice}") from None

@@ -12,10 +12,12 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from tx.config import SETTINGS, Config, flatten, held
+from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
 from tx.registry import plugins_for
 from tx.sweeps.results import ENDED, OBJECTIVES, Point, Settings, Sweep, Trial, key, merit
 from tx.sweeps.space import Range, Space
+from tx.training.recipe import fitted_settings
 
 MOST_TRIALS = 10_000
 SAMPLERS = "tpe", "random"
@@ -31,6 +33,7 @@ class Plan:
     trials: int | None
     objective: str
     sampler: str
+    corpus_format: int = CORPUS_FORMAT
 
     def __post_init__(self) -> None:
         for flag, value, known in (
@@ -169,9 +172,13 @@ def _rounded(value: float, limits: Range) -> float:
 
 
 def _departures(plan: Plan, values: Settings) -> Settings:
-    """So a point is the same whether a setting was left alone, or varied to its usual value."""
+    """So a point is the same whether a setting was left alone, or varied to its usual value.
+
+    A setting that would follow the corpus has no usual value.
+    """
     base = flatten(plan.config)
-    return {name: values[name] for name in plan.space if values[name] != base[name]}
+    fitted = fitted_settings(plan.config) if plan.corpus_format != 1 else ()
+    return {n: values[n] for n in plan.space if values[n] != base[n] or n in fitted}
 
 
 def _is_inside(plan: Plan, settings: Settings) -> bool:

@@ -13,8 +13,9 @@ from tx import tables
 from tx.config import Config, flatten, held, parse_settings
 from tx.errors import UserError
 from tx.fine_tuning import is_inherited
-from tx.presets import preset
+from tx.presets import GENERAL_PRESETS, preset
 from tx.registry import plugins_for
+from tx.training.recipe import FITTED
 
 OBJECTIVES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}
 ENDED = "complete", "failed", "pruned"
@@ -106,7 +107,9 @@ class Sweep:
         """The shell command that trains the winner."""
         wanted, name = flatten(self.winner), self.config._preset or "base"
         start = preset(name)
-        kept = filter(is_inherited, self.winner._given if self.winner.train.init_from else ())
+        kept = [n for n in self.winner._given if self.winner.train.init_from and is_inherited(n)]
+        if name in GENERAL_PRESETS:  # Left out, these would follow the corpus.
+            kept += sorted(FITTED & self.winner._given)
         changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
         changes |= {name: wanted[name] for name in kept}
         implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))

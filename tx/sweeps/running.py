@@ -102,7 +102,8 @@ def _run(
     except UserError as error:
         ending: dict[str, Any] = {"state": "failed", "reason": str(error)}
     else:
-        ending = runner(config, path, devices, functools.partial(ledger.should_prune, claim))
+        should_prune = functools.partial(ledger.should_prune, claim)
+        ending = runner(config, path, devices, plan.corpus_format, should_prune)
     ledger.end(claim, trial := dataclasses.replace(trial, **ending))
     score = tables.with_spread(getattr(trial, plan.objective), None, plan.objective)
     outcome = trial.reason or f"validation {OBJECTIVES[plan.objective]} {score}."

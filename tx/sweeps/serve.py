@@ -28,9 +28,9 @@ def serve(connection: Connection) -> None:
 
     with messages.silenced(warnings=False) if is_quiet else contextlib.nullcontext():
         while True:
-            config, path, devices = connection.recv()
+            trial = connection.recv()
             try:
-                connection.send(run_trial(config, path, devices, should_prune))
+                connection.send(run_trial(*trial, should_prune))
             except (UserError, OSError) as error:
                 connection.send(error)
 

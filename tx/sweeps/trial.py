@@ -25,7 +25,11 @@ class _StorageFailed(Exception):
 
 
 def run_trial(
-    config: Config, path: str, devices: int | None, should_prune: Callable[[Validation], bool]
+    config: Config,
+    path: str,
+    devices: int | None,
+    corpus_format: int,
+    should_prune: Callable[[Validation], bool],
 ) -> dict[str, Any]:
     """The fields of `Trial` that tell how it ended. Faults of the machine are raised instead."""
 
@@ -40,9 +44,11 @@ def run_trial(
     folder = Workdir(path)
     parallel.local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
-        config = train_to_end(config, folder, devices, watch=watch).config
+        config = train_to_end(
+            config, folder, devices, watch=watch, corpus_format=corpus_format
+        ).config
         pairs = stored_pairs(folder, config.data, "valid")
-        result = scores(pairs, run_on(pairs, load_with(config.decode, folder, None, devices)))
+        result = scores(pairs, run_on(pairs.pairs, load_with(config.decode, folder, None, devices)))
     except _StorageFailed as failure:
         raise failure.__cause__ or failure from None
     except _Pruned as stop:

@@ -57,12 +57,13 @@ class Worker:
         config: Config,
         path: str,
         devices: int | None,
+        corpus_format: int,
         should_prune: Callable[[Validation], bool],
     ) -> dict[str, Any]:
         """A trial goes on in a new process once. If that dies too, the trial is to blame."""
         for is_last_try in False, True:
             process = self._started()
-            answer = self._ask((config, path, devices))
+            answer = self._ask((config, path, devices, corpus_format))
             while isinstance(answer, Validation):
                 answer = self._ask(should_prune(answer))
             if isinstance(answer, Exception):

@@ -8,17 +8,21 @@ import numpy as np
 
 from tx.combinations import idle_settings
 from tx.config import SETTINGS, Config, flatten
-from tx.data import word_vectors
+from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches
 from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
+from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.fine_tuning import inherited, is_inherited, source_of
 from tx.messages import say, warn
 from tx.presets import preset
 from tx.scored_pairs import bleu_tokenizer
+from tx.sections import MAX_TOKENS
+from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
+from tx.training_sources import training_sources
 from tx.workdir import Origin, Workdir
 
 
@@ -31,39 +35,102 @@ class Run:
     vocabulary: Vocabulary
     pairs: TokenisedPairs
     batches: Batches
-    fingerprints: bytes = b""
+    fingerprints: bytes  # Of its training sources, and those of the model that it fine-tunes.
+
+    @property
+    def text(self) -> TrainingText:
+        return TrainingText(**self.origin["training_text"])
 
     @property
     def total_steps(self) -> int:
         return self.steps_under(self.config)
 
     def steps_under(self, config: Config) -> int:
-        epochs = config.train.epochs or 0
-        return config.train.steps or math.ceil(epochs * self.batches.steps_per_epoch)
+        return total_steps(config, self.batches.steps_per_epoch)
 
 
 def prepare(asked: Config, workdir: Workdir, corpus_format: int = CORPUS_FORMAT) -> Run:
-    if workdir.holds_run():
-        stored, origin = workdir.read_config(), workdir.read_origin()
-        config = resumed_config(stored, origin, asked)
-        corpus, vocabulary = _read_again(config), workdir.read_vocabulary()
-        check_same_corpus(origin["corpus"], corpus.contents)
-    else:
-        if asked.model.word_vectors:
-            word_vectors.check_source(asked.model.word_vectors)
-        source, taken_over = source_of(asked), inherited(asked)
-        if not source:
-            _warn_of_idle_settings(asked)
-        if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
-            warn("--train.freeze names every part of the model, so it will learn nothing.")
-        stored, corpus = None, read_corpus(asked.override(taken_over).data)
-        vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus)
-        config, origin = _resolve(asked, taken_over, corpus, vocabulary)
-    pairs, train = tokenise(corpus, vocabulary), config.train
-    batches = Batches(
-        pairs, vocabulary.start_id, config.data.max_length, train.batch_tokens, train.seed
+    """The run that the workdir holds, or a new one whose corpus follows this format's rules."""
+    return _resumed_run(asked, workdir) if workdir.holds_run() else _new_run(asked, corpus_format)
+
+
+def _resumed_run(asked: Config, workdir: Workdir) -> Run:
+    stored, origin = workdir.read_config(), workdir.read_origin()
+    config = resumed_config(stored, origin, asked)
+    corpus = _read_again(config, origin.get("corpus_format", 1))
+    check_same_corpus(origin["corpus"], corpus.contents)
+    vocabulary = workdir.read_vocabulary()
+    pairs = tokenise(corpus, vocabulary)
+    batches = _batches(config, pairs, vocabulary)
+    origin = {"training_text": _training_text(config, pairs), **origin}  # type: ignore[typeddict-item]
+    sources = workdir.read_fingerprints() or fingerprints.to_bytes(corpus.fingerprints)
+    return Run(config, stored, origin, corpus, vocabulary, pairs, batches, sources)
+
+
+def _new_run(asked: Config, corpus_format: int) -> Run:
+    if asked.model.word_vectors:
+        word_vectors.check_source(asked.model.word_vectors)
+    source, taken_over = source_of(asked), inherited(asked)
+    if not source:
+        _warn_of_idle_settings(asked)
+    if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
+        warn("--train.freeze names every part of the model, so it will learn nothing.")
+    config = asked.override(taken_over)
+    corpus = read_corpus(config.data, corpus_format)
+    adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
+    may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
+    vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus, may_shrink)
+    pairs = tokenise(corpus, vocabulary)
+    if adapts and "data.max_length" not in asked._given:
+        _check_few_are_dropped(pairs, config.data.max_length)
+    batches = _batches(config, pairs, vocabulary)
+    settled = taken_over | _settled_by_corpus(asked, corpus, vocabulary)
+    settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts else {}
+    if (
+        "decode.max_length" not in asked._given
+        and config.data.max_length > config.decode.max_length
+    ):
+        settled["decode.max_length"] = config.data.max_length
+    config = asked.override(settled)
+    origin = Origin(
+        preset=asked._preset,
+        asked={n: flatten(asked)[n] for n in settled if not (source and is_inherited(n))},
+        corpus=corpus.contents,
+        bleu_tokenizers={
+            split: bleu_tokenizer(corpus.data, getattr(corpus.data, split), [t for _, t in held])
+            for split, held in (("valid", corpus.valid), ("test", corpus.test))
+        },
+        launches=[],
+        corpus_format=corpus_format,
+        training_text=_training_text(config, pairs),
     )
-    return Run(config, stored, origin, corpus, vocabulary, pairs, batches)
+    known = corpus.fingerprints
+    if source and (earlier := training_sources(source)) is not None:
+        known = np.concatenate([known, earlier])
+    return Run(
+        config, None, origin, corpus, vocabulary, pairs, batches, fingerprints.to_bytes(known)
+    )
+
+
+def _batches(config: Config, pairs: TokenisedPairs, vocabulary: Vocabulary) -> Batches:
+    train, longest = config.train, config.data.max_length
+    return Batches(pairs, vocabulary.start_id, longest, train.batch_tokens, train.seed)
+
+
+def _training_text(config: Config, pairs: TokenisedPairs) -> dict[str, Any]:
+    kept = pairs.lengths[pairs.lengths.max(axis=1) <= config.data.max_length]
+    return describe_training_text(pairs.sample, kept, config.data.source)._asdict()
+
+
+def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
+    lengths = pairs.lengths.max(axis=1)
+    if (dropped := int(np.sum(lengths > max_length))) > len(lengths) / 10:
+        enough = min(64 * math.ceil(np.quantile(lengths, 0.99) / 64), MAX_TOKENS)
+        raise UserError(
+            f"{dropped:,} of {len(lengths):,} training pairs have more than {max_length} subwords "
+            f"on a side, and would be dropped. Give --data.max_length={enough} to keep them, or "
+            f"--data.max_length={max_length} to drop them."
+        )
 
 
 def _warn_of_idle_settings(asked: Config) -> None:
@@ -75,19 +142,17 @@ def _warn_of_idle_settings(asked: Config) -> None:
             warn(f"--{name} has no effect {reason}.")
 
 
-def _read_again(config: Config) -> Corpus:
+def _read_again(config: Config, corpus_format: int) -> Corpus:
     try:
-        return read_corpus(config.data)
+        return read_corpus(config.data, corpus_format)
     except UserError as error:
         advice = "Resuming reads the run's corpus. If it has moved, give its --data.* paths anew."
         raise UserError(f"{error}\n{advice}") from None
 
 
-def _resolve(
-    asked: Config, taken_over: dict[str, Any], corpus: Corpus, vocabulary: Vocabulary
-) -> tuple[Config, Origin]:
-    """The settings with what the corpus settles filled in, and the record of what was asked."""
-    data, resolved = corpus.data, taken_over | {"data.vocab_size": vocabulary.size}
+def _settled_by_corpus(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:
+    data = corpus.data
+    settled: dict[str, Any] = {"data.vocab_size": vocabulary.size}
     if vocabulary.size != data.vocab_size:
         say(
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
@@ -98,22 +163,8 @@ def _resolve(
             f"The target language is the preset's, {data.target}. If it is not, give --data.target."
         )
     if not (data.source or data.target) and (direction := languages(data.train[0])):
-        resolved["data.source"], resolved["data.target"] = direction
-    first = {
-        name: flatten(asked)[name] for name in resolved if not (taken_over and is_inherited(name))
-    }
-    tokenizers = {
-        split: bleu_tokenizer(data, getattr(data, split), [target for _, target in pairs])
-        for split, pairs in (("valid", corpus.valid), ("test", corpus.test))
-    }
-    origin = Origin(
-        preset=asked._preset,
-        asked=first,
-        corpus=corpus.contents,
-        bleu_tokenizers=tokenizers,
-        launches=[],
-    )
-    return asked.override(resolved), origin
+        settled["data.source"], settled["data.target"] = direction
+    return settled
 
 
 def report_corpus(run: Run) -> None:

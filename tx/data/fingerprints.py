@@ -1,0 +1,58 @@
+"""Which sources are the same: for splitting a corpus, for resampling, and for finding leaks."""
+
+from array import array
+from collections.abc import Iterable
+
+import numpy as np
+import regex
+import xxhash
+from jaxtyping import Bool, UInt64
+
+Fingerprints = UInt64[np.ndarray, " sources"]
+
+_NOT_OF_A_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+_STORED = np.dtype("<u8")
+
+
+class Sources:
+    """Sources are the same if they differ only in letter case, spacing and punctuation.
+
+    That holds for language. Where the sources are numbers or formulas, "1 23" is not "12 3" and
+    "a+b" is not "a-b", so only letter case is set aside.
+    """
+
+    def __init__(self, sources: Iterable[str] = ()) -> None:
+        self._by_words, self._by_characters = array("Q"), array("Q")
+        self._letterless = self._characters = self._in_words = 0
+        for source in sources:
+            self.add(source)
+
+    def add(self, source: str) -> None:
+        folded = source.casefold()
+        words = _NOT_OF_A_WORD.sub("", folded)
+        self._by_words.append(xxhash.xxh3_64_intdigest(words.encode(), seed=0))
+        self._by_characters.append(xxhash.xxh3_64_intdigest(folded.encode(), seed=1))
+        self._letterless += not words or words.isnumeric()
+        self._characters += len(folded) - folded.count(" ")
+        self._in_words += len(words)
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        """One for each source, equal where the sources are the same."""
+        is_language = (
+            self._letterless <= len(self._by_words) / 2
+            and self._in_words >= self._characters * 2 / 3
+        )
+        return np.asarray(self._by_words if is_language else self._by_characters)
+
+    def among(self, known: Fingerprints) -> Bool[np.ndarray, " sources"]:
+        """Which of them occur in another corpus, by that corpus's own notion of the same."""
+        return np.isin(self._by_words, known) | np.isin(self._by_characters, known)
+
+
+def to_bytes(fingerprints: Fingerprints) -> bytes:
+    return np.unique(fingerprints).astype(_STORED).tobytes()
+
+
+def from_bytes(stored: bytes) -> Fingerprints:
+    return np.frombuffer(stored, _STORED)

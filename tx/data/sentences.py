@@ -1,0 +1,106 @@
+"""A line into sentences, a sentence into parts that fit, and translations into a line again."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+import regex
+import sentencex
+
+from tx.languages import known_language
+
+Wordless = Literal["no letter", "address"]
+
+_LETTER = regex.compile(r"\p{L}")
+_ADDRESS = regex.compile(
+    r"<?(?:(?:[a-z][a-z0-9+.-]*://|www\.|mailto:)[^\s\p{Han}\p{Hiragana}。，！？]+|[\w.+'-]++@[\w-]++(?:\.[\w-]++)+)>?\.?",
+    regex.IGNORECASE,
+)
+_NO_BREAK_SPACE = regex.compile("[\u00a0\u202f]")
+_QUOTES = regex.compile(r'["\p{Pi}\p{Pf}\p{Ps}\p{Pe}](?<!\p{L}’)')
+_OPENING = regex.compile(r'(?r)(?:[\p{Pi}\p{Ps}]|(?<=\s)["»])*+')
+_GOES_ON = regex.compile(r"[,;:，；]|&quot;$|(?<=(?:\.\.|…) ?)\p{Ll}")
+_SHORT_QUOTATION = 60  # Bytes. `He said "No. Never."` is one sentence, but a speech is not.
+_BREAKS = tuple(map(regex.compile, (r"[,;:] |[，、；：،؛]", " ", r"\X")))  # From the mildest.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]"
+_ENDS_UNSPACED = regex.compile(rf"(?r){_UNSPACED}\p{{P}}*+$")
+_TOKENISED = regex.compile(f"{_UNSPACED} {_UNSPACED}")
+
+
+def wordless(line: str) -> Wordless | None:
+    """Why a line holds nothing to translate, if it does not."""
+    if not _LETTER.search(line):
+        return "no letter"
+    return "address" if _ADDRESS.fullmatch(line) else None
+
+
+def split_sentences(line: str, language: str | None) -> list[str]:
+    """The sentences of a clean line. The language brings its abbreviations."""
+    if wordless(line):
+        return [line]
+    return _cut_at(line, _sentence_starts(line, language))
+
+
+def split_to_fit(text: str, language: str | None, fits: Callable[[str], bool]) -> list[str]:
+    """Halves clean text until each part fits or is one character, at the mildest break there is."""
+    if fits(text) or not (middle := _middle(text, language)):
+        return [text]
+    return [part for half in _cut_at(text, [middle]) for part in split_to_fit(half, language, fits)]
+
+
+def join_sentences(sentences: Iterable[str]) -> str:
+    """With spaces between them, but for Chinese and Japanese, which have none."""
+    kept = list(filter(None, sentences))
+    is_tokenised = sum(len(_TOKENISED.findall(each)) for each in kept) >= len(kept)
+    return "".join(
+        each if _ENDS_UNSPACED.match(each) and not is_tokenised else f"{each} " for each in kept
+    ).removesuffix(" ")
+
+
+def _sentence_starts(line: str, language: str | None) -> list[int]:
+    """Where each sentence but the first begins."""
+    starts = []
+    for start, end in itertools.pairwise([0, *_boundaries(line, language), len(line)]):
+        starts.append(start)
+        if len(line[start:end].encode()) > _SHORT_QUOTATION:
+            starts += (start + place for place in _inside_quotes(line[start:end], language))
+    return [start for start in starts if start and not _GOES_ON.match(line, start)]
+
+
+def _inside_quotes(sentence: str, language: str | None) -> Iterator[int]:
+    """The splitter never looks into quotes or brackets, so it is asked again without them."""
+    if (bare := _QUOTES.sub(" ", sentence)) != sentence:
+        for place in _boundaries(bare, language):
+            opening = _OPENING.match(sentence, endpos=place)
+            if _LETTER.search(sentence, place) and not sentence[place].islower():
+                yield opening.start() if opening else place
+
+
+def _boundaries(text: str, language: str | None) -> Iterator[int]:
+    """Places in the text itself, so that nothing can get lost between two sentences."""
+    text = _NO_BREAK_SPACE.sub(" ", text)
+    place, code = 0, (language and known_language(language)) or "en"
+    for sentence in filter(None, map(str.strip, sentencex.segment(code, text))):
+        start = text.index(sentence, place)
+        if place:
+            yield start
+        place = start + len(sentence)
+
+
+def _middle(text: str, language: str | None) -> int | None:
+    def nearest(places: Iterable[int]) -> int | None:
+        inner = (place for place in places if 0 < place < len(text))
+        return min(inner, key=lambda place: abs(2 * place - len(text)), default=None)
+
+    if place := nearest(_sentence_starts(text, language)):
+        return place
+    for pattern in _BREAKS:
+        place = nearest(found.end() for found in pattern.finditer(text))
+        if place and len(text) / 8 <= place <= len(text) * 7 / 8:
+            return place
+    return len(text) // 2
+
+
+def _cut_at(text: str, places: list[int]) -> list[str]:
+    parts = (text[start:end].strip() for start, end in itertools.pairwise([0, *places, len(text)]))
+    return list(filter(None, parts))

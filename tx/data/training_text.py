@@ -1,0 +1,60 @@
+"""What a model's training pairs are like, as far as that decides how a line is given to it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from tx.data.sentences import Wordless, split_sentences, wordless
+from tx.data.text import Pair, clean
+
+_PAPERS_EXTRA_LENGTH = 50
+_COVERED = 0.999  # Of the pairs. The rest may be misaligned, and would lift the limit for all.
+_FAMILIAR = 0.02  # A model has learnt lines of so many sentences, if this share of them has it.
+_TAUGHT = 0.005  # A share of the pairs below which changed wordless lines are a corpus's noise.
+
+
+class TrainingText(NamedTuple):
+    """The defaults suit a model that translates sentences, and of which no more is known."""
+
+    length_ratio: float = 1.0  # A translation of n subwords has at most ratio × n + extra_length.
+    extra_length: int = _PAPERS_EXTRA_LENGTH
+    longest_source: int = 0  # In subwords.
+    sentences: int | None = 1  # The most that a line holds; None for a model of paragraphs.
+    translates: Sequence[Wordless] = ()  # The kinds of wordless line that are not to be copied.
+
+
+def describe_training_text(
+    sample: Sequence[Pair], lengths: Int[np.ndarray, "pairs 2"], language: str | None
+) -> TrainingText:
+    """From some of the pairs, and the lengths of all. `language` is that of the sources."""
+    if not len(sample) or not len(lengths):
+        return TrainingText()
+    sources, targets = lengths.T
+    # In quarters, so that runs on like corpora share a compiled search.
+    ratio = max(math.floor(4 * targets.sum() / sources.sum()) / 4, 1.0)
+    excess = np.quantile(targets - ratio * sources, _COVERED, method="higher")
+    counts = np.array([len(split_sentences(source, language)) for source, _ in sample])
+    familiar = int(np.quantile(counts, 1 - _FAMILIAR, method="lower"))
+    return TrainingText(
+        length_ratio=ratio,
+        extra_length=max(10 * math.ceil(1.2 * excess / 10), _PAPERS_EXTRA_LENGTH),
+        longest_source=int(sources.max()),
+        sentences=None if np.median(counts) > 1 else familiar,
+        translates=_taught_kinds(sample),
+    )
+
+
+def _taught_kinds(sample: Sequence[Pair]) -> list[Wordless]:
+    """Those that training changes, or that are the task itself, as when it is to copy digits."""
+    changes: dict[Wordless, list[bool]] = {}
+    for source, target in sample:
+        if kind := wordless(source):
+            changes.setdefault(kind, []).append(source != clean(target))
+    return sorted(
+        kind
+        for kind, each in changes.items()
+        if len(each) > len(sample) / 2 or sum(each) > max(len(each) / 2, _TAUGHT * len(sample))
+    )

@@ -1,0 +1,52 @@
+"""Which sources a run has been trained on, and which pairs have chosen its checkpoint."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool
+
+from tx.data import fingerprints
+from tx.data.fingerprints import Fingerprints, Sources
+from tx.data.prepared import read_corpus
+from tx.errors import UserError
+from tx.messages import silenced, warn
+from tx.workdir import Workdir
+
+
+def training_sources(run: Workdir) -> Fingerprints | None:
+    """None where that is not known: of an imported model, or of format 1 without its corpus."""
+    origin = run.read_origin()
+    if "pretrained" in origin:
+        return None
+    if stored := run.read_fingerprints():
+        return fingerprints.from_bytes(stored)
+    data = run.read_config().data
+    try:
+        with silenced():
+            corpus = read_corpus(data, origin.get("corpus_format", 1))
+    except UserError:
+        corpus = None
+    if corpus and corpus.contents == origin["corpus"]:
+        return corpus.fingerprints
+    warn(
+        f"{run.name} keeps no fingerprints, and its corpus is no longer at {' '.join(data.train)}. "
+        "So tx cannot tell which sentences it was trained on."
+    )
+    return None
+
+
+def seen_in_training(
+    runs: Sequence[Workdir], sources: Sources
+) -> Bool[np.ndarray, " pairs"] | None:
+    """Which sources any of these runs has been trained on. None if none of them can tell."""
+    known = [each for each in map(training_sources, runs) if each is not None]
+    return np.any([sources.among(each) for each in known], axis=0) if known else None
+
+
+def chose_checkpoint(runs: Sequence[Workdir], sources: Sources) -> bool:
+    """Whether most of the sources are those that one of these runs was validated on."""
+    validated = (run.read_pairs("valid") for run in runs if "pretrained" not in run.read_origin())
+    return any(
+        sources.among(Sources(source for source, _ in valid).fingerprints).mean() > 0.5
+        for valid in validated
+    )
