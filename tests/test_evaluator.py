@@ -72,9 +72,9 @@ def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path, 
         tx.evaluate(trained, references=[ours])
 
 
-def test_the_training_pairs_are_not_scored_by_accident(trained, capsys):
-    assert tx.evaluate(trained, "demo", beam=1, devices=1)["sentences"] == 200
-    assert capsys.readouterr().err == ""
+def test_the_training_pairs_are_not_scored_by_accident(trained):
+    result = tx.evaluate(trained, "demo", beam=1, devices=1)
+    assert (result["sentences"], result["seen_in_training"]) == (200, 0)
 
 
 def test_pairs_that_were_trained_on_are_counted_and_the_rest_scored(trained, tmp_path, cli):

@@ -87,7 +87,7 @@ TRAINING = {
     "train.ema_decay": 0.9,
 }
 DECODING = {"beam": 1, "length_penalty": 9.0, "max_length": 2, "extra_length": 0}
-DECODING |= {"no_repeat_ngram": 1, "sample": True, "mbr": 8}
+DECODING |= {"no_repeat_ngram": 1, "sample": True, "mbr": 8, "split": False}
 SAMPLING = {"temperature": 0.3, "top_k": 2, "top_p": 0.3, "seed": 1}
 # Not meant to change a healthy run's result: see training/ and test_translator.py. And
 # train.loss has one value until a plug-in adds another: see test_plugins.py.
@@ -164,7 +164,7 @@ def test_the_same_settings_have_no_effect(trained, tmp_path):
 def test_decoding(name, trained):
     translator, sources = (
         tx.load(trained, devices=1),
-        ["I", "Is the teacher taller than my friend?"],
+        ["I", "He is. I am.", "Is the teacher taller than my friend?"],
     )
     sources += [source for source, _ in Workdir(trained).read_pairs("valid")]
     assert translator.translate(sources, **{name: DECODING[name]}) != translator.translate(sources)

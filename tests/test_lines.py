@@ -105,8 +105,8 @@ def test_the_weights_cannot_be_edited(translator):
 
 
 def test_digits_are_learnt_with_targets_far_longer_than_their_sources(tmp_path):
-    """No line has a letter, and each target has over 60 subwords, with no-break spaces."""
-    draw, tail = random.Random(0), "\u00a0".join(map(chr, range(0x4E00, 0x4E40)))
+    """No line has a letter, and each target has over 60 subwords, with a no-break space."""
+    draw, tail = random.Random(0), "".join(map(chr, range(0x4E00, 0x4E40))) + "\u00a0€"
     sources = [" ".join(draw.choices("0123456789", k=3)) for _ in range(300)]
     lines = (json.dumps([source, f"{min(source.split())} {tail}"]) + "\n" for source in sources)
     (corpus := tmp_path / "digits.jsonl").write_text("".join(lines))

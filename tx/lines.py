@@ -110,11 +110,6 @@ class LineTranslator:
         encode = self.inference.vocabulary.encode_source
         texts = split_to_fit(text, self.language, lambda part: len(encode([part])[0]) <= self._room)
         for part, source in zip(texts, encode(texts), strict=True):
-            if len(source) > self.decode.max_length:
-                raise UserError(
-                    f"Line {number}: {part!r} alone takes {len(source)} subwords. "
-                    f"Raise --decode.max_length={self.decode.max_length}."
-                )
             yield _Part(number, part, Query(source, self.prefix_ids(prefix)))
             prefix = ""
 

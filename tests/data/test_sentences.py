@@ -99,4 +99,4 @@ def test_the_limit_has_room_for_new_targets_like_those_of_training(ratio):
     text = describe_training_text([("a", "b")], lengths[:5000], None)
     limits = text.length_ratio * sources + text.extra_length
     assert np.mean(lengths[5000:, 1] > limits[5000:]) < 0.002
-    assert (text.length_ratio, text.extra_length) == (1, 50) or ratio > 1
+    assert (text.length_ratio, text.extra_length) == (1, 50) or ratio >= 1

@@ -118,7 +118,7 @@ def test_repeated_sources_raise_no_false_findings():
 
 
 def test_one_pair_given_fifty_times_is_no_evidence():
-    lines = ["the kettle is very hot now" + "!" * i for i in range(50)]
+    lines = ["the kettle is very hot now" + "!" * (i % 3) for i in range(50)]
     result = comparison(lines, [["the kettle is very cold"] * 50], [lines])
     assert result.systems[1].difference.p_sentences == 1
 

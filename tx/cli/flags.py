@@ -82,7 +82,7 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
         raise UserError(f"{error}. {see_help}") from None
     if extra and not command.operands:
         raise UserError(f"{extra[0]!r} belongs to no flag. For example:\n  {command.examples[-1]}")
-    values = {name: registry[name].value for name in registry if registry[name].present}
+    values: Values = {name: registry[name].value for name in registry if registry[name].present}
     for name in values.keys() & single:
         values[name], *others = dict.fromkeys(values[name])
         if others:

@@ -28,9 +28,9 @@ def serve(connection: Connection) -> None:
 
     with messages.silenced(warnings=False) if is_quiet else contextlib.nullcontext():
         while True:
-            trial = connection.recv()
+            config, path, devices, corpus_format = connection.recv()
             try:
-                connection.send(run_trial(*trial, should_prune))
+                connection.send(run_trial(config, path, devices, corpus_format, should_prune))
             except (UserError, OSError) as error:
                 connection.send(error)
 

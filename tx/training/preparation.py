@@ -62,7 +62,7 @@ def _resumed_run(asked: Config, workdir: Workdir) -> Run:
     vocabulary = workdir.read_vocabulary()
     pairs = tokenise(corpus, vocabulary)
     batches = _batches(config, pairs, vocabulary)
-    origin = {"training_text": _training_text(config, pairs), **origin}  # type: ignore[typeddict-item]
+    origin = {"training_text": _training_text(config, pairs), **origin}
     sources = workdir.read_fingerprints() or fingerprints.to_bytes(corpus.fingerprints)
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches, sources)
 
