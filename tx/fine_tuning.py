@@ -1,16 +1,23 @@
 """What a run takes over from the workdir that `train.init_from` names, which is only read."""
 
+import dataclasses
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten, held
+from tx.data.corpus import read_pairs, stated_languages
 from tx.errors import UserError
-from tx.languages import same_language
-from tx.messages import warn
+from tx.languages import contradicts, same_language
+from tx.messages import silenced, warn
+from tx.sections import DataConfig
 from tx.tables import shown
 from tx.workdir import Workdir
 
 _FREE = "model.dropout", "model.word_vectors"
 _LANGUAGES = "data.source", "data.target"
+_SAMPLE = 200  # Pairs, for telling their languages.
+_Direction = Sequence[str | None]  # The source's language, and the target's.
 
 
 def source_of(config: Config) -> Workdir | None:
@@ -37,23 +44,59 @@ def inherited(asked: Config) -> dict[str, Any]:
                 f"{source.name} has --{name}={shown(fixed[name])}, and fine-tuning keeps its shape "
                 f"and vocabulary. Leave out --{name}={shown(own[name])}."
             )
+    languages = _open_languages(asked, source.read_config().data)
     for name in _LANGUAGES:
-        if own[name] and theirs[name] and not same_language(own[name], theirs[name]):
+        language = languages.get(name, own[name])
+        is_known = theirs[name] and (language or name in languages)
+        if is_known and not _alike([language], [theirs[name]]):
             warn(
-                f"{source.name} has --{name}={theirs[name]}, and this run has {own[name]}. A task "
-                "prefix or language token stays as it is: for another, run tx import anew."
+                f"{source.name} has --{name}={theirs[name]}, and this run has "
+                f"{language or 'another language'}. A task prefix or language token stays as "
+                "it is: for another, run tx import anew."
             )
-    usual = [n for n in theirs if is_inherited(n)] + [n for n in _LANGUAGES if own[n] is None]
-    return {name: theirs[name] for name in usual if name not in asked._given}
+    usual = (name for name in theirs if is_inherited(name) and name not in asked._given)
+    return {name: theirs[name] for name in usual} | languages
 
 
 def with_inherited_languages(asked: Config) -> Config:
     """All of the source that bears on how the corpus is read."""
-    if not (source := source_of(asked)):
-        return asked
-    own, theirs = flatten(asked), held(source.read_config())
-    unset = (name for name in _LANGUAGES if own[name] is None and name not in asked._given)
-    return asked.override({name: theirs[name] for name in unset})
+    source = source_of(asked)
+    return asked.override(_open_languages(asked, source.read_config().data)) if source else asked
+
+
+def _open_languages(asked: Config, parent: DataConfig) -> dict[str, str | None]:
+    """Those that were not given: the parent's, unless the corpus is in others."""
+    own, theirs = (asked.data.source, asked.data.target), (parent.source, parent.target)
+    is_open = [
+        own[side] is None and name not in asked._given for side, name in enumerate(_LANGUAGES)
+    ]
+    found = _corpus_languages(asked.data, theirs) if any(is_open) and asked.data.train else theirs
+    return dict(itertools.compress(zip(_LANGUAGES, found, strict=True), is_open))
+
+
+def _corpus_languages(data: DataConfig, parents: _Direction) -> _Direction:
+    """As the files name them, and so turned that a language keeps the side that it has had."""
+    own = data.source, data.target
+    assumed = dataclasses.replace(data, source=own[0] or parents[0], target=own[1] or parents[1])
+    if stated := stated_languages(data.train[0], assumed):
+        named = max(stated, stated[::-1], key=lambda way: (_alike(way, own), _alike(way, parents)))
+        return tuple(p if _alike([p], [n]) else n for p, n in zip(parents, named, strict=True))
+    try:
+        with silenced():
+            sides = list(zip(*itertools.islice(read_pairs(data.train, data), _SAMPLE), strict=True))
+    except UserError:  # It may take the parent's languages to choose the columns.
+        return parents
+    return tuple(
+        None
+        if not parent or _alike([parent], [other]) or all(contradicts(parent, x) for x in sides)
+        else parent
+        for parent, other in zip(parents, own[::-1], strict=True)
+    )
+
+
+def _alike(first: _Direction, second: _Direction) -> int:
+    """On how many sides they have the same language."""
+    return sum(bool(a and b and same_language(a, b)) for a, b in zip(first, second, strict=True))
 
 
 def is_inherited(name: str) -> bool:

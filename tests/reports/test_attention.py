@@ -89,6 +89,6 @@ def test_the_command_draws_the_mask_in_grey(trained, cli, tmp_path):
     ],
 )
 def test_mistakes(flag, message, trained, cli, tmp_path):
-    flags = f"--workdir={trained}", "--devices=1", "--text=I", f"--output={tmp_path}/a.png"
-    status, _, messages = cli("attention", *flags, flag)
+    flags = f"--workdir={trained}", "--devices=1", "--text=I", f"--output={tmp_path}/a.png", flag
+    status, _, messages = cli("attention", *{each.split("=")[0]: each for each in flags}.values())
     assert status == 1 and message in messages and not any(tmp_path.iterdir())
