@@ -15,8 +15,8 @@ Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--c
 (`--model.d_k=`) unsets a setting. `tx config` prints the result, as TOML that `--config` reads.
 
 The defaults below are the paper's, and make up the `base` preset. With no `--preset`, tx starts
-from `tiny`: see [the presets](#presets). Under `tiny` and `lstm`, the length, warm-up and vocabulary
-follow a [small corpus](guide.md#small-corpora)."""
+from `tiny`: see [the presets](#presets). Under `tiny` and `lstm`, the length, warm-up and
+vocabulary follow a [small corpus](guide.md#small-corpora)."""
 
 
 def cell(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from tx.config import SETTINGS, Config, flatten, held
 from tx.data.corpus import read_pairs, stated_languages
 from tx.errors import UserError
-from tx.languages import contradicts, same_language
+from tx.languages import contradicts, in_script_of, same_language
 from tx.messages import silenced, warn
 from tx.sections import DataConfig
 from tx.tables import shown
@@ -86,12 +86,17 @@ def _corpus_languages(data: DataConfig, parents: _Direction) -> _Direction:
             sides = list(zip(*itertools.islice(read_pairs(data.train, data), _SAMPLE), strict=True))
     except UserError:  # It may take the parent's languages to choose the columns.
         return parents
-    return tuple(
-        None
-        if not parent or _alike([parent], [other]) or all(contradicts(parent, x) for x in sides)
-        else parent
-        for parent, other in zip(parents, own[::-1], strict=True)
+    ways = (
+        [_if_in(*each) for each in zip(parents, way, strict=True)] for way in (sides, sides[::-1])
     )
+    kept = min(ways, key=lambda way: way.count(None))
+    return [None if _alike([p], [other]) else p for p, other in zip(kept, own[::-1], strict=True)]
+
+
+def _if_in(language: str | None, texts: Sequence[str]) -> str | None:
+    """The language, unless the texts are in another script or plainly in another language."""
+    is_other = language and (in_script_of(language, texts) is False or contradicts(language, texts))
+    return None if is_other else language
 
 
 def _alike(first: _Direction, second: _Direction) -> int:

@@ -48,7 +48,7 @@ def test_flags_override_the_file_which_overrides_the_preset(cli, tmp_path):
 def test_config_reads_a_workdirs_settings(trained, cli):
     stored = json.loads((trained / "config.json").read_text())
     result = json.loads(cli("config", f"--config={trained / 'config.json'}", "--json")[1])
-    assert {"format": 1, **result["config"]} == stored
+    assert {"format": 2, **result["config"]} == stored
 
 
 @pytest.mark.parametrize(
@@ -102,13 +102,14 @@ def test_corpus_prints_the_pairs_or_names_the_fault(case, cli, monkeypatch):
         assert status == 1 and all(word in messages for word in case["error_names"])
 
 
-def test_translate_keeps_lines_through_a_pipe_in_any_locale(trained):
+def test_translate_keeps_lines_through_a_pipe_in_any_locale(trained, capsys):
     lines = ["I am a student.", "", "a\u2028b\rc 🙂", "no line end"]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     process = start("translate", f"--workdir={trained}", "--devices=1", env=env, **options)
     out, messages = process.communicate("\n".join(lines), timeout=120)
-    assert out.split("\n") == [*tx.load(trained, devices=1).translate(lines), ""] and messages == ""
+    assert out.split("\n") == [*tx.load(trained, devices=1).translate(lines), ""]
+    assert messages == capsys.readouterr().err
 
 
 def test_a_line_typed_at_a_terminal_is_answered_at_once(trained):
@@ -146,5 +147,8 @@ def test_evaluate_prints_what_the_function_returns(trained, cli):
     flags = "evaluate", f"--workdir={trained}", "--devices=1", "--data.test=demo:valid"
     result = json.loads(cli(*flags, "--decode.beam=1", "--json")[1])
     assert result == tx.evaluate(trained, "demo:valid", beam=1, devices=1)
-    assert list(result) == ["bleu", "chrf", "loss", "sentences", "signature", "split"]
+    assert list(result) == [
+        *("bleu", "chrf", "loss", "sentences", "signature", "split"),
+        *("chose_checkpoint", "seen_in_training"),
+    ]
     assert f"bleu       {result['bleu']:.2f}\n" in cli(*flags, "--decode.beam=1")[1]

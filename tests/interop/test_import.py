@@ -227,6 +227,16 @@ def test_an_import_into_the_current_directory_keeps_it(t5, tmp_path, monkeypatch
 
 
 @pytest.mark.slow
+def test_characters_that_the_vocabulary_lacks_are_named(t5, tmp_path, capsys):
+    model = tx.import_model(t5[0], tmp_path / "t5", ZH | {"decode.max_length": 20}, task="")
+    capsys.readouterr()
+    model.translate(["I am.", "Łó am.", "", "I < a."])
+    assert "Lines 2, 4: the model cannot read 'Ł', 'ó', '<'," in capsys.readouterr().err
+    model.score("I am.", "我Š")
+    assert "Line 1: the model cannot write 'Š'," in capsys.readouterr().err
+
+
+@pytest.mark.slow
 def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli, capsys):
     source = tx.import_model(t5[0], tmp_path / "t5", ZH | {"decode.max_length": 20}, task="")
     with pytest.raises(tx.UserError, match="has a character that this model lacks"):
