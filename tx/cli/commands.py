@@ -67,7 +67,7 @@ def _evaluate(values: Values) -> None:
         return
     for name, value in result.items():
         digits = 4 if name.startswith("loss") else 2
-        print(f"{name:<16} {f'{value:.{digits}f}' if isinstance(value, float) else shown(value)}")
+        print(f"{name:<10} {f'{value:.{digits}f}' if isinstance(value, float) else shown(value)}")
 
 
 def _score(values: Values) -> None:
