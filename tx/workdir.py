@@ -133,6 +133,12 @@ class Workdir:
                 f"--workdir={self.name} holds no run. "
                 "Give a folder that has a config.json, or make one with tx train."
             )
+        stored = self.read_checked_config()
+        with needing_plugins(self.name):
+            return Config().override(_without_format(stored))
+
+    def read_checked_config(self) -> dict[str, Any]:
+        """`config.json` as it is stored, if it matches its checksum."""
         checksums = self._read_checksums()
         stored = self._read_stored_config()
         if not self._is_intact(self._config.name, json_checksum(stored), checksums):
@@ -140,8 +146,7 @@ class Workdir:
                 f"{self._config} is damaged, or has changed since tx wrote it. Undo the change or "
                 "restore the file, and give other settings as flags."
             )
-        with needing_plugins(self.name):
-            return Config().override(_without_format(stored))
+        return stored
 
     def _read_stored_config(self) -> dict[str, Any]:
         stored = read_json(self._config)
@@ -245,7 +250,7 @@ def stored_settings(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     run = Workdir(path.parent.absolute())
     if path.name == "config.json" and run.holds_run():
         try:
-            run.read_config()
+            run.read_checked_config()
         except UserError as error:
             warn(f"{error} Its settings are taken as they stand.")
     return _without_format(stored)

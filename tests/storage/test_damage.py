@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import tx
 from tests.runs import checksum, files, logged, outcome, small, train_flags
@@ -18,6 +19,7 @@ from tx.cache import cached
 from tx.errors import WorkdirError
 from tx.progress import Progress
 from tx.sweeps.folder import SweepFolder
+from tx.sweeps.journal import Journal
 from tx.training.loop import Loop
 from tx.workdir import Workdir
 
@@ -124,6 +126,33 @@ def test_a_damaged_journal_is_set_aside_and_changes_no_result(swept, tmp_path, c
     assert (copy / "results.csv").read_text() == (swept / "results.csv").read_text()
     assert (copy / "damaged" / "sweep.journal").read_bytes() == damaged
     assert files(copy / "trials") == before
+
+
+def test_a_worker_stops_when_its_journal_is_damaged_or_set_aside(tmp_path):
+    def opened():
+        return Journal(tmp_path / "sweep.journal", FileLock(tmp_path / "lock"))
+
+    (first := opened()).append_logs([{"worker": 1, "value": 2}])
+    assert list(first.read_logs(0)) == [{"worker": 1, "value": 2}]
+    first.append_logs([{"worker": 1, "value": 4}])
+    (path := tmp_path / "sweep.journal").write_text(path.read_text().replace(":4,", ":5,"))
+    with pytest.raises(WorkdirError, match="damaged while the sweep ran"):
+        list(first.read_logs(1))
+    opened().append_logs([{"worker": 2}])
+    with pytest.raises(WorkdirError, match="damaged while the sweep ran"):
+        first.append_logs([{"worker": 1}])
+
+
+def test_a_changed_record_in_a_sweeps_database_is_refused(tmp_path):
+    def sweep():
+        vary, url = {"model.heads": [3]}, f"sqlite:///{tmp_path / 'db'}"
+        tx.sweep(small(), tmp_path / "sweep", vary, storage=url, devices=1)
+
+    with pytest.raises(tx.UserError, match="No trial is complete"):
+        sweep()
+    (path := tmp_path / "db").write_bytes(path.read_bytes().replace(b'"seed": 0', b'"seed": 1'))
+    with pytest.raises(tx.UserError, match="holds a damaged record"):
+        sweep()
 
 
 def test_a_damaged_cache_is_made_again_and_a_large_one_is_checked_in_little_memory(
