@@ -133,8 +133,17 @@ def test_no_columns_are_suggested_where_that_would_be_a_guess(read_files):
         read_files({"a.tsv": list(zip(map(str, range(12)), RUSSIAN, GERMAN, ENGLISH, strict=True))})
     with pytest.raises(UserError, match="only one column holds sentences"):
         read_files({"a.tsv": [(str(n), "eng", line) for n, line in enumerate(ENGLISH)]})
+    with pytest.raises(UserError, match="only one column holds sentences"):
+        read_files({"a.tsv": [("deu", "eng", line) for line in ENGLISH]}, "en", "de")
     with pytest.raises(UserError, match="column 1 holds numbers"):
         read_files({"a.tsv": [(str(n), line) for n, line in enumerate(ENGLISH)]})
+
+
+def test_a_side_of_numbers_or_classes_beside_notes(read_files):
+    rows = [(line, str(len(line)), note) for line, note in PAIRS]
+    assert read_files({"a.tsv": [("source", "target", "note"), *rows]}) == [r[:2] for r in rows]
+    rows = [(f"{line} {n}", "yes", f"{note} {n}") for line, note in PAIRS for n in range(3)]
+    assert read_files({"a.tsv": rows}) == [row[:2] for row in rows]
 
 
 def _tasks():

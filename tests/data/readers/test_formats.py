@@ -220,7 +220,7 @@ def test_plurals_contexts_and_the_charset_of_a_catalogue(read_files):
         'msgid ""\nmsgstr "Content-Type: text/plain; charset=ISO-8859-1\\n"\n\n'
         'msgctxt "menu"\nmsgid "Op"\n"en"\nmsgstr "Öffnen"\n\n'
         'msgid "a cat"\nmsgid_plural "cats"\nmsgstr[0] "eine Katze"\nmsgstr[1] "Katzen"\n\n'
-        '#~ msgid "old"\n#~ msgstr "alt"\n'
+        '#~ msgid "old"\r\n#~ msgstr "alt"\n'
     )
     expected = [("Open", "Öffnen"), ("a cat", "eine Katze"), ("cats", "Katzen")]
     assert read_files({"a.po": content.encode("latin-1")}, "en", "de") == expected

@@ -119,7 +119,7 @@ def choose(table: Table, data: DataConfig) -> Layout:
     table = table._replace(columns=table.columns + [[]] * (len(table.labels) - len(table.columns)))
     if data.columns:
         return _as_given(table, data)
-    labels = _labels_of_text(table)
+    labels = _labels_of_text(table, data)
     if found := _by_language(labels, data, loosely=True):
         places = only(found, table.labels, table.where)
         return Layout(places, _stated(labels, places, data))
@@ -176,19 +176,32 @@ def _as_given(table: Table, data: DataConfig) -> Layout:
     return Layout(places, stated)
 
 
-def _labels_of_text(table: Table) -> list[str]:
+def _labels_of_text(table: Table, data: DataConfig) -> list[str]:
     """The labels, less those that seem to name a side but stand above ids, scores or addresses."""
 
-    def fits(label: str, column: Column) -> bool:
-        if not column or contents.holds_text(column):
+    is_text = [not column or contents.holds_text(column) for column in table.columns]
+    meanings = [_meaning(label, data) for label in table.labels]
+    of_text = [meaning for meaning, text in zip(meanings, is_text, strict=False) if text]
+
+    def fits(place: int) -> bool:
+        label, column = table.labels[place], table.columns[place]
+        if is_text[place]:
             return True
         if fold(label) in ("id", "no"):  # Also the codes of Indonesian and Norwegian.
             return contents.holds_languages(column)
-        # A side may be numbers, as for 7 → seven, where no other columns have sentences.
-        return sum(map(contents.holds_text, table.columns)) < 2
+        if contents.holds_languages(column) and len(column) > 1:
+            return sum(is_text) < 2
+        # A side may be numbers, as for 7 → seven, if it is plainly named and has no rival.
+        return meanings[place] is not None and meanings[place] not in of_text
 
-    pairs = zip(table.labels, table.columns, strict=False)
-    return [label if fits(label, column) else "" for label, column in pairs]
+    return [label if fits(place) else "" for place, label in enumerate(table.labels)]
+
+
+def _meaning(label: str, data: DataConfig) -> str | int | None:
+    """The language or else the side that a label plainly names."""
+    if language := language_of(label, given_languages(data)):
+        return any_language(language) or fold(language)
+    return next((side for side in (0, 1) if in_role([label], side)), None)
 
 
 def _stated(labels: Sequence[str], places: Places, data: DataConfig) -> Stated:
@@ -225,7 +238,7 @@ def _by_contents(table: Table, labels: Sequence[str], data: DataConfig) -> Place
         return places[0], places[1]
     is_language = len(given) == 2 and all(map(known_language, given)) and not same_language(*given)
     if len(table.columns) == 2:
-        _check_not_index(table, is_language)
+        _check_not_index(table, data, is_language)
         places = [0, 1]
     else:
         places = contents.sentence_columns(table.columns, is_language=is_language)
@@ -236,7 +249,7 @@ def _by_contents(table: Table, labels: Sequence[str], data: DataConfig) -> Place
     return (places[1], places[0]) if is_reversed else (places[0], places[1])
 
 
-def _check_not_index(table: Table, is_language: bool) -> None:
+def _check_not_index(table: Table, data: DataConfig, is_language: bool) -> None:
     """Two columns are the pairs, unless they look like a numbered list in one language."""
     for place in 0, 1:
         column, other = table.columns[place], table.columns[1 - place]
@@ -244,6 +257,8 @@ def _check_not_index(table: Table, is_language: bool) -> None:
             is_language and len(column) > 1 and not contents.holds_text(column)
         )
         if column and is_index and contents.holds_text(other) and contents.has_letters(other):
+            if table.labels and is_language:
+                raise missing(table.labels, data, table.where)
             raise UserError(
                 f"{table.where}: column {place + 1} holds numbers or tags, not sentences, and only "
                 "one other is left. If these are the pairs all the same, give --data.columns=1,2."

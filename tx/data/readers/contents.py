@@ -24,6 +24,7 @@ _NUMBER = re.compile(
 )
 _KEY = re.compile(r"(?=.*[\d_/:]|.*\.\w)[\w#.:/|@=+-]+", re.ASCII)  # menu.open, doc_a, a hash.
 _ADDRESS = re.compile(r"([a-z][a-z0-9+]*://|www\.)\S+|[^\s@]+@[^\s@]+")
+_TAG = re.compile(r"[a-z]{2,3}([-_]\w+)*")
 _MISSING = {"nan", "na", "n/a", "null", "none", "-", "\\n"}
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -44,10 +45,11 @@ def holds_numbers(column: Column) -> bool:
 
 def holds_languages(column: Column) -> bool:
     """Whether it is a column of tags such as deu or en-GB. Words that are also codes vary more."""
-    tags = set(column)
-    if not tags or len(tags) > max(2, len(column) // 10) or not all(map(any_language, tags)):
+    if len(set(column)) > max(2, len(column) // 10):
         return False
-    return all(re.fullmatch(r"[a-z]{2,3}([-_]\w+)*", tag) or known_language(tag) for tag in tags)
+    return _mostly(
+        column, lambda tag: known_language(tag) or (_TAG.fullmatch(tag) and any_language(tag))
+    )
 
 
 def holds_text(column: Column) -> bool:
@@ -72,7 +74,7 @@ def _repeats(column: Column) -> bool:
 def sentence_columns(columns: Sequence[Column], *, is_language: bool) -> list[int]:
     """The places of the columns that may be a side of the pairs.
 
-    Unless the task `is_language`, a row of digits or signs in the first two is a sentence too.
+    Unless the task `is_language`, digits, signs and classes in the first two are sides too.
     """
     places = [place for place, column in enumerate(columns) if holds_text(column)]
     rows = max(map(len, columns), default=0)
@@ -84,7 +86,7 @@ def sentence_columns(columns: Sequence[Column], *, is_language: bool) -> list[in
     doubts: list[Callable[[int], bool]] = [
         is_credit,
         lambda place: place in places[2:] and len(columns[place]) < rows / 2,  # Notes.
-        lambda place: _repeats(columns[place]),
+        lambda place: (is_language or place != 1) and _repeats(columns[place]),
         lambda place: (is_language or place > 1) and not has_letters(columns[place]),
     ]
     for is_doubtful in doubts:

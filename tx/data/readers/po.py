@@ -35,7 +35,7 @@ def _in_utf_8(content: bytes) -> bytes:
     charset = stated[1].decode() if stated and stated[1] != b"CHARSET" else "utf-8"
     if stated:
         content = content[: stated.start(1)] + b"UTF-8" + content[stated.end(1) :]
-    return content.decode(charset).lstrip("\ufeff").encode()
+    return content.decode(charset).lstrip("\ufeff").replace("\r\n", "\n").encode()
 
 
 def _units(catalogue: Any, counts: Counter[str]) -> Iterator[Unit]:

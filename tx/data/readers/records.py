@@ -44,7 +44,8 @@ def _reading(records: Records, data: DataConfig, where: str) -> Reading:
     whole = [(n, record) for n, record in head if record.get(NESTED, "") is not None]
     if not (whole := whole or head):
         return Reading(iter(()))
-    labels = list(whole[0][1])
+    shapes = Counter(tuple(record) for _, record in (whole[:1] if data.columns else whole))
+    labels = list(shapes.most_common(1)[0][0])
     rows = [[_sample(record.get(label)) for label in labels] for _, record in whole]
     table = Table(labels, contents.columns_of(rows), f"{where} {whole[0][0]}", name)
     layout = columns.choose(table, data)

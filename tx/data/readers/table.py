@@ -50,10 +50,10 @@ def find_header(head: Sequence[Row], data: DataConfig) -> int | None:
     place = _first_full(head)
     below = contents.columns_of([cells for _, cells in head[place + 1 : 100]])
     for i, (_, cells) in enumerate(head[:HEAD]):
-        if columns.candidates(cells, data) and not _has_tags(cells, head[i + 1 : i + 2], below):
+        if columns.candidates(cells, data) and not _has_tags(cells, below):
             return i
     cells, next_row = head[place][1], head[place + 1 : place + 2]
-    if _has_tags(cells, next_row, below):
+    if _has_tags(cells, below):
         return None
     # Among single words, "to, zu" is more likely a pair than Tongan and Zulu.
     words = [cell.isalpha() for column in below for cell in column]
@@ -71,13 +71,13 @@ def find_header(head: Sequence[Row], data: DataConfig) -> int | None:
     return next(titled, None)
 
 
-def _has_tags(cells: Sequence[str], next_row: Sequence[Row], below: list[contents.Column]) -> bool:
+def _has_tags(cells: Sequence[str], below: list[contents.Column]) -> bool:
     """Whether the languages that a row names are tags before its sentences, and no header."""
     places = [i for i, cell in enumerate(cells) if known_language(clean(cell))]
-    if not next_row:
+    if not below:
         return len(places) == 2 and sum(map(ends_a_sentence, cells)) == 2
     tags = [i for i in places if i < len(below) and contents.holds_languages(below[i])]
-    return len(cells) > 3 and len(tags) > 1
+    return len(cells) > 2 and len(tags) > 1
 
 
 def _names_two_languages(cells: Sequence[str], data: DataConfig) -> bool:

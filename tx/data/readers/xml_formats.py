@@ -6,7 +6,7 @@ from typing import Any
 
 from tx.data.readers.direction import Reading
 from tx.data.readers.units import Unit, unit_pairs
-from tx.data.text import File, read_chunks
+from tx.data.text import File, clean, read_chunks
 from tx.errors import UserError
 from tx.languages import same_variety
 from tx.sections import DataConfig
@@ -73,9 +73,10 @@ def _elements(path: File) -> Iterator[Element]:
                 )
         _wanted(parser.close(), path)
     except etree.XMLSyntaxError as error:
+        other = f" If it is in one language, give both files: {path},OTHER."
         raise UserError(
-            f"{path} is not well-formed XML ({error.msg}). Download or export it again. "
-            f"If it is SGML in one language, give both files: {path},OTHER."
+            f"{path} is not well-formed XML ({clean(error.msg)}). Download or export it again."
+            + other * (".xml" in path.name)
         ) from None
 
 
