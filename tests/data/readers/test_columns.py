@@ -154,6 +154,8 @@ def _tasks():
         "sorting": [(" ".join(row), " ".join(sorted(row))) for row in digits],
         "sorting without spaces": [("".join(row), "".join(sorted(row))) for row in digits],
         "sums": [(f"{a}+{b}", str(int(a) + int(b))) for a, b, *_ in digits],
+        "dates": [(f"{n} March 2020", f"2020-03-{n:02}") for n in range(1, 29)],
+        "numerals": list(zip("123456", ["I", "II", "III", "IV", "V", "VI"], strict=True)),
         "reversing": [(word, word[::-1]) for word in words],
         "spelling to sound": [(word, " ".join(f"{c.upper()}H" for c in word)) for word in words],
         "spelling to IPA": [(line, "ðə ˈ" + line.replace("i", "ɪ")) for line in ENGLISH],

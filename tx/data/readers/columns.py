@@ -9,6 +9,7 @@ from tx.data.readers.contents import Column
 from tx.data.readers.direction import Reading
 from tx.data.readers.labels import (
     Stated,
+    ends_a_sentence,
     fold,
     given_languages,
     in_language,
@@ -253,16 +254,29 @@ def _check_not_index(table: Table, data: DataConfig, is_language: bool) -> None:
     """Two columns are the pairs, unless they look like a numbered list in one language."""
     for place in 0, 1:
         column, other = table.columns[place], table.columns[1 - place]
-        is_index = contents.holds_numbers(column) or (
-            is_language and len(column) > 1 and not contents.holds_text(column)
-        )
-        if column and is_index and contents.holds_text(other) and contents.has_letters(other):
+        if is_language:
+            is_index = contents.holds_numbers(column) or (
+                len(column) > 1 and not contents.holds_text(column)
+            )
+        else:  # Numbers into words, or dates, are tasks too.
+            has_sentences = sum(map(ends_a_sentence, other)) > len(other) / 2
+            is_index = contents.holds_numbers(column) and (
+                has_sentences or _counts_up(column, other)
+            )
+        if is_index and column and contents.holds_text(other) and contents.has_letters(other):
             if table.labels and is_language:
                 raise missing(table.labels, data, table.where)
             raise UserError(
                 f"{table.where}: column {place + 1} holds numbers or tags, not sentences, and only "
                 "one other is left. If these are the pairs all the same, give --data.columns=1,2."
             )
+
+
+def _counts_up(column: Column, other: Column) -> bool:
+    """Whether rising numbers stand beside what is mostly too long for their names."""
+    numbers = [int(cell) for cell in column if cell.isdecimal()]
+    is_long = sum(len(cell.split()) > 4 for cell in other) > len(other) / 2
+    return is_long and len(numbers) == len(column) and numbers == sorted(set(numbers))
 
 
 def _among_several(table: Table, places: Sequence[int], data: DataConfig) -> Places:

@@ -1,7 +1,7 @@
 """Which columns hold sentences, to judge by their cells."""
 
-import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
@@ -57,7 +57,9 @@ def holds_text(column: Column) -> bool:
     is_data = _mostly(
         column, lambda cell: any(p.fullmatch(cell) for p in (_NUMBER, _KEY, _ADDRESS))
     )
-    return bool(column) and not is_data and not holds_languages(column)
+    # A class such as "yes" is also the code of some rare language.
+    is_tag = holds_languages(column) and _mostly(column, known_language)
+    return bool(column) and not is_data and not is_tag
 
 
 def has_letters(column: Column) -> bool:
@@ -80,13 +82,14 @@ def sentence_columns(columns: Sequence[Column], *, is_language: bool) -> list[in
     rows = max(map(len, columns), default=0)
 
     def is_credit(place: int) -> bool:
-        column = columns[place]
-        return place in places[2:] and len(column) > 1 and len(os.path.commonprefix(column)) >= 12
+        starts = Counter(cell[:12] for cell in columns[place] if len(cell) > 12)
+        alike = max(starts.values(), default=0)
+        return place in places[2:] and alike > max(1, 0.8 * len(columns[place]))
 
     doubts: list[Callable[[int], bool]] = [
         is_credit,
         lambda place: place in places[2:] and len(columns[place]) < rows / 2,  # Notes.
-        lambda place: (is_language or place != 1) and _repeats(columns[place]),
+        lambda place: (is_language or place != 1 or 0 not in places) and _repeats(columns[place]),
         lambda place: (is_language or place > 1) and not has_letters(columns[place]),
     ]
     for is_doubtful in doubts:
