@@ -72,6 +72,17 @@ def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path, 
         tx.evaluate(trained, references=[ours])
 
 
+def test_the_markup_of_wmts_files_is_neither_translated_nor_a_reference(trained, tmp_path, cli):
+    def marked_up(name, lines):
+        segments = (f'<seg id="{i}">{line}</seg>' for i, line in enumerate(lines, 1))
+        return write(tmp_path / name, ["<srcset>", '<doc docid="a">', *segments, "</doc></srcset>"])
+
+    sources = marked_up("a.sgm", (source for source, _ in Workdir(trained).read_pairs("test")))
+    output = cli("translate", f"--workdir={trained}", f"--input={sources}", ONE)[1]
+    own = marked_up("b.sgm", output.splitlines())
+    assert tx.evaluate(trained, references=[own], devices=1)["chrf"] == 100
+
+
 def test_the_training_pairs_are_not_scored_by_accident(trained):
     result = tx.evaluate(trained, "demo", beam=1, devices=1)
     assert (result["sentences"], result["seen_in_training"]) == (200, 0)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from tx.data.corpus import BLANK, Pair, held_out_spec, is_tokenised, read_pairs
 from tx.data.fingerprints import Sources
 from tx.data.prepared import content_of
-from tx.data.text import clean, read_lines
+from tx.data.readers.sgml import read_sentences
+from tx.data.text import clean
 from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.messages import warn
@@ -50,7 +51,9 @@ def stored_pairs(
     if content_of(pairs) != origin["corpus"][split]:
         raise UserError(f"{split}.jsonl in {folder.name} has changed. Give --data.test=SPEC.")
     texts = _all_references(dict(enumerate(pairs)), len(pairs), references, data)
-    return ScoredPairs(split, pairs, texts, data.bleu_tokenizer or origin["bleu_tokenizers"][split])
+    if (tokenizer := origin["bleu_tokenizers"][split]) == "13a":  # Format 1 took it for Thai, too.
+        tokenizer = metrics.tokenizer_for(data.target, [target for _, target in pairs])
+    return ScoredPairs(split, pairs, texts, data.bleu_tokenizer or tokenizer)
 
 
 def given_pairs(
@@ -102,7 +105,7 @@ def read_rows(spec: str, data: DataConfig) -> tuple[dict[int, Pair], int]:
 def _read_references(
     path: Path, kept: list[int], row_count: int, data: DataConfig
 ) -> list[str | None]:
-    lines = [clean(line) or None for line in read_lines(path.expanduser(), data.encoding)]
+    lines = [clean(line) or None for line in read_sentences(path.expanduser(), data.encoding)]
     while len(lines) > row_count and lines[-1] is None:
         lines.pop()
     if len(lines) != row_count:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 import tx
 from tx.cli.flags import Values
 from tx.cli.settings import keywords
+from tx.data.readers.sgml import read_sentences
 from tx.data.text import read_lines, stream_lines
 from tx.errors import UserError
 from tx.messages import say
@@ -82,9 +83,10 @@ def _read(source: Path | None) -> tuple[Iterator[str], int | None]:
     """The lines and their number. A file is checked to its end first; a pipe cannot be."""
     if source is None:
         return stream_lines(sys.stdin.buffer, "standard input", remedy=_REMEDY), None
-    is_pipe = source.is_fifo() or source.is_char_device()
-    total = None if is_pipe else sum(1 for _ in read_lines(source, remedy=_REMEDY))
-    return read_lines(source, remedy=_REMEDY), total
+    if source.is_fifo() or source.is_char_device():
+        return read_lines(source, remedy=_REMEDY), None
+    total = sum(1 for _ in read_sentences(source, remedy=_REMEDY))
+    return read_sentences(source, remedy=_REMEDY), total
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from tx.data.readers import format_1, formats
 from tx.data.readers.demo import demo_pairs
 from tx.data.readers.labels import in_language
 from tx.data.readers.multi30k import multi30k_pairs
+from tx.data.readers.records import record_pairs
 from tx.data.readers.tfds import tfds_pairs
 from tx.data.text import Pair, clean, clean_target
 from tx.errors import UserError
@@ -135,7 +136,7 @@ def _cleaned(
 def _open(spec: str, data: DataConfig, counts: Counter[str], corpus_format: int) -> Iterator[Pair]:
     """Checks the SPEC now, and returns a reader that has not started."""
     if spec.startswith("tfds:"):
-        return tfds_pairs(spec, data)
+        return tfds_pairs(spec, data, format_1.record_pairs if corpus_format == 1 else record_pairs)
     if languages(spec):
         return _built_in(spec, data)
     paths = _paths(spec)

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tx.data.readers.records import record_pairs
@@ -19,7 +19,9 @@ from tx.sections import DataConfig
 _SPEC = re.compile(r"tfds:(?P<name>\w+(/[\w.-]+)?(:\d[\d.*]*)?)(:(?P<split>[A-Za-z].*))?")
 
 
-def tfds_pairs(spec: str, data: DataConfig) -> Iterator[Pair]:
+def tfds_pairs(
+    spec: str, data: DataConfig, pairs_of: Callable[..., Iterator[Pair]] = record_pairs
+) -> Iterator[Pair]:
     """The pairs of tfds:NAME/CONFIG:SPLIT. The name is checked now; the rest, on first use."""
     match = _SPEC.fullmatch(spec)
     if not match:
@@ -34,7 +36,7 @@ def tfds_pairs(spec: str, data: DataConfig) -> Iterator[Pair]:
             return _pairs_among(translations, feature.languages, data, spec)
     if isinstance(features, tfds.features.Translation) and data.source and data.target:
         _chosen(features.languages, data, spec)  # A wrong language should cost no download.
-    return record_pairs(enumerate(examples, 1), data, f"{spec}, example")
+    return pairs_of(enumerate(examples, 1), data, f"{spec}, example")
 
 
 def _chosen(languages: list[str], data: DataConfig, spec: str) -> Pair:
