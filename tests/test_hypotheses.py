@@ -15,6 +15,15 @@ from tx.data.joint_vocabulary import learn_vocabulary
 from tx.workdir import Workdir
 
 
+def rewrite(path, **changes):
+    """Changes a run as tx would, so that its checksums hold."""
+    run = Workdir(path)
+    parts = {split: run.read_pairs(split) for split in ("valid", "test")}
+    parts |= {"config": run.read_config(), "origin": run.read_origin()}
+    parts |= {"vocabulary": run.read_vocabulary(), "fingerprints": run.read_fingerprints()}
+    run.write_run(**parts | changes)
+
+
 @pytest.fixture(scope="module")
 def translator(trained):
     return tx.load(trained, devices=1)
@@ -136,16 +145,14 @@ def test_members_must_have_held_out_the_pairs_that_they_are_scored_on(trained, t
     other = shutil.copytree(trained, tmp_path / "other")
     origin = Workdir(other).read_origin()
     origin["corpus"]["test"] = origin["corpus"]["valid"]
-    Workdir(other)._origin.write_text(json.dumps(origin))
+    rewrite(other, origin=origin)
     with pytest.raises(tx.UserError, match="other holds out other pairs"):
         tx.evaluate([trained, other])
 
 
 def test_a_stored_length_of_list_does_not_widen_the_beam(translator, trained, sources, tmp_path):
     other = shutil.copytree(trained, tmp_path / "other")
-    config = json.loads((other / "config.json").read_text())
-    config["decode"]["nbest"] = 4
-    (other / "config.json").write_text(json.dumps(config))
+    rewrite(other, config=Workdir(other).read_config().override({"decode.nbest": 4}))
     greedy = translator.translate(sources, beam=1)
     assert tx.load(other, devices=1).translate(sources, beam=1) == greedy
     assert greedy != translator.translate(sources, beam=4)
@@ -168,7 +175,7 @@ def test_the_ways_of_a_wide_model_change_no_translation(translator, trained, sou
 
 def test_members_must_share_their_vocabulary(trained, tmp_path):
     other = shutil.copytree(trained, tmp_path / "other")
-    (other / "sentencepiece.model").write_bytes(learn_vocabulary(["a b"], 300).tokenisers[0])
+    rewrite(other, vocabulary=learn_vocabulary(["a b"], 300))
     with pytest.raises(tx.UserError, match="different vocabularies"):
         tx.load([trained, other])
 
