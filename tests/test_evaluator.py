@@ -79,8 +79,13 @@ def test_the_markup_of_wmts_files_is_neither_translated_nor_a_reference(trained,
 
     sources = marked_up("a.sgm", (source for source, _ in Workdir(trained).read_pairs("test")))
     output = cli("translate", f"--workdir={trained}", f"--input={sources}", ONE)[1]
-    own = marked_up("b.sgm", output.splitlines())
-    assert tx.evaluate(trained, references=[own], devices=1)["chrf"] == 100
+    lines = tx.load(trained, devices=1).translate(s for s, _ in Workdir(trained).read_pairs("test"))
+    assert output.splitlines() == lines
+    marked, plain = (
+        tx.evaluate(trained, references=[file], devices=1)
+        for file in (marked_up("b.sgm", lines), write(tmp_path / "b.txt", lines))
+    )
+    assert marked == plain != tx.evaluate(trained, devices=1)
 
 
 def test_the_training_pairs_are_not_scored_by_accident(trained):
@@ -110,6 +115,7 @@ def test_pairs_that_were_trained_on_are_counted_and_the_rest_scored(trained, tmp
 
 def test_a_run_of_format_1_finds_its_training_pairs_if_the_corpus_is_there(tmp_path, monkeypatch):
     folder = Path(__file__).with_name("format_1")
+    monkeypatch.setenv("TX_CACHE", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     assert tx.evaluate(folder / "run", folder / "pairs.tsv", devices=1)["seen_in_training"] is None
     monkeypatch.chdir(folder)

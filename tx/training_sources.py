@@ -1,15 +1,17 @@
 """Which sources a run has been trained on, and which pairs have chosen its checkpoint."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool
 
+from tx.cache import cached
 from tx.data import fingerprints
 from tx.data.fingerprints import Fingerprints, Sources
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
-from tx.messages import silenced, warn
+from tx.messages import say, silenced, warn
 from tx.workdir import Workdir
 
 
@@ -21,18 +23,23 @@ def training_sources(run: Workdir) -> Fingerprints | None:
     if stored := run.read_fingerprints():
         return fingerprints.from_bytes(stored)
     data = run.read_config().data
-    try:
+
+    def build(folder: Path) -> None:
+        if any(spec.startswith("tfds:") for spec in data.train):
+            raise UserError("Reading it again could start a long download.")
+        say(f"Reading the corpus of {run.name}, once, to know what it was trained on.")
         with silenced():
             corpus = read_corpus(data, origin.get("corpus_format", 1))
-    except UserError:
-        corpus = None
-    if corpus and corpus.contents == origin["corpus"]:
-        return corpus.fingerprints
-    warn(
-        f"{run.name} keeps no fingerprints, and its corpus is no longer at {' '.join(data.train)}. "
-        "So tx cannot tell which sentences it was trained on."
-    )
-    return None
+        if corpus.contents != origin["corpus"]:
+            raise UserError(f"{' '.join(data.train)} has changed.")
+        (folder / "sources").write_bytes(fingerprints.to_bytes(corpus.fingerprints))
+
+    try:
+        folder = cached("fingerprints", (origin["corpus"], data.seed, data.max_pairs), build)
+    except UserError as error:
+        warn(f"Without its corpus, tx cannot tell what {run.name} was trained on. {error}")
+        return None
+    return fingerprints.from_bytes((folder / "sources").read_bytes())
 
 
 def seen_in_training(

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from tx.data.fingerprints import Sources
 from tx.data.prepared import corpus_vocabulary, read_corpus, tokenise
 from tx.data.text import clean
 from tx.errors import UserError
@@ -58,6 +59,21 @@ def test_spaces_and_punctuation_count_where_the_sources_are_no_language(alphabet
     corpus = corpus_of(table, valid_size=20, columns="1,2")
     assert len(corpus.valid) == 20 and corpus.overlaps["valid"] == 0
     assert len(set(corpus.fingerprints)) == len(sources) - 20
+
+
+@pytest.mark.parametrize(
+    ("known", "other"),
+    [
+        ("sort 3 -5 7", "sort 3 5 -7"),
+        ("sort 1 23", "sort 12 3"),
+        ("12x+34", "12x-34"),
+        ("not p3 & q7", "not p3 | q7"),
+        ("What is 12 + 3?", "What is 12 - 3?"),
+    ],
+)
+def test_formulas_with_words_in_them_differ_by_their_signs(known, other):
+    seen = Sources([known, other]).among(Sources([known]).fingerprints)
+    assert seen.tolist() == [True, False]
 
 
 def test_a_corpus_without_repeats_is_split_as_in_format_1(table):

@@ -19,6 +19,14 @@ from tx.data.training_text import TrainingText, describe_training_text
         ("en", ['She said "No. Never."']),
         ("en", ['"The kettle is hot.', "We missed the ferry.", 'My boots are very wet now."']),
         ("zh", ["“水壶很烫。", "我们错过了渡船。", "我的靴子湿了，我也湿了。”"]),
+        ("de", ["Im 19. Jahrhundert war es kalt.", "Er ist 30.", "Der 1. FC Köln gewann."]),
+        ("no", ["Han ble født 3. mai.", "Det var kaldt."]),
+        ("es", ["¿Vienes? preguntó ella."]),
+        ("en", ["Hi there.", "how are you?", "all is well."]),
+        ("en", ["a man runs .", "a dog barks ."]),
+        ("en", ["He lives in 北京.", "He is 30."]),
+        ("zh", ["水壶是Tom的。", "他叫Tom。", "价格是100。", "你好."]),
+        ("zh", ["水壶很烫。"] * 3000),
         ("es", ["Ese fue..., ese fue un buen día."]),
         ("en", ["a sign says &quot; stop . &quot;"]),
         ("en", ["3 1 2 . 4 5 ! 6"]),
@@ -85,6 +93,8 @@ def test_what_the_training_pairs_teach():
     noise = [("Hi! It is hot.", "Es ist heiß."), ("...", "…"), ("1.", "Erstens")]
     assert described(prose + noise) == TrainingText(longest_source=4, translates=[])
     assert described(prose + noise[:1] * 50).sentences == 2
+    steps = [("Add 1. " * n + "Stop.", "1") for n in [1] * 300 + [3] * 5]
+    assert described(prose + steps).sentences == 4
     assert described(noise[:1] * 50).sentences is None
     assert described(prose + [("12", "12")] * 100).translates == []
     assert described(prose + [("12", "twelve")] * 20).translates == ["no letter"]

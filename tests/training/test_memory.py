@@ -7,8 +7,8 @@ import pytest
 import tx
 from tests.runs import small, train_flags
 from tx import hardware
-from tx.models import param_shapes
-from tx.training.memory import check_fits, check_may_fit, parameter_counts
+from tx.models import param_shapes, parameter_counts
+from tx.training.memory import check_fits, check_may_fit
 from tx.training.state import new_state
 
 
@@ -39,7 +39,10 @@ def test_a_vocabulary_that_the_corpus_will_make_smaller_is_no_reason_to_refuse()
 def test_a_deep_model_is_counted_exactly_from_shallow_ones(arch, monkeypatch):
     monkeypatch.setattr("tx.training.memory._MOST_TRACED_LAYERS", 3)
     config = small({"model.arch": arch, "model.encoder_layers": 5})
-    assert parameter_counts(config) == (tx.count_parameters(config),) * 2
+    assert (
+        parameter_counts(config)
+        == (sum(x.size for x in jax.tree.leaves(param_shapes(tx.build_model(config)))),) * 2
+    )
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])

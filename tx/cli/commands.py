@@ -90,11 +90,10 @@ def _export(values: Values) -> None:
 def _config(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.fine_tuning import inherited
-    from tx.training.memory import parameter_counts
 
     config = resolve(values)
     config = config.override(inherited(config))
-    parameters, _ = parameter_counts(config)
+    parameters = tx.count_parameters(config)
     if values.get("json"):
         print(json.dumps({"config": config.to_dict(), "parameters": parameters}))
         return

@@ -11,6 +11,8 @@ from jaxtyping import Bool, UInt64
 Fingerprints = UInt64[np.ndarray, " sources"]
 
 _NOT_OF_A_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+# An operator, a sign, or two numbers side by side. &apos; and a tag such as <2de> are none.
+_FORMULA = regex.compile(r"[+*=^|~±×÷∀-⋿]|&(?!#?\w+;)|[<>] ?\d\b| [<>/] |\d[ ,;/-]+\d|(?<!\w)-\d")
 _STORED = np.dtype("<u8")
 
 
@@ -23,7 +25,7 @@ class Sources:
 
     def __init__(self, sources: Iterable[str] = ()) -> None:
         self._by_words, self._by_characters = array("Q"), array("Q")
-        self._letterless = self._characters = self._in_words = 0
+        self._formulas = self._characters = self._in_words = 0
         for source in sources:
             self.add(source)
 
@@ -32,7 +34,7 @@ class Sources:
         words = _NOT_OF_A_WORD.sub("", folded)
         self._by_words.append(xxhash.xxh3_64_intdigest(words.encode(), seed=0))
         self._by_characters.append(xxhash.xxh3_64_intdigest(folded.encode(), seed=1))
-        self._letterless += not words or words.isnumeric()
+        self._formulas += not words or words.isnumeric() or bool(_FORMULA.search(folded))
         self._characters += len(folded) - folded.count(" ")
         self._in_words += len(words)
 
@@ -40,8 +42,7 @@ class Sources:
     def fingerprints(self) -> Fingerprints:
         """One for each source, equal where the sources are the same."""
         is_language = (
-            self._letterless <= len(self._by_words) / 2
-            and self._in_words >= self._characters * 2 / 3
+            self._formulas <= len(self._by_words) / 2 and self._in_words >= self._characters * 2 / 3
         )
         return np.asarray(self._by_words if is_language else self._by_characters)
 

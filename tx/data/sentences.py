@@ -19,11 +19,18 @@ _ADDRESS = regex.compile(
 _NO_BREAK_SPACE = regex.compile("[\u00a0\u202f]")
 _QUOTES = regex.compile(r'["\p{Pi}\p{Pf}\p{Ps}\p{Pe}](?<!\p{L}’)')
 _OPENING = regex.compile(r'(?r)(?:[\p{Pi}\p{Ps}]|(?<=\s)["»])*+')
-_GOES_ON = regex.compile(r"[,;:，；]|&quot;$|(?<=(?:\.\.|…) ?)\p{Ll}")
+_GOES_ON = regex.compile(r"[,;:，；]|&quot;$")
+# German capitalises the noun after an ordinal, and the splitter knows only months there.
+_GERMAN_ORDINAL = regex.compile(
+    r"(?<=\b(?i:de[rnms]|die|das|[ai]m|zu[mr]|vom|beim|ins|[dkms]?ein\w*|ihr\w*) "
+    r"(?:\d{1,3}|[IVX]+)\. )"
+)
+_WINDOW = 5_000  # Characters at a time. On some text, the splitter's time grows with the square.
 _SHORT_QUOTATION = 60  # Bytes. `He said "No. Never."` is one sentence, but a speech is not.
 _BREAKS = tuple(map(regex.compile, (r"[,;:] |[，、；：،؛]", " ", r"\X")))  # From the mildest.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]"
-_ENDS_UNSPACED = regex.compile(rf"(?r){_UNSPACED}\p{{P}}*+$")
+_FULL_WIDTH_END = regex.compile(r"(?r)[。！？，、；：」』]\p{P}*$")
+_UNSPACED_CHARACTER = regex.compile(_UNSPACED)
 _TOKENISED = regex.compile(f"{_UNSPACED} {_UNSPACED}")
 
 
@@ -53,38 +60,53 @@ def join_sentences(sentences: Iterable[str]) -> str:
     kept = list(filter(None, sentences))
     is_tokenised = sum(len(_TOKENISED.findall(each)) for each in kept) >= len(kept)
     return "".join(
-        each if _ENDS_UNSPACED.match(each) and not is_tokenised else f"{each} " for each in kept
+        each if _is_unspaced(each) and not is_tokenised else f"{each} " for each in kept
     ).removesuffix(" ")
+
+
+def _is_unspaced(sentence: str) -> bool:
+    is_mostly = len(_UNSPACED_CHARACTER.findall(sentence)) >= len(sentence) / 2
+    return is_mostly or bool(_FULL_WIDTH_END.match(sentence))
 
 
 def _sentence_starts(line: str, language: str | None) -> list[int]:
     """Where each sentence but the first begins."""
-    starts = []
-    for start, end in itertools.pairwise([0, *_boundaries(line, language), len(line)]):
+    code, starts = (language and known_language(language)) or "en", []
+    for start, end in itertools.pairwise([0, *_boundaries(line, code), len(line)]):
         starts.append(start)
         if len(line[start:end].encode()) > _SHORT_QUOTATION:
-            starts += (start + place for place in _inside_quotes(line[start:end], language))
-    return [start for start in starts if start and not _GOES_ON.match(line, start)]
+            starts += (start + place for place in _inside_quotes(line[start:end], code))
+    starts = [start for start in starts if start and not _GOES_ON.match(line, start)]
+    if code == "de":
+        starts = [start for start in starts if not _GERMAN_ORDINAL.match(line, start)]
+    capitalised = [start for start in starts if not line[start].islower()]
+    # A small letter goes on with the sentence, unless this writer begins all sentences so.
+    first = _LETTER.search(line)
+    is_careless = not capitalised and (len(starts) > 1 or not first or first[0].islower())
+    return starts if is_careless else capitalised
 
 
-def _inside_quotes(sentence: str, language: str | None) -> Iterator[int]:
+def _inside_quotes(sentence: str, code: str) -> Iterator[int]:
     """The splitter never looks into quotes or brackets, so it is asked again without them."""
     if (bare := _QUOTES.sub(" ", sentence)) != sentence:
-        for place in _boundaries(bare, language):
+        for place in _boundaries(bare, code):
             opening = _OPENING.match(sentence, endpos=place)
             if _LETTER.search(sentence, place) and not sentence[place].islower():
                 yield opening.start() if opening else place
 
 
-def _boundaries(text: str, language: str | None) -> Iterator[int]:
+def _boundaries(text: str, code: str) -> Iterator[int]:
     """Places in the text itself, so that nothing can get lost between two sentences."""
-    text = _NO_BREAK_SPACE.sub(" ", text)
-    place, code = 0, (language and known_language(language)) or "en"
-    for sentence in filter(None, map(str.strip, sentencex.segment(code, text))):
-        start = text.index(sentence, place)
-        if place:
-            yield start
-        place = start + len(sentence)
+    text, window = _NO_BREAK_SPACE.sub(" ", text), 0
+    while window < len(text):
+        place, starts = window, []
+        for sentence in sentencex.segment(code, text[window : window + _WINDOW]):
+            if sentence := sentence.strip():
+                starts.append(text.index(sentence, place))
+                place = starts[-1] + len(sentence)
+        yield from starts[1:]
+        is_cut = len(starts) > 1 and window + _WINDOW < len(text)
+        window = starts[-1] if is_cut else window + _WINDOW
 
 
 def _middle(text: str, language: str | None) -> int | None:

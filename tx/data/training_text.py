@@ -13,6 +13,7 @@ from tx.data.text import Pair, clean
 _PAPERS_EXTRA_LENGTH = 50
 _COVERED = 0.999  # Of the pairs. The rest may be misaligned, and would lift the limit for all.
 _FAMILIAR = 0.02  # A model has learnt lines of so many sentences, if this share of them has it.
+_USUAL = 0.1  # Where more lines than this have several, it has learnt the longest too.
 _TAUGHT = 0.005  # A share of the pairs below which changed wordless lines are a corpus's noise.
 
 
@@ -37,12 +38,15 @@ def describe_training_text(
     ratio = max(math.floor(4 * targets.sum() / sources.sum()) / 4, 1.0)
     excess = np.quantile(targets - ratio * sources, _COVERED, method="higher")
     counts = np.array([len(split_sentences(source, language)) for source, _ in sample])
-    familiar = int(np.quantile(counts, 1 - _FAMILIAR, method="lower"))
+    several = np.mean(counts > 1)
+    familiar = (
+        counts.max() if several > _USUAL else np.quantile(counts, 1 - _FAMILIAR, method="lower")
+    )
     return TrainingText(
         length_ratio=ratio,
         extra_length=max(10 * math.ceil(1.2 * excess / 10), _PAPERS_EXTRA_LENGTH),
         longest_source=int(sources.max()),
-        sentences=None if np.median(counts) > 1 else familiar,
+        sentences=None if several > 0.5 else int(familiar),
         translates=_taught_kinds(sample),
     )
 

@@ -17,6 +17,8 @@ from tx.registry import chosen
 
 _ARCHS = {"transformer": Transformer, "lstm": Lstm}
 _ATTENTIONS = {"full": FullAttention, "local": LocalAttention, "linear": LinearAttention}
+STACKS = "encoder_layers", "decoder_layers"
+_MOST_TRACED_LAYERS = 32  # Deeper stacks are counted from shallow ones.
 
 
 def build_model(config: Config, **execution: Any) -> Model:
@@ -44,4 +46,24 @@ def param_shapes(model: Model) -> Params:
 
 def count_parameters(config: Config) -> int:
     """The size of the model with a vocabulary of `data.vocab_size`. It allocates nothing."""
-    return sum(leaf.size for leaf in jax.tree.leaves(param_shapes(build_model(config))))
+    return parameter_counts(config)[0]
+
+
+def parameter_counts(config: Config, vocab_size: int | None = None) -> tuple[int, int]:
+    """How many parameters the model has, and how many of them are not frozen."""
+    for stack in STACKS:
+        if (layers := getattr(config.model, stack)) > _MOST_TRACED_LAYERS:
+            two, three = (parameter_counts(_with(config, stack, n), vocab_size) for n in (2, 3))
+            total, trained = (a + (layers - 2) * (b - a) for a, b in zip(two, three, strict=True))
+            return total, trained
+    model = build_model(config)
+    shapes = param_shapes(model.clone(vocab_size=vocab_size) if vocab_size else model)
+    sizes = {
+        name: sum(leaf.size for leaf in jax.tree.leaves(part)) for name, part in shapes.items()
+    }
+    frozen = sum(size for name, size in sizes.items() if name.startswith(config.train.freeze))
+    return sum(sizes.values()), sum(sizes.values()) - frozen
+
+
+def _with(config: Config, stack: str, layers: int) -> Config:
+    return config.override({f"model.{stack}": layers})

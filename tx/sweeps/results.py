@@ -110,6 +110,7 @@ class Sweep:
         kept = [n for n in self.winner._given if self.winner.train.init_from and is_inherited(n)]
         if name in GENERAL_PRESETS:  # Left out, these would follow the corpus.
             kept += sorted(FITTED & self.winner._given)
+        kept += sorted({"data.max_length", "decode.max_length"} & self.winner._given)
         changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
         changes |= {name: wanted[name] for name in kept}
         implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))

@@ -21,11 +21,11 @@ from tx.errors import UserError, WorkdirError
 from tx.fine_tuning import inherited
 from tx.loading import load_with
 from tx.messages import say, warn, without_passwords
-from tx.models import build_model
+from tx.models import build_model, parameter_counts
 from tx.progress import Progress
 from tx.training.interrupts import Interrupts
 from tx.training.loop import Loop, Watch
-from tx.training.memory import check_fits, check_may_fit, parameter_counts
+from tx.training.memory import check_fits, check_may_fit
 from tx.training.preparation import Run, prepare, report_corpus
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording

@@ -3,18 +3,12 @@
 It counts only what a run must hold whatever its batches, so it refuses none that would fit.
 """
 
-import math
-
-import jax
-
 from tx import parallel
 from tx.config import Config
 from tx.errors import UserError
-from tx.models import build_model, param_shapes
+from tx.models import STACKS, parameter_counts
 
-_STACKS = "encoder_layers", "decoder_layers"
 _MOST_LAYERS = 1024  # In a stack. Each layer is traced and compiled by itself.
-_MOST_TRACED_LAYERS = 32  # Deeper stacks are counted from shallow ones.
 _SMALLEST_VOCABULARY = 260  # The special ids and the bytes.
 _FLOAT_BYTES = 4
 _ADVICE = "Lower --model.d_model, --model.d_ff or the layers, or use a larger machine."
@@ -45,29 +39,8 @@ def check_fits(config: Config, devices: parallel.Devices, vocab_size: int | None
     else:
         parallel.check_devices_hold(state + gradients, devices, task, _ADVICE)
         parallel.check_host_holds(state, task, _ADVICE)
-    for stack in _STACKS:
+    for stack in STACKS:
         if (layers := getattr(config.model, stack)) > _MOST_LAYERS:
             raise UserError(
                 f"--model.{stack}={layers} is too deep to compile. Give at most {_MOST_LAYERS}."
             )
-
-
-def parameter_counts(config: Config, vocab_size: int | None = None) -> tuple[int, int]:
-    """How many parameters the model has, and how many of them are not frozen."""
-    for stack in _STACKS:
-        if (layers := getattr(config.model, stack)) > _MOST_TRACED_LAYERS:
-            two, three = (parameter_counts(_with(config, stack, n), vocab_size) for n in (2, 3))
-            total, trained = (a + (layers - 2) * (b - a) for a, b in zip(two, three, strict=True))
-            return total, trained
-    model = build_model(config)
-    shapes = param_shapes(model.clone(vocab_size=vocab_size) if vocab_size else model)
-    sizes = {
-        name: sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(part))
-        for name, part in shapes.items()
-    }
-    frozen = sum(size for name, size in sizes.items() if name.startswith(config.train.freeze))
-    return sum(sizes.values()), sum(sizes.values()) - frozen
-
-
-def _with(config: Config, stack: str, layers: int) -> Config:
-    return config.override({f"model.{stack}": layers})

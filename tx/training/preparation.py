@@ -86,7 +86,7 @@ def _new_run(asked: Config, corpus_format: int) -> Run:
     batches = _batches(config, pairs, vocabulary)
     settled = taken_over | _settled_by_corpus(asked, corpus, vocabulary)
     settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts else {}
-    if "data.max_length" in asked._given and "decode.max_length" not in asked._given:
+    if adapts and "data.max_length" in asked._given and "decode.max_length" not in asked._given:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
     config = asked.override(settled)
     origin = Origin(
