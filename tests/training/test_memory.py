@@ -37,12 +37,10 @@ def test_a_vocabulary_that_the_corpus_will_make_smaller_is_no_reason_to_refuse()
 
 @pytest.mark.parametrize("arch", ["transformer", "lstm"])
 def test_a_deep_model_is_counted_exactly_from_shallow_ones(arch, monkeypatch):
-    monkeypatch.setattr("tx.training.memory._MOST_TRACED_LAYERS", 3)
+    monkeypatch.setattr("tx.models._MOST_TRACED_LAYERS", 3)
     config = small({"model.arch": arch, "model.encoder_layers": 5})
-    assert (
-        parameter_counts(config)
-        == (sum(x.size for x in jax.tree.leaves(param_shapes(tx.build_model(config)))),) * 2
-    )
+    traced = sum(leaf.size for leaf in jax.tree.leaves(param_shapes(tx.build_model(config))))
+    assert parameter_counts(config) == (traced, traced)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
