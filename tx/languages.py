@@ -25,6 +25,7 @@ _LETTER = regex.compile(r"[\p{L}\p{M}]")
 _WORD = regex.compile(r"[\p{L}\p{M}]{2,}")
 _PHONETIC = re.compile("[ˈˌːɪʊʃʒɹ]")
 _SAMPLE = 100  # Lines that are identified.
+_POOL = 12  # Words of a list that are identified about as well as a sentence.
 _ENOUGH = 10  # Lines without which a text is not said to be in another language.
 
 
@@ -213,6 +214,14 @@ def _is_prose(text: str) -> bool:
     return (
         is_long and letters >= 0.65 * len(text) and not (text.isupper() or _PHONETIC.search(text))
     )
+
+
+def pooled(texts: Sequence[str]) -> list[str]:
+    """The words of short texts, dealt into lines that can be identified. Few texts give none."""
+    distinct = dict.fromkeys(text[:300] for text in texts)
+    words = [word for text in distinct for word in _WORD.findall(text)]
+    lines = max(3, len(words) // _POOL) if len(distinct) >= _ENOUGH else 0
+    return [" ".join(words[start::lines]) for start in range(lines)]
 
 
 @functools.lru_cache(16)

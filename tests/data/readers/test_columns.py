@@ -83,9 +83,88 @@ def test_a_language_decides_wherever_it_stands_in_a_label(read_files, header):
 
 
 def test_rare_languages_in_a_header(read_files):
+    assert read_files({"a.tsv": [("English", "Bribri"), *PAIRS]}) == PAIRS
     for header in ("en", "bzd"), ("English", "Bribri"):
-        assert read_files({"a.tsv": [header, *PAIRS]}) == PAIRS
+        assert read_files({"a.tsv": [header, *PAIRS]}, target="bzd") == PAIRS
         assert read_files({"a.tsv": [header, *PAIRS]}, "bzd", "en")[0] == PAIRS[0][::-1]
+
+
+@pytest.mark.parametrize("first", ["Yes Ja", "one en", "sun sol", "not ne", "but de", "for por"])
+def test_a_first_pair_of_words_that_are_also_codes_is_kept(read_files, first):
+    rows = [tuple(first.split()), *PAIRS]
+    assert read_files({"a.tsv": rows}) == read_files({"a.tsv": rows}, columns="1,2") == rows
+    if first == "Yes Ja":
+        assert read_files({"a.tsv": rows}, "en", "de") == rows
+
+
+@pytest.mark.parametrize(
+    "others",
+    [("en_annotator", "de_annotator"), ("English notes", "German notes"), ("en_title", "de_title")],
+)
+def test_source_and_target_come_before_labels_that_only_mention_a_language(read_files, others):
+    header = (*others, "source", "target")
+    rows = [("Anna Smith", "Jan Meier", *pair) for pair in PAIRS]
+    assert read_files({"a.tsv": [header, *rows]}, "en", "de") == PAIRS
+    records = [json.dumps(dict(zip(header, row, strict=True))) for row in rows]
+    assert read_files({"a.jsonl": records}, "en", "de") == PAIRS
+    with pytest.raises(UserError, match="several columns could be the pairs"):
+        read_files({"a.tsv": [(*others, "input", "output"), *rows]}, "en", "de")
+
+
+def test_columns_that_are_not_the_first_two_or_plainly_named_are_told(read_files, capsys, tmp_path):
+    rows = with_column(PAIRS, 0, str)
+    for name, header, told in (
+        ("a.tsv", [], "from column 2 to column 3"),
+        ("b.tsv", [("id", "en_final", "de_final")], "from 'en_final' to 'de_final'"),
+    ):
+        for _ in range(2):
+            assert read_files({f"{tmp_path}/{name}": header + rows}, "en", "de") == PAIRS
+        assert capsys.readouterr().err.count(told) == 1
+    assert read_files({f"{tmp_path}/c.tsv": [("id", "en", "de"), *rows]}, "en", "de") == PAIRS
+    assert not capsys.readouterr().err
+
+
+WORDS = sorted({word for line in ENGLISH for word in re.findall("[a-z]{3,}", line)})
+BESIDE_A_NOTE = {
+    "names in code": [(f"get_{word}", f"get{word.title()}", "python") for word in WORDS],
+    "many translations": [
+        (source, f"{target} {n}", f"by {WORDS[n]}{source[:9].replace(' ', '')}")
+        for source, target in PAIRS
+        for n in range(12)
+    ],
+}
+DOUBTFUL = {
+    "sums": [(f"What is {n} plus 0?", str(n), f"a sum with {w}") for n, w in enumerate(WORDS)],
+    "tones": [(line, f"ni{n}hao1", ENGLISH[n]) for n, line in enumerate(CHINESE)],
+    "dates": [(f"{n} May 1700", f"1700-05-{n:02}", "short form") for n in range(1, 30)],
+    "numbers": [(str(n), word, "cardinal") for n, word in enumerate(WORDS)],
+    "forms": [(w, w + end, f"V;{end.upper()}") for w in WORDS[:3] for end in WORDS],
+    "names in code": [(f"get_{w}", f"get{w.title()}", f"gets the {w}") for w in WORDS],
+}
+
+
+@pytest.mark.parametrize("task", BESIDE_A_NOTE)
+def test_a_note_does_not_take_the_place_of_a_side(read_files, task):
+    rows = BESIDE_A_NOTE[task]
+    assert read_files({"a.tsv": rows}) == [row[:2] for row in rows]
+
+
+@pytest.mark.parametrize("task", DOUBTFUL)
+def test_a_column_that_may_be_a_side_is_not_skipped(read_files, task):
+    rows = DOUBTFUL[task]
+    with pytest.raises(UserError, match="--data.columns=1,2"):
+        read_files({"a.tsv": rows})
+    assert read_files({"a.tsv": rows}, columns="1,2") == [row[:2] for row in rows]
+
+
+@pytest.mark.parametrize("names", [("input", "output"), ("question", "answer")])
+def test_a_pair_of_usual_names_comes_before_the_contents(read_files, names):
+    pairs = [(f"{n}+3", str(n + 3)) for n in range(12)]
+    records = [
+        json.dumps({"rationale": a, "topic": b, **dict(zip(names, pair, strict=True))})
+        for pair, (a, b) in zip(pairs, PAIRS, strict=True)
+    ]
+    assert read_files({"a.jsonl": records}) == pairs
 
 
 def test_labels_of_ids_and_addresses_name_no_side(read_files):

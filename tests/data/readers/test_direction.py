@@ -31,6 +31,74 @@ def test_a_language_decides_wherever_it_stands_in_a_name(read_files, german, eng
         assert read_files(files, "English", "de") == pairs(ENGLISH, GERMAN)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "newstest.en-de.src,reference.txt",
+        "en-de.src,tgt.txt",
+        "src.txt,ref.de-en.txt",
+        "en-de/src.txt,refs/src.txt",
+        "data_en_de/src.txt,refs/ref.txt",
+    ],
+)
+def test_a_pair_in_one_name_tells_nothing_of_its_side(read_files, names):
+    for sides in (ENGLISH, GERMAN), (["dog"], ["Hund"]):
+        files = dict(zip(names.split(","), sides, strict=True))
+        assert read_files(files, "en", "de") == pairs(*sides)
+
+
+def test_a_language_in_only_one_name_is_checked_and_told(read_files, capsys, tmp_path):
+    files = {"to_de.txt": ENGLISH, "reference.txt": GERMAN}
+    assert read_files(files, "en", "de") == pairs(ENGLISH, GERMAN)
+    files = {f"{tmp_path}/Corpus.de-en.de": ["Hund"], f"{tmp_path}/reference.txt": ["dog"]}
+    assert read_files(files, "en", "de") == [("dog", "Hund")]
+    assert capsys.readouterr().err.count("the other way round") == 1
+
+
+def test_bars_in_aligned_files_are_text_unless_both_are_tables(read_files):
+    def joined(left, right):
+        return [" ||| ".join(pair) for pair in pairs(left, right)]
+
+    sources, targets = joined(ENGLISH[::-1], ENGLISH), joined(GERMAN[::-1], GERMAN)
+    assert read_files({"a.src": sources, "a.tgt": targets}) == pairs(sources, targets)
+    for other in GERMAN, CHINESE:
+        with pytest.raises(UserError, match="as tables do"):
+            read_files({"a.1": joined(ENGLISH, other), "a.2": joined(ENGLISH, other)})
+
+
+WORDS = pairs(
+    ["dog", "cat", "house", "tree", "water", "bread", "book", "street", "apple", "milk", "chair"],
+    [
+        "Hund",
+        "Katze",
+        "Haus",
+        "Baum",
+        "Wasser",
+        "Brot",
+        "Buch",
+        "Straße",
+        "Apfel",
+        "Milch",
+        "Stuhl",
+    ],
+)
+
+
+@pytest.mark.parametrize(
+    "name", ["de-en.tsv", "deu-eng.txt", "german_english_vocab.txt", "deu.txt"]
+)
+def test_short_rows_are_identified_together(read_files, name):
+    for rows in WORDS, WORDS * 100 + pairs(ENGLISH, GERMAN):
+        assert read_files({name: rows}, "en", "de") == rows
+        with pytest.raises(UserError, match="other way round.*--data.columns=2,1"):
+            read_files({name: rows}, "de", "en")
+
+
+def test_a_name_decides_where_the_text_cannot_and_that_is_said(read_files, capsys, tmp_path):
+    assert read_files({f"{tmp_path}/de-en.tsv": [("Hund", "dog")]}, "en", "de") == [("dog", "Hund")]
+    assert "named for de, then en" in capsys.readouterr().err
+
+
 def test_regions_tell_two_files_of_one_language_apart(read_files):
     files = {"a.pt_pt": ["o comboio"], "a.pt_br": ["o trem"]}
     assert read_files(files, "pt-BR", "pt-PT") == [("o trem", "o comboio")]

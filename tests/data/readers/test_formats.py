@@ -112,7 +112,7 @@ def test_a_name_that_tells_nothing_leaves_it_to_the_content(read_files):
     ("name", "content"),
     [
         ("a.txt", "a ||| b\n ||| \nc ||| \nd ||| e\n"),
-        ("a.tsv", "1\ta\tb\n\t\t\n3\tc\t\n4\td\te\n"),
+        ("a.tsv", "id\tsrc\ttgt\n1\ta\tb\n\t\t\n3\tc\t\n4\td\te\n"),
         ("a.tmx", memory(unit(en="a", de="b") + unit() + unit(en="c") + unit(en="d", de="e"))),
     ],
 )

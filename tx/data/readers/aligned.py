@@ -1,15 +1,17 @@
 """Two files, in which line n of one translates line n of the other."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from tx.data.readers import sgml
+from tx.data.readers import direction, sgml
+from tx.data.readers.contents import has_letters
 from tx.data.readers.delimited import BARS
 from tx.data.readers.direction import Reading, directed, names_disagree, peek, tell_once
 from tx.data.readers.labels import given_languages, languages_of_files
 from tx.data.text import File, Pair, clean, read_lines
 from tx.errors import UserError
+from tx.languages import identified, is_latin
 from tx.messages import warn
 from tx.sections import DataConfig
 
@@ -23,12 +25,12 @@ def aligned_pairs(first: File, second: File, data: DataConfig, counts: Counter[s
         peek(read_lines(p, data.encoding)) for p in (first, second)
     )
     inner = [line.strip() for line in head[:_SAMPLE] + other_head[:_SAMPLE] if line.strip()]
-    for separator, kind in ("\t", "a tab"), (BARS, BARS):
-        if len(inner) > 2 and all(separator in line for line in inner):
-            raise UserError(
-                f"{names} have {kind} in every line, as tables do. To join two tables, "
-                "repeat --data.train; aligned files hold nothing but one sentence a line."
-            )
+    has_tabs = len(inner) > 2 and all("\t" in line for line in inner)
+    if has_tabs or (_holds_pairs(head) and _holds_pairs(other_head)):
+        raise UserError(
+            f"{names} have {'a tab' if has_tabs else BARS} in every line, as tables do. To join "
+            "two tables, repeat --data.train; aligned files hold nothing but one sentence a line."
+        )
     segments = None
     if sgml.has_segments(head):
         segments = sgml.segments(lines, first)
@@ -42,11 +44,31 @@ def aligned_pairs(first: File, second: File, data: DataConfig, counts: Counter[s
     if sgml.has_talks(head) and sgml.has_talks(other_head):
         pairs = _without_markup(pairs, counts)
     stated = languages_of_files(first, second, given_languages(data))
+    if any(stated) and not all(stated) and given_languages(data):
+        sample, pairs = peek(pairs)
+        hinted, stated = stated, direction.checked(stated, direction.sides_of(sample))
+        if stated != hinted:
+            stated = None, None
+        elif direction.reversed_by_names(stated, data):
+            remedy = "If that is wrong, put each file's language in its name."
+            direction.tell_turned_by_name(f"{first},{second}", stated, remedy)
     if all(stated) and names_disagree(stated, data):
         asked = " and ".join(given_languages(data))
         tell_once(f"{names} are named for {stated[0]} and {stated[1]}, not for {asked}.", warn)
     remedy = f"If so, give {second},{first}; if not, put each file's language in its name."
     return directed(pairs, stated, data, f"{first},{second}", remedy)
+
+
+def _holds_pairs(head: Sequence[str]) -> bool:
+    """Whether bars part two languages in every line, and not a sentence from its context."""
+    rows = [line.split(BARS) for line in head if line.strip()]
+    if not rows or min(map(len, rows)) < 2:
+        return False
+    left, right = direction.sides_of([(row[0], row[1]) for row in rows])
+    if not has_letters(list(left)) or not has_letters(list(right)):
+        return False
+    languages = {identified(left), identified(right)} - {None}
+    return len(languages) == 2 or is_latin(left) != is_latin(right)
 
 
 def _zipped(

@@ -16,7 +16,10 @@ from tx.data.readers.labels import (
     in_role,
     is_major,
     language_of,
+    language_pair,
     named,
+    names_no_text,
+    usual_pairs,
     usual_side,
 )
 from tx.data.readers.units import unit_pairs
@@ -85,11 +88,19 @@ def flag(places: Places) -> str:
 
 
 def candidates(labels: Sequence[str], data: DataConfig, loosely: bool = False) -> Candidates | None:
-    """The labels that fit each side: by name in data.columns, else by language, else by role."""
+    """The labels that fit each side: by name in data.columns, else by language, else by role.
+
+    Only then, and only `loosely`, do labels count that have other words beside a language.
+    """
     if _given(data) and not numbered_places(data):
         source, target = _given(data)
         return _if_two((named(labels, source), named(labels, target)))
-    return _by_language(labels, data, loosely) or _if_two((in_role(labels, 0), in_role(labels, 1)))
+    plain = _by_language(labels, data, False) or _by_role(labels)
+    return plain or (_by_language(labels, data, True) if loosely else None)
+
+
+def _by_role(labels: Sequence[str]) -> Candidates | None:
+    return _if_two((in_role(labels, 0), in_role(labels, 1)))
 
 
 def _by_language(labels: Sequence[str], data: DataConfig, loosely: bool) -> Candidates | None:
@@ -121,41 +132,67 @@ def choose(table: Table, data: DataConfig) -> Layout:
     if data.columns:
         return _as_given(table, data)
     labels = _labels_of_text(table, data)
-    if found := _by_language(labels, data, loosely=True):
+    roles = _by_role(labels)
+    found = _by_language(labels, data, loosely=False)
+    if not found and not roles and not _usual_pairs(table):
+        found = _by_language(labels, data, loosely=True)
+    if found:
         places = only(found, table.labels, table.where)
+        if places != (0, 1) and not _are_plain(labels, places, data):
+            _tell_columns(table, places)
         return Layout(places, _stated(labels, places, data))
-    roles = _if_two((in_role(labels, 0), in_role(labels, 1)))
     places = only(roles, table.labels, table.where) if roles else _by_contents(table, labels, data)
     stated = _stated(labels, places, data)
     if direction.names_disagree(stated, data):
         raise missing(table.labels, data, table.where)
+    is_guess = not roles and places != (0, 1) and not _are_plain(labels, places, data)
     if not any(stated) and (tags := _tags(table, places)):
+        if is_guess:
+            source, target = sorted(place + 1 for place in places)
+            direction.tell_once(f"Reading columns {source} and {target} of {table.name}.")
         return Layout(places, tags=tags)
-    sides = table.columns[places[0]], table.columns[places[1]]
-    if not any(stated):
-        stated = direction.languages_by_file_name(PurePath(table.name).name, sides, data)
     reverse = direction.reversed_by_names(stated, data)
-    if reverse is None or (reverse and not any(_stated(labels, places, data))):
-        reverse = _reversed_without_labels(table, places, stated, data)
+    if reverse is None:
+        stated, reverse = _without_labels(table, places, stated, data)
+    elif reverse:
+        is_guess = not _are_plain(labels, places, data)
     if reverse:
         places, stated = places[::-1], stated[::-1]
-    if labels and not roles and not given_languages(data):
-        source, target = (listing([table.labels[place]]) for place in places)
-        direction.tell_once(f"Reading {table.name} from {source} to {target}.")
+    if is_guess or (labels and not roles and not given_languages(data)):
+        _tell_columns(table, places)
     return Layout(places, stated)
 
 
-def _reversed_without_labels(
+def _are_plain(labels: Sequence[str], places: Places, data: DataConfig) -> bool:
+    """Whether both columns are named for a language, and for nothing else."""
+    return bool(labels) and all(language_of(labels[p], given_languages(data)) for p in places)
+
+
+def _tell_columns(table: Table, places: Places) -> None:
+    source, target = (
+        listing([table.labels[place]]) if table.labels else f"column {place + 1}"
+        for place in places
+    )
+    direction.tell_once(f"Reading {table.name} from {source} to {target}.")
+
+
+def _without_labels(
     table: Table, places: Places, stated: Stated, data: DataConfig
-) -> bool:
-    if direction.reversed_by_names(stated, data):
-        direction.tell_once(
-            f"Reading {table.name} the other way round: it holds {stated[0]}, then {stated[1]}."
-        )
-        return True
+) -> tuple[Stated, bool]:
+    """The languages of two columns, and whether the file's name or the text turns them round."""
     sides = table.columns[places[0]], table.columns[places[1]]
+    if not any(stated):
+        hinted = language_pair(PurePath(table.name).name, given_languages(data))
+        stated = direction.checked(hinted, sides) if any(hinted) else hinted
+        reverse = direction.reversed_by_names(stated, data)
+        if reverse and stated == hinted:
+            remedy = f"If it lies otherwise, give {flag(places)}."
+            direction.tell_turned_by_name(table.name, stated, remedy)
+            return stated, True
+        if reverse is False:
+            return stated, False
     remedy = f"If so, give {flag(places[::-1])}; if not, add a header that names the languages."
-    return direction.reversed_by_text(sides, data, table.name, remedy)
+    return stated, direction.reversed_by_text(sides, data, table.name, remedy)
 
 
 def _as_given(table: Table, data: DataConfig) -> Layout:
@@ -229,25 +266,73 @@ def _tags(table: Table, places: Places) -> tuple[int, ...]:
     return tuple(tags[::-1] if is_reversed else tags)
 
 
+def _usual_pairs(table: Table) -> list[Places]:
+    """The columns with a pair of usual names, unless one is mostly empty."""
+    rows = max(map(len, table.columns), default=0)
+    found = usual_pairs(table.labels)
+    return [pair for pair in found if all(len(table.columns[p]) >= rows / 2 for p in pair)]
+
+
 def _by_contents(table: Table, labels: Sequence[str], data: DataConfig) -> Places:
-    """The only two columns that are named for languages, or else that hold sentences."""
+    """The only two columns that are named for languages, have usual names, or hold sentences."""
     given = given_languages(data)
     places = [i for i, label in enumerate(labels) if language_of(label, given, loosely=True)]
+    usual = _usual_pairs(table)
+    if len(usual) == 1 and len(places) < 2:
+        return usual[0]
+    if usual and not (len(places) == 2 and _are_plain(labels, (places[0], places[1]), data)):
+        raise UserError(
+            f"{table.where}: several columns could be the pairs, among {listing(table.labels)}. "
+            "Name two with --data.columns=SOURCE,TARGET."
+        )
     if len(places) > 2:
         raise missing(table.labels, data, table.where)
     if len(places) == 2:
         return places[0], places[1]
     is_language = len(given) == 2 and all(map(known_language, given)) and not same_language(*given)
-    if len(table.columns) == 2:
+    if len(table.columns) == 2 or (not is_language and _is_pair_with_tags(table)):
         _check_not_index(table, data, is_language)
         places = [0, 1]
     else:
         places = contents.sentence_columns(table.columns, is_language=is_language)
     if len(places) != 2:
         return _among_several(table, places, data)
+    if not is_language:
+        _check_skipped(table, (places[0], places[1]))
     sides = [usual_side(table.labels[place]) for place in places] if labels else []
     is_reversed = sides in ([1, 0], [1, None], [None, 0])
     return (places[1], places[0]) if is_reversed else (places[0], places[1])
+
+
+def _ends_in_tags(table: Table) -> bool:
+    return len(table.columns) > 2 and all(map(contents.repeats, table.columns[2:]))
+
+
+def _is_pair_with_tags(table: Table) -> bool:
+    """Names in code look like keys, but here nothing else could be a side."""
+    if not _ends_in_tags(table) or any(map(contents.holds_numbers, table.columns[:2])):
+        return False
+    return contents.holds_text(table.columns[0]) or not contents.holds_prose(table.columns[1])
+
+
+def _check_skipped(table: Table, places: Places) -> None:
+    """Where the task may be no language, what looks like ids or tags may be a side of it."""
+
+    def may_be_side(place: int) -> bool:
+        column = table.columns[place]
+        is_named = bool(table.labels) and names_no_text(table.labels[place])
+        is_tag = contents.holds_languages(column) and not contents.holds_text(column)
+        return bool(column) and not is_named and not is_tag
+
+    skipped = [place for place in (0, 1) if place not in places and may_be_side(place)]
+    # Ids stand before sentences. What follows a first column of text may be its answer.
+    is_prose = 0 not in places and all(contents.holds_prose(table.columns[p]) for p in places)
+    if skipped and not is_prose:
+        raise UserError(
+            f"{table.where}: cannot tell whether column {skipped[0] + 1} is a side of the pairs. "
+            f"For the first two columns, give --data.columns=1,2; for columns {places[0] + 1} "
+            f"and {places[1] + 1}, give {flag(places)}."
+        )
 
 
 def _check_not_index(table: Table, data: DataConfig, is_language: bool) -> None:
@@ -287,6 +372,8 @@ def _among_several(table: Table, places: Sequence[int], data: DataConfig) -> Pla
         return 0, 1
     if len(fitting) == 2 and _if_two((fitting[0], fitting[1])) and max(map(len, fitting)) == 1:
         advice = f"By their text, you want {flag((fitting[0][0], fitting[1][0]))}."
+    elif _ends_in_tags(table):
+        advice = "If the first two are the pairs all the same, give --data.columns=1,2."
     else:
         advice = "Choose two by name or by number from 1, with --data.columns=SOURCE,TARGET."
     shown = table.labels or [column[0] if column else "" for column in table.columns]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
+from tx.data.readers.labels import ends_a_sentence
 from tx.data.text import clean
 from tx.languages import (
     LATIN,
@@ -66,9 +67,15 @@ def has_letters(column: Column) -> bool:
     return sum(bool(_LETTER.search(cell)) for cell in column) > len(column) / 2
 
 
-def _repeats(column: Column) -> bool:
-    """As the name of a domain, a split or a document does."""
+def holds_prose(column: Column) -> bool:
+    return sum(len(cell.split()) > 2 or ends_a_sentence(cell) for cell in column) > len(column) / 2
+
+
+def repeats(column: Column) -> bool:
+    """As the name of a domain or a document does, and not a sentence with many translations."""
     kinds = len(set(column))
+    if kinds > 1 and sum(map(ends_a_sentence, column)) > len(column) / 2:
+        return False
     is_one_word = kinds == 1 and len(column) > 1 and re.fullmatch(r"[\w-]+", column[0], re.ASCII)
     return bool(is_one_word) or (len(column) >= 20 and kinds <= len(column) / 10)
 
@@ -78,7 +85,11 @@ def sentence_columns(columns: Sequence[Column], *, is_language: bool) -> list[in
 
     Unless the task `is_language`, digits, signs and classes in the first two are sides too.
     """
-    places = [place for place, column in enumerate(columns) if holds_text(column)]
+    places = [
+        place
+        for place, column in enumerate(columns)
+        if holds_text(column) and not (place > 1 and repeats(column))
+    ]
     rows = max(map(len, columns), default=0)
 
     def is_credit(place: int) -> bool:
@@ -89,7 +100,7 @@ def sentence_columns(columns: Sequence[Column], *, is_language: bool) -> list[in
     doubts: list[Callable[[int], bool]] = [
         is_credit,
         lambda place: place in places[2:] and len(columns[place]) < rows / 2,  # Notes.
-        lambda place: (is_language or place != 1 or 0 not in places) and _repeats(columns[place]),
+        lambda place: (is_language or place != 1 or 0 not in places) and repeats(columns[place]),
         lambda place: (is_language or place > 1) and not has_letters(columns[place]),
     ]
     for is_doubtful in doubts:

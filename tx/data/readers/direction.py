@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from tx import messages
-from tx.data.readers.labels import Stated, given_languages, language_pair
+from tx.data.readers.labels import Stated, given_languages
 from tx.data.text import Pair, clean
 from tx.errors import UserError
 from tx.languages import (
@@ -13,7 +13,9 @@ from tx.languages import (
     identified,
     in_script_of,
     is_latin,
+    known_language,
     likeness,
+    pooled,
     same_language,
     same_variety,
 )
@@ -112,11 +114,19 @@ def _scripts_confirm(sides: Sides, source: str | None, target: str | None) -> bo
 
 
 def _reversed_by_identification(sides: Sides, source: str | None, target: str | None) -> bool:
-    for name, (own, other) in _roles(sides, source, target):
+    def is_misplaced(name: str, own: Sequence[str], other: Sequence[str]) -> bool:
         here, there = likeness(name, own), likeness(name, other)
-        if here is not None and there is not None and here <= 0.1 and there >= 0.65:
-            return not _is_romanised(name, own)
-    return False
+        is_elsewhere = here is not None and there is not None and here <= 0.1 and there >= 0.65
+        return is_elsewhere and not _is_romanised(name, own)
+
+    if any(is_misplaced(name, *pair) for name, pair in _roles(sides, source, target)):
+        return True
+    # Word lists, and the head of a corpus sorted by length. A side may be no language, as sounds.
+    are_languages = all(name and known_language(name) for name in (source, target))
+    return any(
+        is_misplaced(name, own, other) and (are_languages or identified(own))
+        for name, (own, other) in _roles((pooled(sides[0]), pooled(sides[1])), source, target)
+    )
 
 
 def reversed_by_text(sides: Sides, data: DataConfig, where: str, remedy: str) -> bool:
@@ -149,12 +159,12 @@ def reversed_by_text(sides: Sides, data: DataConfig, where: str, remedy: str) ->
     return False
 
 
-def languages_by_file_name(name: str, sides: Sides, data: DataConfig) -> Stated:
-    """The languages of the two sides of a table such as de-en.tsv.
+def checked(hinted: Stated, sides: Sides) -> Stated:
+    """The languages at which a name such as de-en.tsv or to_de.txt hints, if the text allows.
 
-    People name a table so whichever column comes first, so its text has the last word.
+    People name a file so whichever side it holds first, so its text has the last word.
     """
-    first, second = language_pair(name, given_languages(data))
+    first, second = hinted
     if reversed_by_scripts(sides, first, second):
         return second, first
     if not _scripts_confirm(sides, first, second):
@@ -163,6 +173,13 @@ def languages_by_file_name(name: str, sides: Sides, data: DataConfig) -> Stated:
         if is_wrong or _reversed_by_identification(sides, first, second):
             return None, None
     return first, second
+
+
+def tell_turned_by_name(where: str, hinted: Stated, remedy: str) -> None:
+    first, second = (language or "another language" for language in hinted)
+    tell_once(
+        f"Reading {where} the other way round: it is named for {first}, then {second}. {remedy}"
+    )
 
 
 def directed(

@@ -32,11 +32,20 @@ _USUAL_SIDES = (
         "|meaning|译文|翻译"
     ),
 )
-_HEADER_WORD = re.compile(
-    rf"{_TEXT.pattern}|source|src|target|tgt|trg|original|translat(ion|ed)|reference|input|output"
-    r"|word|term|meaning|front|back|question|answer|lang(uage)?|col(umn)?|index|notes?|comments?"
-    "|原文|译文|翻译"
+_USUAL_PAIRS = (
+    ("inputs?", "outputs?"),
+    ("question", "answer"),
+    ("prompt", "completion|response"),
+    ("original", "translation"),
+    ("word|term", "meaning"),
+    ("front", "back"),
+    ("原文", "译文"),
 )
+_SIDE_WORD = re.compile(
+    rf"{_TEXT.pattern}|source|src|target|tgt|trg|original|translat(ion|ed)|reference|input|output"
+    r"|word|term|meaning|front|back|question|answer|lang(uage)?|col(umn)?|原文|译文|翻译"
+)
+_HEADER_WORD = re.compile(f"{_SIDE_WORD.pattern}|index|notes?|comments?")
 _ALSO_ENGLISH = {"am", "an", "as", "be", "he", "id", "is", "it", "my", "no", "or", "so", "to"}
 _WORD = r"[\p{L}\p{M}]+"
 _UNSPACED_BREAK = regex.compile(
@@ -87,7 +96,7 @@ def _qualifies(language: str, joint: str, word: str) -> bool:
 def language_of(label: str, given: Sequence[str] = (), *, loosely: bool = False) -> str | None:
     """The language that a label names: English, en-GB, text_en, "Sentence (German)".
 
-    Beside it may stand the usual words of a header or, `loosely`, a few of any kind.
+    Beside it may stand the usual words for a side or, `loosely`, a few of any kind.
     """
     label = clean(label)
     if not label or len(label) > 60 or "://" in label or ends_a_sentence(label):
@@ -108,7 +117,7 @@ def language_of(label: str, given: Sequence[str] = (), *, loosely: bool = False)
     rest = [word.casefold() for word in words if word not in found]
     if not found or not all(same_language(found[0], word) for word in found):
         return None
-    is_plain = all(map(_HEADER_WORD.fullmatch, rest)) and len(words) == len(_words(label, given))
+    is_plain = all(map(_SIDE_WORD.fullmatch, rest)) and len(words) == len(_words(label, given))
     return found[0] if loosely or (is_plain and not re.search(r"\d", label)) else None
 
 
@@ -149,6 +158,25 @@ def usual_side(label: str) -> int | None:
     return sides[0] if len(sides) == 1 else None
 
 
+def usual_pairs(labels: Sequence[str]) -> list[tuple[int, int]]:
+    """The places of labels that belong together as source and target: question and answer."""
+    places = list(enumerate(map(fold, labels)))
+    return [
+        (i, j)
+        for source, target in _USUAL_PAIRS
+        for i, first in places
+        if re.fullmatch(source, first)
+        for j, second in places
+        if re.fullmatch(target, second)
+    ]
+
+
+def names_no_text(label: str) -> bool:
+    """Whether the label is that of ids, scores or the like. pandas leaves its index unnamed."""
+    words = regex.findall(_WORD, fold(label))
+    return not label or any(_NOT_TEXT.fullmatch(w) or w in ("index", "unnamed") for w in words)
+
+
 def is_major(label: str) -> bool:
     """Whether the label is a language's name, or else the code of one that very many speak."""
     code = known_language(label)
@@ -165,7 +193,7 @@ def _meaning(cell: str, *, short_codes: bool) -> str | None:
     return fold(cell) if is_label else None
 
 
-def reads_as_header(cells: Sequence[str], *, short_codes: bool = True) -> bool:
+def reads_as_header(cells: Sequence[str], given: Sequence[str], *, short_codes: bool) -> bool:
     """Whether a row holds two different labels. "German, Deutsch" is one label twice: a pair.
 
     Without `short_codes`, a word such as "to" or "ab" is not taken for the code that it also is.
@@ -175,17 +203,31 @@ def reads_as_header(cells: Sequence[str], *, short_codes: bool = True) -> bool:
         return True
     meanings = {_meaning(cell, short_codes=short_codes) for cell in filled}
     if short_codes and len(filled) == 2 and any(map(is_major, filled)):
-        meanings |= set(map(any_language, filled))  # Beside Spanish, Bribri is a language too.
+        # Beside Spanish, Bribri is a language too. But nearly any three letters are some code.
+        is_asked = [_is_given(cell, given) for cell in filled]
+        if len(given) < 2 or any(is_asked):
+            rare = (c for c, asked in zip(filled, is_asked, strict=True) if asked or len(c) > 3)
+            meanings |= set(map(any_language, rare))
     return len(meanings - {None}) > 1
 
 
 def languages_of_files(first: File, second: File, given: Sequence[str]) -> Stated:
-    """The languages in which two files' names differ, or else their folders' names."""
+    """The languages in which two files' names differ, or else their folders' names.
+
+    A name with only a pair, such as en-de.src, does not say which of the two its file holds.
+    """
 
     def own(name: str, other: str) -> str | None:
         words = _words(name, given)
         surplus = Counter(map(fold, words)) - Counter(map(fold, _words(other, given)))
         words = [word for word in words if fold(word) in surplus]
+        sure = [
+            word
+            for word in words
+            if _is_given(word, given) or (is_major(word) and fold(word) not in _ALSO_ENGLISH)
+        ]
+        if len(sure) == 2 and not same_language(*sure):
+            return None
         found = [word for word in words if _is_given(word, given)] or sorted(
             filter(known_language, words), key=lambda word: fold(word) not in _ALSO_ENGLISH
         )

@@ -58,10 +58,11 @@ def find_header(head: Sequence[Row], data: DataConfig) -> int | None:
     # Among single words, "to, zu" is more likely a pair than Tongan and Zulu.
     words = [cell.isalpha() for column in below for cell in column]
     short_codes = sum(words) <= len(words) / 2
-    if reads_as_header(cells, short_codes=short_codes) or _names_two_languages(cells, data):
+    given = given_languages(data)
+    if reads_as_header(cells, given, short_codes=short_codes) or _names_two_languages(cells, data):
         # "source 1, target 1" above "source 2, target 2" is a pair like the next.
         is_like_next = any(
-            reads_as_header(row, short_codes=False) or _names_two_languages(row, data)
+            reads_as_header(row, given, short_codes=False) or _names_two_languages(row, data)
             for _, row in next_row
         )
         return None if is_like_next else place
@@ -90,13 +91,21 @@ def _names_two_languages(cells: Sequence[str], data: DataConfig) -> bool:
 def _names_its_numbers(cells: Sequence[str], below: list[contents.Column]) -> bool:
     """Whether a word stands above each column of ids, scores or addresses."""
     above = [
-        clean(cell)
+        (clean(cell), column[0])
         for cell, column in zip(cells, below, strict=False)
         if column and not contents.holds_text(column) and not contents.holds_languages(column)
     ]
-    is_word = (not cell or contents.holds_text([cell]) or cell.isidentifier() for cell in above)
-    has_digits = any(character.isdigit() for character in "".join(above))
+    # doc_id is a word above 41, but not above get_name.
+    is_word = (
+        not cell or contents.holds_text([cell]) or (_is_name(cell) and not _is_name(next_cell))
+        for cell, next_cell in above
+    )
+    has_digits = any(character.isdigit() for cell, _ in above for character in cell)
     return bool(above) and all(is_word) and not has_digits and not any(map(ends_a_sentence, cells))
+
+
+def _is_name(cell: str) -> bool:
+    return cell.replace("_", "").isalpha()
 
 
 def _is_titled(head: Sequence[Row], place: int) -> bool:
