@@ -151,3 +151,14 @@ def test_held_out_pairs_that_were_cut_short_are_not_scored(trained, tmp_path):
     write(copy / "test.jsonl", (copy / "test.jsonl").read_text("utf-8").splitlines()[:5])
     with pytest.raises(tx.UserError, match="test.jsonl .* has changed"):
         tx.evaluate(copy)
+
+
+def test_a_run_that_format_1_trained_the_wrong_way_round_says_so(trained, tmp_path, capsys):
+    run, copy = Workdir(trained), Workdir(tmp_path / "run")
+    shutil.copytree(trained, copy.path)
+    for source, is_backwards in ("en", False), ("zh", True):
+        config = run.read_config().override({"data.source": source})
+        origin, valid = run.read_origin() | {"corpus_format": 1}, run.read_pairs("valid")
+        copy.write_run(config, origin, run.read_vocabulary(), valid, [])
+        tx.load(copy.path, devices=1)
+        assert ("was trained into that language" in capsys.readouterr().err) == is_backwards

@@ -16,7 +16,7 @@ from tx import parallel
 from tx.checkpoint_folder import EVERYTHING, TRAINING, WEIGHTS, CheckpointFolder, Damage
 from tx.errors import UserError, WorkdirError
 from tx.files import keep_copy, reading, set_aside
-from tx.messages import warn
+from tx.messages import silenced, warn
 from tx.nn.types import Params
 from tx.orbax_arrays import read_arrays, write_arrays
 from tx.progress import Progress
@@ -72,7 +72,13 @@ def prune(workdir: Workdir, latest: Progress) -> None:
 def go_back_to(workdir: Workdir, start: Progress) -> None:
     """Clears the way for a run that resumes from what `resumable` gave."""
     later = [step for step in workdir.checkpoint_steps() if step > start.step]
-    if workdir.metrics.exists() and not all(_folder(workdir, s).is_unfinished() for s in later):
+    with silenced():  # A validation shows that there was a checkpoint, even if it has gone.
+        validated = {int(line["step"]) for line in workdir.read_metrics() if "valid_loss" in line}
+    has_gone = max(validated, default=0) > max([start.step, *later])
+    is_saved = not all(_folder(workdir, step).is_unfinished() for step in later)
+    if has_gone:
+        warn(f"The log goes beyond the checkpoints that are left. Going back to step {start.step}.")
+    if has_gone or (is_saved and workdir.metrics.exists()):
         keep_copy(workdir.metrics)  # Its later lines belong with those checkpoints.
     stored = _folder(workdir, start.step).inspect(WEIGHTS)
     lost = stored.needed_steps - start.needed_steps if isinstance(stored, Progress) else set()

@@ -92,17 +92,18 @@ def evaluate(
             "The references look tokenised. Scores published on such text use "
             "--data.bleu_tokenizer=none."
         )
+    runs, sources = [folder, *others], pairs.sources
+    seen, chose = seen_in_training(runs, sources), chose_checkpoint(runs, sources)
     translator = load_with(config.decode, folder, checkpoint, devices, others)
     outcome = run_on(pairs.pairs, translator)
-    result, runs = scores(pairs, outcome), [folder, *others]
+    result = scores(pairs, outcome)
     is_chosen = checkpoint is None or str(checkpoint).lower() == "best"
-    result["chose_checkpoint"] = is_chosen and chose_checkpoint(runs, pairs.sources)
+    result["chose_checkpoint"] = is_chosen and chose
     if result["chose_checkpoint"]:
         warn(
             "These validation pairs chose the checkpoint, so the scores lean high. For a figure "
             "to quote, give other pairs with --data.test."
         )
-    seen = seen_in_training(runs, pairs.sources)
     result["seen_in_training"] = None if seen is None else int(seen.sum())
     if seen is not None and seen.any():
         rest: Any = {} if seen.all() else scores(pairs.only(~seen), outcome.only(~seen))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tx.config import SETTINGS, Config, flatten, held
 from tx.data.corpus import read_pairs, stated_languages
+from tx.data.imported_vocabulary import ImportedVocabulary
 from tx.errors import UserError
 from tx.languages import contradicts, in_script_of, same_language
 from tx.messages import silenced, warn
@@ -45,14 +46,17 @@ def inherited(asked: Config) -> dict[str, Any]:
                 f"and vocabulary. Leave out --{name}={shown(own[name])}."
             )
     languages = _open_languages(asked, source.read_config().data)
+    has_prefix = isinstance(source.read_vocabulary(), ImportedVocabulary)
     for name in _LANGUAGES:
         language = languages.get(name, own[name])
         is_known = theirs[name] and (language or name in languages)
         if is_known and not _alike([language], [theirs[name]]):
+            advice = (
+                " A task prefix or language token stays as it is: for another, run tx import anew."
+            )
             warn(
                 f"{source.name} has --{name}={theirs[name]}, and this run has "
-                f"{language or 'another language'}. A task prefix or language token stays as "
-                "it is: for another, run tx import anew."
+                f"{language or 'another language'}.{advice * has_prefix}"
             )
     usual = (name for name in theirs if is_inherited(name) and name not in asked._given)
     return {name: theirs[name] for name in usual} | languages

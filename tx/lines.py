@@ -44,13 +44,15 @@ class LineTranslator:
             self.inference.vocabulary, [(part.line, part.text, q.source) for part, q in asked]
         )
         found = hypotheses(self.inference, [query for _, query in asked], self.decode)
+        best = [(p.line, q.size, each[0].ids) for (p, q), each in zip(asked, found, strict=True)]
+        limit, unknown_id = self.inference.limit, self.inference.vocabulary.unknown_id
         self._warn_of_limit(
-            [
-                part.line
-                for (part, query), (best, *_) in zip(asked, found, strict=True)
-                if len(best.ids) + 1 >= self.inference.limit(query.size, self.decode)
-            ]
+            [n for n, size, ids in best if len(ids) + 1 >= limit(size, self.decode)]
         )
+        if spoilt := [number for number, _, ids in best if unknown_id in ids]:
+            warn(
+                f"{name_lines(spoilt)}: the translation misses a character that the vocabulary lacks."
+            )
         translated = iter(found)
         by_line: dict[int, list[list[Hypothesis]]] = {number: [] for number in lines}
         for part in parts:

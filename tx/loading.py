@@ -14,6 +14,7 @@ from tx.languages import same_language
 from tx.models import build_model, param_shapes
 from tx.nn.types import Params
 from tx.sections import DecodeConfig
+from tx.training_sources import warn_if_backwards
 from tx.translator import Translator
 from tx.workdir import Workdir
 
@@ -61,6 +62,7 @@ def load_with(
 ) -> Translator:
     """`load`, with other settings for decoding than the workdir's."""
     local = parallel.local_devices(devices)
+    warn_if_backwards(folder)
     models = [read_model(member, checkpoint) for member in (folder, *others)]
     (config, params), *rest = ((c.override({"decode": vars(decode)}), p) for c, _, p in models)
     return Translator(

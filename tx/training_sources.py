@@ -11,6 +11,7 @@ from tx.data import fingerprints
 from tx.data.fingerprints import Fingerprints, Sources
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
+from tx.languages import in_script_of
 from tx.messages import say, silenced, warn
 from tx.workdir import Workdir
 
@@ -40,6 +41,18 @@ def training_sources(run: Workdir) -> Fingerprints | None:
         warn(f"Without its corpus, tx cannot tell what {run.name} was trained on. {error}")
         return None
     return fingerprints.from_bytes((folder / "sources").read_bytes())
+
+
+def warn_if_backwards(run: Workdir) -> None:
+    """Format 1 took a table's first column for the source, whatever the languages."""
+    source, origin = run.read_config().data.source, run.read_origin()
+    if source and origin.get("corpus_format", 1) == 1 and (pairs := run.read_pairs("valid")):
+        sources, targets = zip(*pairs, strict=True)
+        if in_script_of(source, sources) is False and in_script_of(source, targets):
+            warn(
+                f"{run.name} has --data.source={source}, but was trained into that language, and "
+                "not from it. For the direction that was asked for, train in a new --workdir."
+            )
 
 
 def seen_in_training(

@@ -152,3 +152,11 @@ def test_evaluate_prints_what_the_function_returns(trained, cli):
         *("chose_checkpoint", "seen_in_training"),
     ]
     assert f"bleu       {result['bleu']:.2f}\n" in cli(*flags, "--decode.beam=1")[1]
+
+
+def test_a_run_is_named_after_its_corpus_unless_a_workdir_is_given(cli, monkeypatch):
+    folders = []
+    monkeypatch.setattr(tx, "train", lambda config, workdir, **_: folders.append(workdir))
+    flags = "--data.train=../tatoeba/cmn.txt", "--data.source=zh", "--data.target=en"
+    assert cli("train", *flags)[0] == cli("train", *flags, "--workdir=mine")[0] == 0
+    assert folders == ["runs/cmn-zh-en", "mine"]

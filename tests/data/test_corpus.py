@@ -203,3 +203,12 @@ def test_an_index_column_is_not_taken_for_a_language(tmp_path):
     path.write_text("en_id,source,de_id,target\n1,One dog.,2,Ein Hund.\n")
     pairs = read_pairs([str(path)], DataConfig(source="en", target="de"))
     assert list(pairs) == [("One dog.", "Ein Hund.")]
+
+
+@pytest.mark.parametrize(("suffix", "advice"), [("srt", "subtitles"), ("html", "a document")])
+def test_lines_of_markup_are_not_aligned_sentences(suffix, advice, tmp_path):
+    paths = [tmp_path / f"{name}.{suffix}" for name in "ab"]
+    for path in paths:
+        path.write_text("1\n00:00:01,000 --> 00:00:02,000\nHello.\n")
+    with pytest.raises(UserError, match=advice):
+        list(read_pairs([",".join(map(str, paths))], DataConfig()))

@@ -352,3 +352,13 @@ def test_a_run_with_a_backslash_in_its_name_is_an_ordinary_one(trained, tmp_path
     tx.train(small(), "runs\\de", devices=1)
     assert [path.name for path in tmp_path.iterdir()] == ["runs\\de"]
     assert outcome(tmp_path / "runs\\de") == outcome(trained)
+
+
+def test_the_log_of_a_run_whose_checkpoints_are_gone_is_kept(copy, capsys):
+    log = (copy / "metrics.jsonl").read_bytes()
+    shutil.rmtree(copy / "checkpoints")
+    (copy / "training_sources.bin").unlink()
+    tx.train(small({"train.steps": 1}), copy, devices=1)
+    assert "The log goes beyond the checkpoints" in capsys.readouterr().err
+    assert (copy / "damaged" / "metrics.jsonl").read_bytes() == log
+    assert tx.evaluate(copy, devices=1)["seen_in_training"] == 0

@@ -1,8 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that help comes at once."""
 
 import json
+import re
 import sys
 from collections import Counter
+from pathlib import PurePath
 
 import tx
 from tx.cli import experiments
@@ -21,6 +23,9 @@ from tx.config import IMPORT_SETTINGS
 from tx.errors import UserError
 from tx.tables import shown
 
+_TRAINING_WORKDIR = Flag(
+    "workdir", "DIR", "The run's folder. With --data.train, runs/CORPUS-SOURCE-TARGET by default."
+)
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
 _HOSTS = [
     Flag("distributed", "", "Span the hosts of a TPU pod or a Slurm job.", "switch"),
@@ -34,7 +39,7 @@ def _train(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.workdir import Workdir
 
-    workdir = Workdir(values["workdir"])
+    workdir = Workdir(values["workdir"] if "workdir" in values else _usual_workdir(values))
     config = resolve(values, workdir.read_config() if workdir.holds_run() else None)
     address = [values.get(name) for name in ("coordinator", "process_count", "process_index")]
     if not values.get("distributed") and 0 < address.count(None) < 3:
@@ -42,11 +47,22 @@ def _train(values: Values) -> None:
     hosts = tx.Hosts(*address) if values.get("distributed") or None not in address else None
     tx.train(
         config,
-        values["workdir"],
+        workdir.name,
         devices=values.get("devices"),
         hosts=hosts,
         profile=values.get("profile"),
     )
+
+
+def _usual_workdir(values: Values) -> str:
+    """The same for the same command, so that running it again resumes."""
+    if not values.get("data.train"):
+        raise UserError("tx train needs --workdir=DIR, or --data.train=SPEC to name one after.")
+    corpus = PurePath(values["data.train"][0].partition(",")[0]).name.partition(".")[0]
+    words = " ".join([corpus, values.get("data.source", ""), values.get("data.target", "")])
+    name = "runs/" + ("-".join(re.findall(r"\w+", words)) or "run")
+    print(f"The run's folder is {name}. --workdir gives another.", file=sys.stderr)
+    return name
 
 
 def _translate(values: Values) -> None:
@@ -128,7 +144,7 @@ COMMANDS = {
                 "tx train --workdir=runs/de --data.train=train.en,train.de "
                 "--data.source=en --data.target=de",
             ],
-            [WORKDIR, *SOURCES, DEVICES, _PROFILE, *_HOSTS, *ALL_SETTINGS],
+            [_TRAINING_WORKDIR, *SOURCES, DEVICES, _PROFILE, *_HOSTS, *ALL_SETTINGS],
             _train,
         ),
         Command(

@@ -19,7 +19,17 @@ _ADDRESS = regex.compile(
 _NO_BREAK_SPACE = regex.compile("[\u00a0\u202f]")
 _QUOTES = regex.compile(r'["\p{Pi}\p{Pf}\p{Ps}\p{Pe}](?<!\p{L}’)')
 _OPENING = regex.compile(r'(?r)(?:[\p{Pi}\p{Ps}]|(?<=\s)["»])*+')
-_GOES_ON = regex.compile(r"[,;:，；]|&quot;$")
+_GOES_ON = regex.compile(  # Where the splitter ends a sentence that is not over.
+    r"""[,;:，；] | &quot;$
+    | (?<=\d\.[ ]) \p{Ll}  # 3. mai
+    | (?<=(?<![\w'’])(?!I)[\p{Lu}\p{Ll}]\.[ ])  # M. Dupont
+    | (?<=[」』]) (?:と|って)  # 「行こう！」と彼は言った。
+    | (?<=[?!]["”’»][ ]) (?:\w+[ ]){1,2}\w+\.(?:[ ]|$)  # "Where?" Tom asked.
+    | (?<=[？！]”[ ]?) \w{1,5}[说說问問喊答道]。  # “你好吗？”他问。
+    """,
+    regex.VERBOSE,
+)
+_OTHER_FULL_STOP = regex.compile(r"[។៕།]+ (?![។៕།])")  # Khmer's and Tibetan's.
 # German capitalises the noun after an ordinal, and the splitter knows only months there.
 _GERMAN_ORDINAL = regex.compile(
     r"(?<=\b(?i:de[rnms]|die|das|[ai]m|zu[mr]|vom|beim|ins|[dkms]?ein\w*|ihr\w*) "
@@ -76,7 +86,8 @@ def _sentence_starts(line: str, language: str | None) -> list[int]:
         starts.append(start)
         if len(line[start:end].encode()) > _SHORT_QUOTATION:
             starts += (start + place for place in _inside_quotes(line[start:end], code))
-    starts = [start for start in starts if start and not _GOES_ON.match(line, start)]
+    starts += (found.end() for found in _OTHER_FULL_STOP.finditer(line))
+    starts = [start for start in sorted({*starts}) if start and not _GOES_ON.match(line, start)]
     if code == "de":
         starts = [start for start in starts if not _GERMAN_ORDINAL.match(line, start)]
     capitalised = [start for start in starts if not line[start].islower()]

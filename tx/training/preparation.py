@@ -14,7 +14,7 @@ from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
-from tx.errors import UserError
+from tx.errors import UserError, WorkdirError
 from tx.fine_tuning import inherited, is_inherited, source_of
 from tx.messages import say, warn
 from tx.presets import preset
@@ -22,7 +22,7 @@ from tx.scored_pairs import bleu_tokenizer
 from tx.sections import MAX_TOKENS
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
-from tx.training_sources import training_sources
+from tx.training_sources import training_sources, warn_if_backwards
 from tx.workdir import Origin, Workdir
 
 
@@ -63,7 +63,14 @@ def _resumed_run(asked: Config, workdir: Workdir) -> Run:
     pairs = tokenise(corpus, vocabulary)
     batches = _batches(config, pairs, vocabulary)
     origin = {"training_text": _training_text(config, pairs), **origin}
-    sources = workdir.read_fingerprints() or fingerprints.to_bytes(corpus.fingerprints)
+    try:
+        sources = workdir.read_fingerprints()
+    except WorkdirError:
+        raise
+    except UserError:  # They are missing or damaged, and are written anew.
+        sources = None
+    sources = sources or fingerprints.to_bytes(corpus.fingerprints)
+    warn_if_backwards(workdir)
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches, sources)
 
 

@@ -38,6 +38,7 @@ _READERS: dict[str, Callable[[Any, DataConfig, Counter[str]], Reading]] = {
     ".xml": xml_pairs,
     ".po": po_pairs,
 }
+_MARKED_UP = (".srt", ".vtt", ".htm", ".html")  # Their lines would pass for sentences.
 _NOT_STREAMED = (".parquet", ".xlsx", ".zip")
 _ADVICE = {
     "tar tgz 7z rar": "is an archive that tx does not open. Unpack it, and give the files in it",
@@ -86,6 +87,8 @@ def two_files(first: File, second: File) -> Reader:
             "To join tables, repeat --data.train."
         )
     for path in first, second:
+        if _extension(path) in _MARKED_UP:
+            _refuse_if_known(path)
         if _extension(path) == ".xml" and not has_segments(_start(path, "utf-8")[1]):
             raise UserError(f"{path} has no <seg> to align. If it holds both sides, give it alone.")
     return functools.partial(aligned_pairs, first, second)
@@ -98,11 +101,15 @@ def _start(path: File, encoding: str) -> tuple[bytes, list[str]]:
     return start, [line for line in lines if line.strip()][:100]
 
 
-def _by_content(path: File, data: DataConfig) -> Callable[..., Reading]:
-    """The reader of a file whose name tells nothing, or a refusal with advice that fits it."""
+def _refuse_if_known(path: File) -> None:
     for extensions, advice in _ADVICE.items():
         if _extension(path)[1:] in extensions.split():
             raise UserError(f"{path} {advice}.")
+
+
+def _by_content(path: File, data: DataConfig) -> Callable[..., Reading]:
+    """The reader of a file whose name tells nothing, or a refusal with advice that fits it."""
+    _refuse_if_known(path)
     start, lines = _start(path, data.encoding)
     for signature, extension in _SIGNATURES.items():
         if start.startswith(signature):
