@@ -50,9 +50,7 @@ class LineTranslator:
             [n for n, size, ids in best if len(ids) + 1 >= limit(size, self.decode)]
         )
         if spoilt := [number for number, _, ids in best if unknown_id in ids]:
-            warn(
-                f"{name_lines(spoilt)}: the translation misses a character that the vocabulary lacks."
-            )
+            warn(f"{name_lines(spoilt)}: a character is missing that the model cannot write.")
         translated = iter(found)
         by_line: dict[int, list[list[Hypothesis]]] = {number: [] for number in lines}
         for part in parts:

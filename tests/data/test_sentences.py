@@ -22,7 +22,7 @@ from tx.data.training_text import TrainingText, describe_training_text
         ("de", ["Im 19. Jahrhundert war es kalt.", "Er ist 30.", "Der 1. FC Köln gewann."]),
         ("fr", ["Il a reçu M. Dupont hier.", "Il pleuvait."]),
         ("hu", ["2020. május 3. volt."]),
-        ("en", ['"Where are you?" Tom asked.', "So am I.", "It's Tom's.", "Go."]),
+        ("en", ['"Where are you?" Tom asked.', "So am I.", "We like Tom's.", "Go."]),
         ("zh", ["水壶很烫。", "“你好吗？”他问。"]),
         ("ja", ["水だ。", "「行こう！」と彼は言った。"]),
         ("km", ["ខ្ញុំជាសិស្ស។", "គាត់ជាគ្រូ។"]),

@@ -39,8 +39,8 @@ def test_marian_gives_the_ids_logits_and_translations_of_transformers(marian, tm
     theirs = hub.AutoTokenizer.from_pretrained(folder)
     assert_same_ids_and_logits(ours, model, theirs, "")
     rules = {"bad_words_ids": [[theirs.pad_token_id]], "min_new_tokens": 1}
-    expected = greedy(model, theirs, SOURCES[:-1], max_new_tokens=20, **rules)
-    assert ours.translate(SOURCES[:-1], beam=1, max_length=20) == expected and all(expected)
+    expected = greedy(model, theirs, SOURCES[:-1], max_new_tokens=32, **rules)
+    assert ours.translate(SOURCES[:-1], beam=1, max_length=32) == expected and all(expected)
     assert (ours.config.data.target, ours.config.model.tie_output) == ("zh", True)
 
 

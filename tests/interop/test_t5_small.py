@@ -23,7 +23,7 @@ def in_transformers(name):
     return hub.AutoModelForSeq2SeqLM.from_pretrained(name), hub.AutoTokenizer.from_pretrained(name)
 
 
-def test_ids_logits_and_greedy_translations(pairs, tmp_path):
+def test_ids_logits_and_greedy_translations(pairs, tmp_path, capsys):
     name = "google-t5/t5-small"
     ours = tx.import_model(name, tmp_path / "run", DIRECTION)  # First, so that tx fetches it.
     theirs = in_transformers(name)
@@ -32,8 +32,13 @@ def test_ids_logits_and_greedy_translations(pairs, tmp_path):
     batches = ([PREFIX + s for s in sources[i : i + 64]] for i in range(0, len(sources), 64))
     expected = [line for batch in batches for line in greedy(*theirs, batch, max_length=256)]
     same = sum(map(str.__eq__, ours.translate(sources, beam=1), expected))
-    print(f"{same} of {len(sources)} greedy translations are equal.")
+    with capsys.disabled():
+        print(f"{same} of {len(sources)} greedy translations are equal.")
     assert same >= 0.99 * len(sources)
+    sentences = ["The shop opens at nine.", "Austria is small.", "Come early."]
+    lines = ours.translate([*sentences, " ".join(sentences)], beam=1)
+    assert lines[3] == " ".join(lines[:3]) and lines[1].startswith("sterreich")
+    assert "Lines 2, 4: a character is missing" in capsys.readouterr().err
 
 
 def test_ids_and_logits_of_flan(pairs, tmp_path):

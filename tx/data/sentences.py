@@ -90,7 +90,9 @@ def _sentence_starts(line: str, language: str | None) -> list[int]:
     starts = [start for start in sorted({*starts}) if start and not _GOES_ON.match(line, start)]
     if code == "de":
         starts = [start for start in starts if not _GERMAN_ORDINAL.match(line, start)]
-    capitalised = [start for start in starts if not line[start].islower()]
+    capitalised = [
+        start for start in starts if not line[start].islower() or _ADDRESS.match(line, start)
+    ]
     # A small letter goes on with the sentence, unless this writer begins all sentences so.
     first = _LETTER.search(line)
     is_careless = not capitalised and (len(starts) > 1 or not first or first[0].islower())

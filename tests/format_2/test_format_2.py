@@ -1,0 +1,39 @@
+"""`run` and `sweep` are of format 2. Later versions must pass these; never write them anew."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tx
+from tests.runs import logged
+
+HERE = Path(__file__).parent
+PAIRS = HERE.parent / "format_1" / "pairs.tsv"
+
+
+def test_it_translates_and_knows_what_it_was_trained_on(capsys):
+    translations = tx.load(HERE / "run", devices=1).translate(["one and two", "six and five"])
+    assert translations == ["zwei nach eins", "fünf nach sechs"]
+    assert tx.evaluate(HERE / "run", PAIRS, devices=1)["seen_in_training"] == 30
+    assert "damaged" not in capsys.readouterr().err
+
+
+def test_it_resumes_with_the_same_batches_dropout_and_optimizer_state(tmp_path, cli):
+    copy = shutil.copytree(HERE / "run", tmp_path / "run")
+    flags = f"--data.train={PAIRS}", "--train.steps=303", "--train.log_every=1"
+    assert cli("train", f"--workdir={copy}", "--devices=1", *flags)[0] == 0
+    assert logged(copy)[:-4] == logged(HERE / "run") and not (copy / "damaged").exists()
+    losses = [line["loss"] for line in logged(copy)[-4:-1]]
+    assert losses == pytest.approx([0.933194, 0.927213, 0.938437], abs=2e-5)
+
+
+def test_a_sweep_goes_on(tmp_path):
+    copy = shutil.copytree(HERE / "sweep", tmp_path / "sweep")
+    ended = (copy / "results.csv").read_text()
+    config = tx.load(HERE / "run", devices=1).config
+    config = config.override({"data.train": PAIRS, "train.steps": 20})
+    result = tx.sweep(config, copy, seeds=2, devices=1)
+    assert (copy / "results.csv").read_text().startswith(ended)
+    assert [trial.state for trial in result.trials] == ["complete"] * 2
+    assert not (copy / "damaged").exists()
