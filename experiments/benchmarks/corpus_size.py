@@ -10,6 +10,8 @@ import numpy as np
 from absl import app, flags
 from measuring import machine, run_python
 
+from tx.checksums import sealed, unsealed
+
 SIZES = flags.DEFINE_multi_integer("pairs", [450_000, 4_500_000], "Sizes of the corpora.")
 
 # The paper's vocabulary and batches, with a network so small that only the data's cost shows.
@@ -56,9 +58,9 @@ def relabelled(workdir: Path, step: int) -> Path:
     """A copy of a run of one step, whose checkpoint claims to be that of `step`."""
     copy = Path(shutil.copytree(workdir, workdir.with_name(f"at{step}")))
     path = newest(copy)
-    stored = json.loads(path.read_text())
+    stored = unsealed(json.loads(path.read_text()))
     stored["progress"] |= {"step": step, "validated_step": step, "averaged_steps": [], "best": None}
-    path.write_text(json.dumps(stored))
+    path.write_text(json.dumps(sealed(stored)))
     path.parent.rename(path.parent.with_name(str(step)))
     return copy
 
