@@ -13,6 +13,8 @@ Fingerprints = UInt64[np.ndarray, " sources"]
 _NOT_OF_A_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 # An operator, a sign, or two numbers side by side. &apos; and a tag such as <2de> are none.
 _FORMULA = regex.compile(r"[+*=^|~±×÷∀-⋿]|&(?!#?\w+;)|[<>] ?\d\b| [<>/] |\d[ ,;/-]+\d|(?<!\w)-\d")
+_ASCII_NOT_OF_A_WORD = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+_ALL_JUDGED, _THEN_EVERY = 1_000, 50  # A sample tells whether a large corpus is language.
 _STORED = np.dtype("<u8")
 
 
@@ -25,30 +27,38 @@ class Sources:
 
     def __init__(self, sources: Iterable[str] = ()) -> None:
         self._by_words, self._by_characters = array("Q"), array("Q")
-        self._formulas = self._characters = self._in_words = 0
+        self._judged = self._formulas = self._characters = self._in_words = 0
         for source in sources:
             self.add(source)
 
     def add(self, source: str) -> None:
         folded = source.casefold()
-        words = _NOT_OF_A_WORD.sub("", folded)
+        words = _without_spacing_and_punctuation(folded)
         self._by_words.append(xxhash.xxh3_64_intdigest(words.encode(), seed=0))
         self._by_characters.append(xxhash.xxh3_64_intdigest(folded.encode(), seed=1))
-        self._formulas += not words or words.isnumeric() or bool(_FORMULA.search(folded))
-        self._characters += len(folded) - folded.count(" ")
-        self._in_words += len(words)
+        if len(self._by_words) <= _ALL_JUDGED or len(self._by_words) % _THEN_EVERY == 0:
+            self._judged += 1
+            self._formulas += not words or words.isnumeric() or bool(_FORMULA.search(folded))
+            self._characters += len(folded) - folded.count(" ")
+            self._in_words += len(words)
 
     @property
     def fingerprints(self) -> Fingerprints:
         """One for each source, equal where the sources are the same."""
         is_language = (
-            self._formulas <= len(self._by_words) / 2 and self._in_words >= self._characters * 2 / 3
+            self._formulas <= self._judged / 2 and self._in_words >= self._characters * 2 / 3
         )
         return np.asarray(self._by_words if is_language else self._by_characters)
 
     def among(self, known: Fingerprints) -> Bool[np.ndarray, " sources"]:
         """Which of them occur in another corpus, by that corpus's own notion of the same."""
         return np.isin(self._by_words, known) | np.isin(self._by_characters, known)
+
+
+def _without_spacing_and_punctuation(text: str) -> str:
+    """Most sentences need only the first step, which is many times faster."""
+    text = text.encode().translate(None, _ASCII_NOT_OF_A_WORD).decode()
+    return text if text.isalnum() else _NOT_OF_A_WORD.sub("", text)
 
 
 def to_bytes(fingerprints: Fingerprints) -> bytes:
