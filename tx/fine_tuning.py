@@ -37,7 +37,8 @@ def inherited(asked: Config) -> dict[str, Any]:
     """The source's shape, and its languages and limits wherever no others were given."""
     if not (source := source_of(asked)):
         return {}
-    own, theirs = flatten(asked), held(source.read_config())
+    parent = source.read_config()
+    own, theirs = flatten(asked), held(parent)
     fixed = {name: value for name, value in theirs.items() if is_shape(name)}
     for name in asked._given & fixed.keys():
         if own[name] != fixed[name]:
@@ -45,12 +46,12 @@ def inherited(asked: Config) -> dict[str, Any]:
                 f"{source.name} has --{name}={shown(fixed[name])}, and fine-tuning keeps its shape "
                 f"and vocabulary. Leave out --{name}={shown(own[name])}."
             )
-    languages = _open_languages(asked, source.read_config().data)
-    has_prefix = isinstance(source.read_vocabulary(), ImportedVocabulary)
+    languages = _open_languages(asked, parent.data)
     for name in _LANGUAGES:
         language = languages.get(name, own[name])
         is_known = theirs[name] and (language or name in languages)
         if is_known and not _alike([language], [theirs[name]]):
+            has_prefix = isinstance(source.read_vocabulary(), ImportedVocabulary)
             advice = (
                 " A task prefix or language token stays as it is: for another, run tx import anew."
             )

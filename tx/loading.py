@@ -71,7 +71,8 @@ def load_with(
 
 
 def _trained_on(workdir: Workdir, config: Config, vocabulary: Vocabulary) -> TrainingText:
-    if stored := workdir.read_origin().get("training_text"):
+    origin = workdir.read_origin()
+    if stored := origin.get("training_text"):
         return TrainingText(**stored)
     # An imported model or a run of format 1 has no such record, so its held-out pairs stand in.
     pairs = workdir.read_pairs("valid")
@@ -80,8 +81,7 @@ def _trained_on(workdir: Workdir, config: Config, vocabulary: Vocabulary) -> Tra
     lengths = np.array([list(map(len, side)) for side in sides]).T
     text = describe_training_text(pairs, lengths, config.data.source)
     # They tell how long its targets are, but not what a published model was trained on.
-    is_imported = "pretrained" in workdir.read_origin()
-    return text._replace(sentences=1, translates=()) if is_imported else text
+    return text._replace(sentences=1, translates=()) if "pretrained" in origin else text
 
 
 def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:

@@ -62,7 +62,8 @@ def _resumed_run(asked: Config, workdir: Workdir) -> Run:
     vocabulary = workdir.read_vocabulary()
     pairs = tokenise(corpus, vocabulary)
     batches = _batches(config, pairs, vocabulary)
-    origin = {"training_text": _training_text(config, pairs), **origin}
+    if "training_text" not in origin:  # Format 1 kept none.
+        origin["training_text"] = _training_text(config, pairs)
     try:
         sources = workdir.read_fingerprints()
     except WorkdirError:
