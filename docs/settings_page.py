@@ -3,12 +3,12 @@
 from typing import Any
 
 from tx.config import SECTIONS, SETTINGS, flatten
-from tx.presets import PRESETS, preset
+from tx.config.presets import PRESETS, preset
 
 INTRODUCTION = """\
 # Settings
 
-<!-- Written by `make docs` from tx/sections.py and tx/presets.py. -->
+<!-- Written by `make docs` from tx/config/sections.py and tx/config/presets.py. -->
 
 Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--config`, and a key of
 `Config.override` in Python. Flags override `--config`, which overrides `--preset`. An empty value

@@ -18,9 +18,9 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         os.environ["TX_CACHE"] = cache = tempfile.mkdtemp(prefix="tx-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
-    from tx import parallel
+    from tx.runtime.devices import local_devices
 
-    parallel.local_devices()  # Before any test starts JAX without tx's settings.
+    local_devices()  # Before any test starts JAX without tx's settings.
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +60,8 @@ def swept(tmp_path_factory):
 @pytest.fixture
 def registry():
     """Forgets what a test registers."""
-    from tx import config, registry
+    from tx import config
+    from tx.config import registry
 
     with mock.patch.dict(config.SETTINGS), mock.patch.dict(registry._ENTRIES):
         yield

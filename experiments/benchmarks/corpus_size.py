@@ -10,7 +10,7 @@ import numpy as np
 from absl import app, flags
 from measuring import machine, run_python
 
-from tx.checksums import sealed, unsealed
+from tx.storage.checksums import sealed, unsealed
 
 SIZES = flags.DEFINE_multi_integer("pairs", [450_000, 4_500_000], "Sizes of the corpora.")
 

@@ -7,10 +7,10 @@ from absl import app, flags
 from measuring import machine, spread
 
 import tx
-from tx import parallel
+from tx.runtime.devices import local_devices
+from tx.storage.workdir import Workdir
 from tx.training.preparation import prepare
 from tx.training.step import step_inputs
-from tx.workdir import Workdir
 
 CORPUS = flags.DEFINE_string("corpus", "multi30k-tok", "A SPEC.")
 
@@ -20,7 +20,7 @@ STEPS = 100
 def main(_: list[str]) -> None:
     config = tx.preset("base").override({"data.train": CORPUS.value, "data.vocab_size": 6144})
     with tempfile.TemporaryDirectory() as empty:
-        batches, devices = prepare(config, Workdir(empty)).batches, parallel.local_devices()
+        batches, devices = prepare(config, Workdir(empty)).batches, local_devices()
     speeds = []
     for first in range(1, 5 * STEPS, STEPS):
         started, tokens = time.perf_counter(), 0

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import is_tokenised, languages, read_pairs, stated_languages
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 INPUTS = Path(__file__).parent / "inputs"
 CASES = json.loads((INPUTS / "cases.json").read_text("utf-8"))

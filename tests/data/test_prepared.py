@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.fingerprints import Sources
 from tx.data.prepared import corpus_vocabulary, read_corpus, tokenise
 from tx.data.text import clean
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 PAIRS = [(f"{'Ss'[i % 2]}ource {i % 150}", f"target {i}") for i in range(400)]
 
@@ -132,7 +132,7 @@ def test_a_file_that_changes_between_the_passes_is_refused(table):
 def test_processes_that_start_together_share_one_preparation(table, tmp_path):
     program = f"""
 import sys
-from tx.sections import DataConfig
+from tx.config.sections import DataConfig
 from tx.data.prepared import *
 corpus = read_corpus(DataConfig(train=({str(table)!r},)))
 print(flush=True), sys.stdin.read()

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
 from tx.data.joint_vocabulary import learn_vocabulary
 from tx.data.text import clean
-from tx.sections import DataConfig
 
 SENTENCES = [
     "Größe, Maß und „Übung“.",

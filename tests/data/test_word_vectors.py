@@ -10,7 +10,7 @@ from tx.data.joint_vocabulary import learn_vocabulary
 from tx.data.prepared import TokenisedPairs
 from tx.data.readers.vectors import read_vectors
 from tx.data.word_vectors import match_words, place_vectors, start_from_vectors
-from tx.workdir import Workdir
+from tx.storage.workdir import Workdir
 
 WORDS = ["the", "2", "学生", "café", "new"]
 VALUES = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)

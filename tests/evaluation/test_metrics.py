@@ -1,8 +1,8 @@
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.evaluation.metrics import bleu, tokenizer_for
-from tx.evaluator import bleu_tokenizer
-from tx.sections import DataConfig
+from tx.translation.evaluator import bleu_tokenizer
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tx.reports.comparison import Comparison
 from tx.reports.differences import LEVEL, Measured
 from tx.reports.differences import tested as rows_of
 from tx.reports.systems import System, possible_comparisons
-from tx.scored_pairs import ScoredPairs
+from tx.translation.scored_pairs import ScoredPairs
 
 BLEU = bleu_metric("none")
 

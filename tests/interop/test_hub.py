@@ -12,7 +12,7 @@ from huggingface_hub import constants, file_download
 import tx
 from tests.interop.local_hub import NAME, LocalHub
 from tx.interop.pretrained import Pretrained
-from tx.workdir import Workdir
+from tx.storage.workdir import Workdir
 
 PIECES = ["<pad>", "</s>", "<unk>", "▁", "a", "b", "▁ab"]
 CONFIG = {"model_type": "t5", "vocab_size": 7, "num_layers": 1, "num_heads": 1}

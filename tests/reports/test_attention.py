@@ -8,7 +8,7 @@ import pytest
 import tx
 from tx import nn
 from tx.pictures.fonts import drawable
-from tx.workdir import Workdir
+from tx.storage.workdir import Workdir
 
 
 @pytest.fixture(scope="module")

@@ -14,14 +14,15 @@ from filelock import FileLock
 
 import tx
 from tests.runs import checksum, files, logged, outcome, small, train_flags
-from tx import checkpoints, messages, orbax_arrays
-from tx.cache import cached
 from tx.errors import WorkdirError
-from tx.progress import Progress
+from tx.runtime import messages
+from tx.runtime.cache import cached
+from tx.storage import checkpoints, orbax_arrays
+from tx.storage.progress import Progress
+from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.journal import Journal
 from tx.training.loop import Loop
-from tx.workdir import Workdir
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 WEIGHTS = {"a": np.arange(6, dtype=np.float32)}

@@ -14,7 +14,7 @@ import pytest
 
 import tx
 from tests.runs import files, train_flags
-from tx.outputs import new_file, new_folder
+from tx.storage.outputs import new_file, new_folder
 
 ONE = np.ones((1, 1, 1, 1))
 MAPS = "a", "b", ["a"], ["b"], ONE, ONE, ONE
@@ -25,7 +25,7 @@ def names(folder):
 
 
 def python(program, *arguments, **options):
-    start = "import os, signal, sys; from tx.outputs import *\n"
+    start = "import os, signal, sys; from tx.storage.outputs import *\n"
     start += "signal.signal(signal.SIGINT, signal.SIG_DFL)\n"  # As the command line does.
     command = [sys.executable, "-c", start + program, *map(str, arguments)]
     return subprocess.run(command, timeout=60, **options).returncode

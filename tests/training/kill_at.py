@@ -12,11 +12,11 @@ import threading
 
 from jax._src import compiler
 
-from tx import checkpoints
 from tx.cli.main import run
 from tx.data import prepared
-from tx.inference import Inference
+from tx.storage import checkpoints
 from tx.training import loop
+from tx.translation.inference import Inference
 
 calls, writes, log, *arguments = sys.argv[1:]
 descriptor, lock = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), threading.Lock()

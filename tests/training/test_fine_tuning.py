@@ -6,8 +6,8 @@ import pytest
 
 import tx
 from tests.runs import SMALL, checksum, files, logged, outcome
+from tx.storage.workdir import Workdir
 from tx.training.launch import train_to_end
-from tx.workdir import Workdir
 
 OTHER_CORPUS = {"data.train": "demo:valid", "data.valid_size": 6, "train.precision": "float32"}
 SHORT = {"steps": 8, "batch_tokens": 256, "eval_every": 4, "checkpoint_every": 4, "log_every": 1}

@@ -11,7 +11,7 @@ import pytest
 
 import tx
 from tests.runs import logged, small, start, train_flags
-from tx.workdir import Workdir
+from tx.storage.workdir import Workdir
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="makes CPU devices")
 

@@ -9,8 +9,8 @@ import pytest
 
 import tx
 from tests.runs import logged, outcome, small, start, train_flags
-from tx.cache import cache_folder
-from tx.workdir import Workdir
+from tx.runtime.cache import cache_folder
+from tx.storage.workdir import Workdir
 
 PHASES = "saving", "averaging", "preparing", "validating", "compiling", "stepping"
 NEVER = 10**9, 0

@@ -8,8 +8,8 @@ import pytest
 
 import tx
 from tests.runs import checksum, logged, small
+from tx.storage.workdir import Workdir
 from tx.training import step
-from tx.workdir import Workdir
 
 
 def test_metrics_have_the_promised_lines(trained):

@@ -13,12 +13,15 @@ import numpy as np
 import pytest
 
 from tests.runs import small
-from tx import inference, parallel
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.decoding.rules import Requests, Rules
 from tx.models import build_model, param_shapes
+from tx.runtime import parallel
+from tx.runtime.devices import local_devices
+from tx.runtime.precision import matmul_precision
 from tx.training.state import new_state
 from tx.training.step import Objective, step_inputs, train_step
+from tx.translation import inference
 
 DEVICES = {
     "tpu": SimpleNamespace(platform="tpu", process_index=0),
@@ -30,7 +33,7 @@ TOKENS = one_per_row([[5, 6, 3]] * 4, (4, 32))
 
 def lowered(platform, function, arguments, monkeypatch, **options):
     """`parallel.spread` is told of the accelerator, and its `pmap` gets stand-ins."""
-    local, pmap = parallel.local_devices(len(jax.tree.leaves(arguments)[0])), jax.pmap
+    local, pmap = local_devices(len(jax.tree.leaves(arguments)[0])), jax.pmap
     monkeypatch.setattr(jax, "pmap", lambda *a, **k: pmap(*a, **k | {"devices": local}))
     with jax.default_matmul_precision("default"):
         spread = parallel.spread(function, (DEVICES[platform],), **options)
@@ -45,10 +48,10 @@ def stacked(shapes, count):
 
 @pytest.mark.parametrize("platform", DEVICES)
 def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monkeypatch):
-    precision = parallel.matmul_precision("auto", (DEVICES[platform],))
+    precision = matmul_precision("auto", (DEVICES[platform],))
     model, local = (
         build_model(CONFIG, dtype=jnp.dtype(precision)),
-        parallel.local_devices(),
+        local_devices(),
     )
     state = jax.eval_shape(lambda params: new_state(params, CONFIG), param_shapes(model))
     inputs = step_inputs(teacher_forcing(TOKENS, TOKENS, 2), 1, 9, CONFIG, local)

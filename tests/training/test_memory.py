@@ -6,8 +6,8 @@ import pytest
 
 import tx
 from tests.runs import small, train_flags
-from tx import hardware
 from tx.models import param_shapes, parameter_counts
+from tx.runtime import hardware
 from tx.training.memory import check_fits, check_may_fit
 from tx.training.state import new_state
 

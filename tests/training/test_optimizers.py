@@ -4,8 +4,9 @@ import optax
 import pytest
 
 import tx
-from tx import parallel
-from tx.sections import OptimizerConfig
+from tx.config.sections import OptimizerConfig
+from tx.runtime import parallel
+from tx.runtime.devices import local_devices
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 
@@ -26,7 +27,7 @@ def descend(optimizer, steps):
             params = optax.apply_updates(params, updates)
         return params
 
-    devices = parallel.local_devices()
+    devices = local_devices()
     return parallel.fetch(
         parallel.spread(run, devices)(parallel.replicate(random_tree(0), devices))
     )

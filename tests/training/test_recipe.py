@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 import tx
+from tx.storage.workdir import Workdir
 from tx.training.preparation import prepare
-from tx.workdir import Workdir
 
 FEW = {"data.train": "demo", "data.max_pairs": 1500}
 

@@ -9,9 +9,10 @@ import pytest
 
 import tx
 from tests.runs import files, logged, outcome, small, start, train_flags
-from tx import checkpoints, presets
+from tx.config import presets
 from tx.data.readers.demo import demo_pairs
-from tx.workdir import Workdir
+from tx.storage import checkpoints
+from tx.storage.workdir import Workdir
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from tx.cli.common import (
 )
 from tx.cli.flags import Command, Flag, Values, setting_flags
 from tx.config import IMPORT_SETTINGS
+from tx.config.setting import shown
 from tx.errors import UserError
-from tx.tables import shown
 
 _TRAINING_WORKDIR = Flag(
     "workdir", "DIR", "The run's folder. With --data.train, runs/CORPUS-SOURCE-TARGET by default."
@@ -37,7 +37,7 @@ _HOSTS = [
 
 def _train(values: Values) -> None:
     from tx.cli.settings import resolve
-    from tx.workdir import Workdir
+    from tx.storage.workdir import Workdir
 
     workdir = Workdir(values["workdir"] if "workdir" in values else _usual_workdir(values))
     config = resolve(values, workdir.read_config() if workdir.holds_run() else None)
@@ -105,7 +105,7 @@ def _export(values: Values) -> None:
 
 def _config(values: Values) -> None:
     from tx.cli.settings import resolve
-    from tx.fine_tuning import inherited
+    from tx.training.fine_tuning import inherited
 
     config = resolve(values)
     config = config.override(inherited(config))
@@ -123,7 +123,7 @@ def _config(values: Values) -> None:
 def _corpus(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.data.corpus import describe_dropped
-    from tx.fine_tuning import with_inherited_languages
+    from tx.training.fine_tuning import with_inherited_languages
 
     dropped: Counter[str] = Counter()
     count = 0

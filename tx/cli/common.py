@@ -1,7 +1,7 @@
 """The flags that several commands share."""
 
 from tx.cli.flags import Flag, setting_flags
-from tx.presets import DEFAULT_PRESET, PRESETS
+from tx.config.presets import DEFAULT_PRESET, PRESETS
 
 WORKDIR = Flag("workdir", "DIR", "The run's folder.", required=True)
 WORKDIRS = Flag(

@@ -17,7 +17,7 @@ from tx.cli.common import (
 from tx.cli.flags import Command, Flag, Values
 from tx.config import Config
 from tx.errors import UserError
-from tx.tables import FORMATS
+from tx.pictures.tables import FORMATS
 
 _SWEEP_OPTIONS = [
     Flag("space", "FILE", "Settings to vary, in TOML: model.dropout = [0.1, 0.3]."),
@@ -87,7 +87,7 @@ def _report(values: Values) -> None:
 
 def _attention(values: Values) -> None:
     from tx.cli.settings import keywords
-    from tx.pictures.attention import check_output
+    from tx.translation.attention import check_output
 
     check_output(values["output"], kinds := values.get("kind", ()))
     translator = tx.load(

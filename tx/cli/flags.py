@@ -9,8 +9,8 @@ from typing import Any, Literal
 from absl import flags
 
 from tx.config import SETTINGS
+from tx.config.setting import Setting
 from tx.errors import UserError, suggestion
-from tx.setting import Setting
 
 Values = dict[str, Any]  # Only the flags that were given, by name.
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from tx.cli.commands import COMMANDS
 from tx.cli.common import PLUGIN
 from tx.cli.flags import Command, help_text, only, parse, setting_flags
+from tx.config.registry import load_plugin
 from tx.errors import UserError, suggestion
-from tx.messages import without_passwords
-from tx.registry import load_plugin
+from tx.runtime.messages import without_passwords
 
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 

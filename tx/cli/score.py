@@ -3,7 +3,7 @@
 import tx
 from tx.cli.flags import Values
 from tx.cli.settings import keywords
-from tx.scored_pairs import read_rows, warn_of_stored_layout
+from tx.translation.scored_pairs import read_rows, warn_of_stored_layout
 
 
 def score(values: Values) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 from tx.cli.flags import Values
 from tx.config import SETTINGS, Config, parse_settings
+from tx.config.presets import DEFAULT_PRESET, preset
 from tx.errors import UserError
-from tx.files import parsing
-from tx.presets import DEFAULT_PRESET, preset
-from tx.workdir import stored_settings
+from tx.storage.files import parsing
+from tx.storage.workdir import stored_settings
 
 
 def resolve(values: Values, stored: Config | None = None) -> Config:

@@ -17,8 +17,8 @@ from tx.cli.settings import keywords
 from tx.data.readers.sgml import read_sentences
 from tx.data.text import read_lines, stream_lines
 from tx.errors import UserError
-from tx.messages import say
-from tx.outputs import new_file, output_path
+from tx.runtime.messages import say
+from tx.storage.outputs import new_file, output_path
 
 _REMEDY = "Save it as UTF-8."
 

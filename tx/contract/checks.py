@@ -11,14 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from tx import messages, parallel
 from tx.config import SETTINGS, Config, held
 from tx.contract.subject import END, LENGTH, ROWS, WORDS, Subject, packed, sentences, unpacked
 from tx.errors import UserError
-from tx.loading import read_model
-from tx.progress import Validation
+from tx.runtime import messages
+from tx.runtime.devices import local_devices
+from tx.storage.progress import Validation
+from tx.storage.workdir import Workdir
 from tx.training.launch import train_to_end
-from tx.workdir import Workdir
+from tx.translation.loading import read_model
 
 _close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4, equal_nan=False)
 _equal = np.testing.assert_equal
@@ -108,7 +109,7 @@ def a_wide_beam_finds_what_brute_force_finds(subject: Subject) -> None:
 
 
 def devices_and_accumulation_give_the_update_of_one(subject: Subject, devices: int = 2) -> None:
-    count = min(devices, len(parallel.local_devices()))
+    count = min(devices, len(local_devices()))
     split, whole = subject.trained(count, 3, rematerialises=True), subject.trained(1, 1)
     jax.tree.map(functools.partial(_close, rtol=2e-5, atol=2e-5), split, whole)
 
@@ -170,7 +171,7 @@ def check_contract(config: Config) -> None:
 
     Raises an AssertionError that names all the checks that fail.
     """
-    parallel.local_devices()
+    local_devices()
     subject, failures = Subject(config), []
     for check in CHECKS:
         claim = check.__name__.replace("_", " ")

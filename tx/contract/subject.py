@@ -9,15 +9,17 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from tx import nn, parallel
+from tx import nn
 from tx.config import Config
 from tx.data.batches import Batches, one_per_row, teacher_forcing
 from tx.data.prepared import TokenisedPairs
-from tx.inference import Ids, Inference, Query
 from tx.models import build_model, param_shapes
 from tx.nn.types import Batch, DecodingState, Params
+from tx.runtime import parallel
+from tx.runtime.devices import local_devices
 from tx.training.state import State, new_state
 from tx.training.step import Metrics, compile_step, step_inputs
+from tx.translation.inference import Ids, Inference, Query
 
 START, END, WORDS = 0, 1, (2, 3, 4)
 ROWS, LENGTH = 4, 12
@@ -71,7 +73,7 @@ class Subject:
         return self._init_state(batch.source, beam, room)
 
     def search(self, sources: Sequence[Ids], devices: int = 1, **decode: Any) -> list[Ids]:
-        local, settings = parallel.local_devices(devices), self.config.override({"decode": decode})
+        local, settings = local_devices(devices), self.config.override({"decode": decode})
         inference = Inference([(self.model, self.params)], _VOCABULARY, local)
         found = inference.search(list(map(Query, sources)), settings.decode)
         return [[*best.ids, END] for (best,) in found]
@@ -83,7 +85,7 @@ class Subject:
         config = self.config.override({"train.accumulation": micro_batches})
         model, local = (
             build_model(config, rematerialises=rematerialises),
-            parallel.local_devices(devices),
+            local_devices(devices),
         )
         lengths = np.random.default_rng(0).integers(1, 30, (2, 13)).tolist()
         batch = packed(sentences(0, lengths[0]), sentences(1, lengths[1]))

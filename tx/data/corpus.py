@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tx.config import Config
+from tx.config.languages import any_language
+from tx.config.sections import DataConfig
 from tx.data.readers import format_1, formats
 from tx.data.readers.demo import demo_pairs
 from tx.data.readers.labels import in_language
@@ -17,9 +19,7 @@ from tx.data.readers.records import record_pairs
 from tx.data.readers.tfds import tfds_pairs
 from tx.data.text import Pair, clean, clean_target
 from tx.errors import UserError
-from tx.languages import any_language
-from tx.messages import silenced
-from tx.sections import DataConfig
+from tx.runtime.messages import silenced
 
 __all__ = [
     "BLANK",

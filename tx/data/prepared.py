@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Int
 
-from tx.cache import cached
+from tx.config.sections import DataConfig
 from tx.data.corpus import CORPUS_FORMAT, Pair, held_out_spec, read_pairs
 from tx.data.fingerprints import Fingerprints, Sources
 from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary, suited_size
 from tx.data.splits import repeated, source_hash, split
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
-from tx.messages import say
-from tx.sections import DataConfig
+from tx.runtime.cache import cached
+from tx.runtime.messages import say
 
 _CACHE_VERSION = 2  # Raise it when the same pairs and settings would give other files.
 _SAMPLE_CHARACTERS = 30_000_000  # Learning subwords from more only takes more time and memory.

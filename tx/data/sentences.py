@@ -7,7 +7,7 @@ from typing import Literal
 import regex
 import sentencex
 
-from tx.languages import known_language
+from tx.config.languages import known_language
 
 Wordless = Literal["no letter", "address"]
 

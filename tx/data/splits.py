@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, UInt64
 
+from tx.config.sections import DataConfig
 from tx.data.fingerprints import Fingerprints
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 
 class Splits(NamedTuple):

@@ -11,7 +11,7 @@ from tx.data.prepared import TokenisedPairs
 from tx.data.readers.vectors import Vector, read_vectors
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 from tx.errors import UserError
-from tx.messages import say
+from tx.runtime.messages import say
 
 Table = Float[np.ndarray, "vocabulary d_model"]
 

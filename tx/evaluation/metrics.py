@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
-from tx.languages import usual_script
+from tx.config.languages import usual_script
 
 References = Sequence[Sequence[str | None]]  # One list a translator; None where one gave nothing.
 

@@ -4,15 +4,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tx import parallel
-from tx.combinations import VARIANTS
+from tx.config.combinations import VARIANTS
+from tx.config.sections import ModelConfig
+from tx.config.setting import shown
 from tx.errors import UserError
 from tx.interop import ctranslate2, marian_export
-from tx.loading import read_model
-from tx.outputs import new_folder
-from tx.sections import ModelConfig
-from tx.tables import shown
-from tx.workdir import Workdir
+from tx.runtime.devices import local_devices
+from tx.storage.outputs import new_folder
+from tx.storage.workdir import Workdir
+from tx.translation.loading import read_model
 
 _FORMATS: dict[str, Any] = {
     "ctranslate2": (ctranslate2.write_ctranslate2, {}),
@@ -37,7 +37,7 @@ def export(
             "docs/pretrained.md lists the settings that export."
         )
     with new_folder("output", output) as folder:
-        parallel.local_devices()  # JAX must start with the devices that later calls expect.
+        local_devices()  # JAX must start with the devices that later calls expect.
         write(*read_model(source, checkpoint), folder)
 
 

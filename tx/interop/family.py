@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tx.config.languages import same_language
+from tx.config.sections import DataConfig
 from tx.data.imported_vocabulary import ImportedVocabulary
 from tx.errors import UserError
 from tx.interop.pretrained import Pretrained
 from tx.interop.tensors import Tensors
-from tx.languages import same_language
-from tx.sections import DataConfig
 
 Path = tuple[str, ...]  # Of one of our weights: ("encoder_0", "feed_forward", "inner", "kernel").
 Direction = tuple[str | None, str | None]

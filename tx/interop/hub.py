@@ -7,10 +7,10 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from tx.cache import cache_folder
 from tx.errors import UserError
-from tx.files import read_json, write_json
-from tx.messages import say, without_passwords
+from tx.runtime.cache import cache_folder
+from tx.runtime.messages import say, without_passwords
+from tx.storage.files import read_json, write_json
 
 _CONFIG = "config.json"
 # The Hub's bot converts pickled weights, and offers the safetensors in a pull request.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tx import checkpoints, parallel
 from tx.config import FINE_TUNING, IMPORT_SETTINGS, Config, parse_settings
+from tx.config.sections import DataConfig
 from tx.data.corpus import Pair, held_out_spec, read_pairs
 from tx.data.prepared import content_of
 from tx.errors import UserError
@@ -17,16 +17,17 @@ from tx.interop.marian import Marian
 from tx.interop.pretrained import Pretrained
 from tx.interop.t5 import T5
 from tx.interop.tensors import Tensors
-from tx.loading import load
-from tx.messages import say
 from tx.models import build_model, count_parameters, param_shapes
 from tx.nn.types import Params
-from tx.outputs import new_folder
-from tx.progress import Progress
-from tx.scored_pairs import bleu_tokenizer
-from tx.sections import DataConfig
-from tx.translator import Translator
-from tx.workdir import Origin, Workdir
+from tx.runtime.devices import local_devices
+from tx.runtime.messages import say
+from tx.storage import checkpoints
+from tx.storage.outputs import new_folder
+from tx.storage.progress import Progress
+from tx.storage.workdir import Origin, Workdir
+from tx.translation.loading import load
+from tx.translation.scored_pairs import bleu_tokenizer
+from tx.translation.translator import Translator
 
 _FAMILIES = {"marian": Marian, "t5": T5}
 
@@ -65,7 +66,7 @@ def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike
     data = {"source": source, "target": target, "vocab_size": vocabulary.size}
     config = asked.override({"model": shape, "data": data})
     held = {split: _held_out(config.data, split) for split in ("valid", "test")}
-    parallel.local_devices()
+    local_devices()
     config, params = _weights(family, config)
     origin = Origin(
         preset=None,

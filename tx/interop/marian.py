@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from tx import nn
+from tx.config.languages import known_language
+from tx.config.sections import DataConfig
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
 from tx.errors import UserError
 from tx.interop.family import EMBEDDING, Direction, Family, Path, suits
 from tx.interop.marian_layout import from_marian, name_of, their_shape, to_marian
 from tx.interop.pretrained import Pretrained
 from tx.interop.tensors import Tensors
-from tx.languages import known_language
-from tx.messages import warn
-from tx.sections import DataConfig
+from tx.runtime.messages import warn
 
 _DEFAULTS = {
     "vocab_size": 58101,

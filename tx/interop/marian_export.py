@@ -8,10 +8,10 @@ from flax.traverse_util import flatten_dict
 
 from tx.config import Config
 from tx.data.vocabulary import Vocabulary
-from tx.files import write_json
 from tx.interop.family import ACTIVATIONS, OUTPUT_BIAS
 from tx.interop.marian_layout import name_of, to_marian
 from tx.nn.types import Params
+from tx.storage.files import write_json
 
 # What the format can hold, where that is not just the default.
 HOLDS = {

@@ -10,7 +10,7 @@ import safetensors
 
 from tx.errors import UserError
 from tx.interop.hub import Snapshot, snapshot
-from tx.messages import say
+from tx.runtime.messages import say
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _CONVERT = (

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
+from tx.config.sections import DataConfig
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
 from tx.errors import UserError
 from tx.interop.family import Direction, Family, Path, suits
 from tx.interop.pretrained import Pretrained
 from tx.interop.tensors import Tensors
 from tx.interop.tokenizer_json import as_sentencepiece
-from tx.messages import warn
 from tx.nn.feed_forward import GATED
-from tx.sections import DataConfig
+from tx.runtime.messages import warn
 
 _DEFAULTS = {
     "vocab_size": 32128,

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from tx.config import Config
+from tx.config.registry import chosen
 from tx.models.attentions import FullAttention, LinearAttention, LocalAttention
 from tx.models.layer import Execution
 from tx.models.lstm import Lstm
 from tx.models.model import Model
 from tx.models.transformer import Transformer
 from tx.nn.types import Params, Tokens
-from tx.registry import chosen
 
 _ARCHS = {"transformer": Transformer, "lstm": Lstm}
 _ATTENTIONS = {"full": FullAttention, "local": LocalAttention, "linear": LinearAttention}

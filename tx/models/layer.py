@@ -10,10 +10,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from tx import nn
+from tx.config.sections import ModelConfig
 from tx.nn.linear import LinearParams
 from tx.nn.norms import NORMS, NormParams
 from tx.nn.types import Hidden, RowKeys
-from tx.sections import ModelConfig
 
 
 class Execution(NamedTuple):

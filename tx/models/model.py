@@ -2,9 +2,9 @@
 
 from jaxtyping import Array, Float, Int
 
+from tx.config.registry import Choice
 from tx.models.layer import Layer
 from tx.nn.types import DecodingState, Embedding, Hidden, RowKeys, Tokens
-from tx.registry import Choice
 
 AttentionMaps = dict[str, Float[Array, "batch layers heads queries keys"]]
 

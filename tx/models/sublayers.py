@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
+from tx.config.registry import Choice
 from tx.models.attentions import BiasOf
 from tx.models.layer import Layer
 from tx.nn.feed_forward import ACTIVATIONS, GATED
 from tx.nn.linear import LinearParams
 from tx.nn.types import DecodingState, Heads, Hidden, Mask, RowKeys, Tokens, Weights
-from tx.registry import Choice
 
 
 class Sublayer(Layer):

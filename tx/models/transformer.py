@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
+from tx.config.registry import Choice
 from tx.models.attentions import BiasOf
 from tx.models.cache import Cache
 from tx.models.layer import Layer
@@ -16,7 +17,6 @@ from tx.models.positions import Positions
 from tx.models.sublayers import CrossAttention, FeedForward, SelfAttention
 from tx.nn.norms import NormParams
 from tx.nn.types import DecodingState, Embedding, Hidden, Mask, RowKeys, Tokens
-from tx.registry import Choice
 
 
 class EncoderLayer(Layer):

@@ -5,17 +5,17 @@ from typing import Any
 
 import jinja2
 
-from tx import tables
+from tx.config.setting import shown
 from tx.pictures.fonts import web_font
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("tx"),
+    loader=jinja2.PackageLoader("tx.pictures"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["shown"] = tables.shown
+_TEMPLATES.filters["shown"] = shown
 _TEMPLATES.policies["json.dumps_kwargs"] = {"ensure_ascii": False}  # So the font sees the text.
 
 

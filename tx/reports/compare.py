@@ -12,16 +12,16 @@ from jaxtyping import Bool
 from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation.metrics import bleu
-from tx.evaluator import Outcome, keyword_settings, run_on
-from tx.loading import load_with
-from tx.messages import say
 from tx.models import count_parameters
 from tx.reports.comparison import Comparison
 from tx.reports.differences import Measured, tested
 from tx.reports.systems import System, find_systems, possible_comparisons
-from tx.scored_pairs import ScoredPairs, given_pairs, stored_pairs
-from tx.training_sources import chose_checkpoint, seen_in_training
-from tx.workdir import Workdir
+from tx.runtime.messages import say
+from tx.storage.workdir import Workdir
+from tx.translation.evaluator import Outcome, keyword_settings, run_on
+from tx.translation.loading import load_with
+from tx.translation.scored_pairs import ScoredPairs, given_pairs, stored_pairs
+from tx.translation.training_sources import chose_checkpoint, seen_in_training
 
 
 def compare(

@@ -5,10 +5,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from tx import tables
+from tx.config.setting import shown
 from tx.errors import UserError
+from tx.pictures import tables
+from tx.pictures.tables import with_spread
 from tx.reports.differences import LEVEL, Figure, Row
-from tx.tables import with_spread
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Comparison:
         tests = [["system", "BLEU gain", "gain 95% CI", "p sentences", "p seeds", "verdict"]]
         for row in self.systems:
             sizes = str(len(row.bleu.values)), f"{row.parameters:,}", f"{row.seconds.mean / 60:.1f}"
-            systems.append([row.name, *map(tables.shown, row.settings.values()), *sizes])
+            systems.append([row.name, *map(shown, row.settings.values()), *sizes])
             loss = with_spread(row.loss.mean, row.loss.spread, "loss")
             scores.append([row.name, *_score(row.bleu), *_score(row.chrf), loss])
             if gain := row.difference:
@@ -107,7 +108,7 @@ class Comparison:
             records.append(record)
         header = list(records[-1])
         cells = ([record.get(name) for name in header] for record in records)
-        return [header, *(["" if x is None else tables.shown(x) for x in row] for row in cells)]
+        return [header, *(["" if x is None else shown(x) for x in row] for row in cells)]
 
     def _words(self, row: Row) -> str:
         first, gain = self.systems[0], row.difference

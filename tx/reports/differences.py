@@ -12,7 +12,7 @@ from sacrebleu.metrics import CHRF
 from sacrebleu.metrics.base import Metric
 
 from tx.evaluation import metrics, significance
-from tx.scored_pairs import ScoredPairs
+from tx.translation.scored_pairs import ScoredPairs
 
 LEVEL = 0.05
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tx.config import SETTINGS, flatten
-from tx.presets import PRESETS, preset
+from tx.config.presets import PRESETS, preset
 
 Log = list[dict[str, float]]
 

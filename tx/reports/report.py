@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from tx.errors import UserError
-from tx.outputs import check_writable, new_file, output_path
 from tx.reports.run_page import run_page
 from tx.reports.sweep_page import sweep_page
+from tx.storage.outputs import check_writable, new_file, output_path
+from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
-from tx.workdir import Workdir
 
 
 def report(

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from sacrebleu.metrics import CHRF
 
-from tx import checkpoints
 from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation import metrics
-from tx.evaluator import run_on, scores
-from tx.loading import load_with
-from tx.messages import say, silenced
 from tx.models import count_parameters
-from tx.pictures.attention import for_explorer
 from tx.pictures.pages import page
 from tx.reports import charts
 from tx.reports.page_parts import Log, series, settings_rows
-from tx.scored_pairs import ScoredPairs, stored_pairs
-from tx.workdir import Workdir
+from tx.runtime.messages import say, silenced
+from tx.storage import checkpoints
+from tx.storage.workdir import Workdir
+from tx.translation.attention import for_explorer
+from tx.translation.evaluator import run_on, scores
+from tx.translation.loading import load_with
+from tx.translation.scored_pairs import ScoredPairs, stored_pairs
 
 _EXAMPLES = 6  # Of the best translations, and of the worst.
 _EXPLORED = 6  # Sentences.

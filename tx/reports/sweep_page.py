@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from tx import tables
 from tx.config import flatten
-from tx.fine_tuning import is_shape
+from tx.config.setting import shown
+from tx.pictures import tables
 from tx.pictures.pages import page
 from tx.reports import charts
 from tx.reports.page_parts import series, settings_rows
@@ -13,6 +13,7 @@ from tx.sweeps.folder import SweepFolder
 from tx.sweeps.plan import Plan, quiet_optuna, wanted
 from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
+from tx.training.fine_tuning import is_shape
 
 _CURVES = {
     "valid_bleu": "Validation BLEU, greedy",
@@ -78,7 +79,7 @@ def _effect(sweep: Sweep, name: str, dimension: Range | list | None) -> charts.C
         return charts.effect_of_range(name, x, y, axis, dimension.log)
     groups = defaultdict(list)
     for value, score in sorted(results, key=lambda result: (result[0] is not None, result[0])):
-        groups[tables.shown(value)].append(score)
+        groups[shown(value)].append(score)
     return charts.effect_of_list(name, groups, axis)
 
 

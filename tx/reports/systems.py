@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tx import checkpoints
 from tx.config import SETTINGS
 from tx.errors import UserError
-from tx.messages import say, warn
-from tx.progress import Progress
+from tx.runtime.messages import say, warn
+from tx.storage import checkpoints
+from tx.storage.progress import Progress
+from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
-from tx.workdir import Workdir
 
 
 class System(NamedTuple):

@@ -5,15 +5,16 @@ import os
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from tx import tables
-from tx.checksums import sealed, unsealed, without_seal
 from tx.config import Config, flatten
+from tx.config.setting import shown
 from tx.errors import UserError, needing_plugins
-from tx.files import local_path, read_json, reading, write_json, write_whole
-from tx.outputs import entry_names, output_path
+from tx.pictures import tables
+from tx.storage.checksums import sealed, unsealed, without_seal
+from tx.storage.files import local_path, read_json, reading, write_json, write_whole
+from tx.storage.outputs import entry_names, output_path
+from tx.storage.workdir import FORMAT, SWEEP_FILE, Workdir, check_format
 from tx.sweeps.results import ENDED, OBJECTIVES, Sweep, Trial
 from tx.sweeps.space import parse_space
-from tx.workdir import FORMAT, SWEEP_FILE, Workdir, check_format
 
 
 class Basis(TypedDict):
@@ -98,7 +99,7 @@ def _results(sweep: Sweep) -> tables.Rows:
     figures, base = [f"valid_{name}" for name in OBJECTIVES], flatten(sweep.config)
     rows = [["trial", "state", *sweep.varied, "seed", *figures, "seconds", "reason"]]
     for trial in (trial for trial in sweep.trials if trial.state in ENDED):
-        values = [tables.shown(trial.settings.get(name, base[name])) for name in sweep.varied]
+        values = [shown(trial.settings.get(name, base[name])) for name in sweep.varied]
         numbers = trial.seed, trial.bleu, trial.chrf, trial.loss, trial.seconds
         values += ["" if number is None else repr(number) for number in numbers]
         rows.append([trial.name, trial.state, *values, trial.reason])

@@ -8,10 +8,10 @@ from typing import Any
 
 from optuna.storages.journal import JournalFileBackend
 
-from tx.checksums import sealed, unsealed
 from tx.errors import WorkdirError
-from tx.files import keep_copy, reading, set_aside
-from tx.messages import warn
+from tx.runtime.messages import warn
+from tx.storage.checksums import sealed, unsealed
+from tx.storage.files import keep_copy, reading, set_aside
 
 
 class Journal(JournalFileBackend):

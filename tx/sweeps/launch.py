@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten
+from tx.config.setting import shown
 from tx.data.corpus import CORPUS_FORMAT
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
-from tx.fine_tuning import source_of, with_inherited_languages
-from tx.messages import say, warn
+from tx.runtime.messages import say, warn
 from tx.sweeps.folder import Basis, Launch, SweepFolder, basis_config
 from tx.sweeps.ledger import Ledger, stored_basis
 from tx.sweeps.plan import MOST_TRIALS, Plan, quiet_optuna, wanted
@@ -17,7 +17,7 @@ from tx.sweeps.results import Sweep, Trial
 from tx.sweeps.running import run_all
 from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.storage import storage_for
-from tx.tables import shown
+from tx.training.fine_tuning import source_of, with_inherited_languages
 from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
 
 _MOST_WORKERS = 256

@@ -9,9 +9,9 @@ import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import TrialState
 
-from tx.checksums import sealed, unsealed
 from tx.errors import UserError
-from tx.progress import Validation
+from tx.storage.checksums import sealed, unsealed
+from tx.storage.progress import Validation
 from tx.sweeps.folder import Basis, Launch, SweepFolder
 from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.results import ENDED, Sweep, Trial, merit

@@ -12,9 +12,9 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from tx.config import SETTINGS, Config, flatten, held
+from tx.config.registry import plugins_for
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
-from tx.registry import plugins_for
 from tx.sweeps.results import ENDED, OBJECTIVES, Point, Settings, Sweep, Trial, key, merit
 from tx.sweeps.space import Range, Space
 from tx.training.recipe import fitted_settings

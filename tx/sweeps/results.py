@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tx import tables
 from tx.config import Config, flatten, held, parse_settings
+from tx.config.presets import GENERAL_PRESETS, preset
+from tx.config.registry import plugins_for
+from tx.config.setting import shown
 from tx.errors import UserError
-from tx.fine_tuning import is_inherited
-from tx.presets import GENERAL_PRESETS, preset
-from tx.registry import plugins_for
+from tx.pictures import tables
+from tx.training.fine_tuning import is_inherited
 from tx.training.recipe import FITTED
 
 OBJECTIVES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}
@@ -115,7 +116,7 @@ class Sweep:
         changes |= {name: wanted[name] for name in kept}
         implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
         flags = [
-            f"--{k}={tables.shown(item)}"
+            f"--{k}={shown(item)}"
             for k, v in wanted.items()
             if v != implied[k] or (k in changes and v is not None)
             for item in (v or [""] if isinstance(v, tuple) else [v])
@@ -146,7 +147,7 @@ class Sweep:
         return {name: values[name] for name in self.varied}
 
     def _cells(self, trial: Trial) -> list[str]:
-        return list(map(tables.shown, self._varied(trial).values()))
+        return list(map(shown, self._varied(trial).values()))
 
     def _ranking(self) -> tables.Rows:
         figure = f"validation {OBJECTIVES[self.objective]}"

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
-from tx import hardware, signals, tables
+from tx.config.setting import shown
 from tx.errors import UserError
-from tx.messages import say
+from tx.pictures import tables
+from tx.runtime import hardware, signals
+from tx.runtime.messages import say
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.ledger import Claim, Ledger
 from tx.sweeps.plan import Plan
@@ -55,9 +57,9 @@ def run_all(
 def _accelerators() -> tuple[str, int]:
     if not hardware.has_accelerator_plugin():
         return "cpu", 0  # So this process need not import JAX.
-    from tx import parallel
+    from tx.runtime.devices import local_devices
 
-    devices = parallel.local_devices()
+    devices = local_devices()
     return devices[0].platform, len(devices)
 
 
@@ -96,7 +98,7 @@ def _run(
 ) -> None:
     trial, path = claim.trial, folder.trial(claim.trial).name
     values = plan.results("", [trial]).points[0].settings | {"seed": trial.seed}
-    say(f"Trial {trial.name}: " + ", ".join(f"{k}={tables.shown(v)}" for k, v in values.items()))
+    say(f"Trial {trial.name}: " + ", ".join(f"{k}={shown(v)}" for k, v in values.items()))
     try:
         config = point_config(plan.config, plan.space, trial.settings | {"train.seed": trial.seed})
     except UserError as error:

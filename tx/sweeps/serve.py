@@ -6,10 +6,10 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
-from tx import messages
+from tx.config.registry import load_plugin
 from tx.errors import UserError
-from tx.progress import Validation
-from tx.registry import load_plugin
+from tx.runtime import messages
+from tx.storage.progress import Validation
 
 
 def serve(connection: Connection) -> None:

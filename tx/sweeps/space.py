@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tx.config import setting_named
+from tx.config.setting import Setting
 from tx.errors import UserError
-from tx.files import parsing
-from tx.setting import Setting
+from tx.storage.files import parsing
 
 
 class Range(NamedTuple):

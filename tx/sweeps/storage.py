@@ -17,7 +17,7 @@ from optuna.exceptions import StorageInternalError
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 
 from tx.errors import UserError
-from tx.messages import without_passwords
+from tx.runtime.messages import without_passwords
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.journal import Journal
 

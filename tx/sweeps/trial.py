@@ -4,16 +4,16 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from tx import parallel
 from tx.config import Config
 from tx.errors import UserError, WorkdirError
-from tx.evaluator import run_on, scores
-from tx.loading import load_with
-from tx.messages import warn
-from tx.progress import Validation
-from tx.scored_pairs import stored_pairs
+from tx.runtime.devices import local_devices
+from tx.runtime.messages import warn
+from tx.storage.progress import Validation
+from tx.storage.workdir import Workdir
 from tx.training.launch import train_to_end
-from tx.workdir import Workdir
+from tx.translation.evaluator import run_on, scores
+from tx.translation.loading import load_with
+from tx.translation.scored_pairs import stored_pairs
 
 
 class _Pruned(Exception):
@@ -42,7 +42,7 @@ def run_trial(
             raise _Pruned(f"Its point was below the median by step {validation.step}.")
 
     folder = Workdir(path)
-    parallel.local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
+    local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
         config = train_to_end(
             config, folder, devices, watch=watch, corpus_format=corpus_format

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tx.config import Config
-from tx.messages import warn
-from tx.progress import Validation
+from tx.runtime.messages import warn
+from tx.storage.progress import Validation
 
 Item = TypeVar("Item")
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
-from tx.messages import is_silent, say
-from tx.progress import Progress, Validation
+from tx.runtime.messages import is_silent, say
+from tx.storage.progress import Progress, Validation
 
 
 class Display:

@@ -5,10 +5,12 @@ import signal
 from collections.abc import Iterator
 from typing import NoReturn
 
-from tx import checkpoints, parallel, signals
 from tx.errors import UserError
-from tx.messages import say
-from tx.workdir import Workdir
+from tx.runtime import signals
+from tx.runtime.hosts import is_alone, largest
+from tx.runtime.messages import say
+from tx.storage import checkpoints
+from tx.storage.workdir import Workdir
 
 _AGREE_EVERY = 10  # Steps. Hosts must stop at the same step, and asking makes them wait.
 
@@ -37,15 +39,15 @@ class Interrupts:
         """For work that is not saved yet. Only a second Ctrl-C breaks it off."""
         self._is_deferred = True
         yield
-        if parallel.is_alone():  # Several hosts act only once they have agreed.
+        if is_alone():  # Several hosts act only once they have agreed.
             self._is_deferred = False
             if self._signal:
                 self.act()
 
     def is_pending(self, step: int) -> bool:
-        if parallel.is_alone():
+        if is_alone():
             return bool(self._signal)
-        agreed = step % _AGREE_EVERY == 0 and parallel.largest(self._signal)
+        agreed = step % _AGREE_EVERY == 0 and largest(self._signal)
         self._signal = agreed or self._signal
         return bool(agreed)
 

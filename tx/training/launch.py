@@ -14,15 +14,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tx import checkpoints, messages, parallel
 from tx.config import Config
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError, WorkdirError
-from tx.fine_tuning import inherited
-from tx.loading import load_with
-from tx.messages import say, warn, without_passwords
 from tx.models import build_model, parameter_counts
-from tx.progress import Progress
+from tx.runtime import messages, parallel
+from tx.runtime.devices import (
+    Devices,
+    describe_devices,
+    failures_explained,
+    local_devices,
+    on_every_host,
+    on_this_host,
+)
+from tx.runtime.hosts import Hosts, connect, from_leader, is_leader, largest
+from tx.runtime.messages import say, warn, without_passwords
+from tx.runtime.precision import has_fused_attention, matmul_precision
+from tx.storage import checkpoints
+from tx.storage.progress import Progress
+from tx.storage.workdir import Workdir
+from tx.training.fine_tuning import inherited
 from tx.training.interrupts import Interrupts
 from tx.training.loop import Loop, Watch
 from tx.training.memory import check_fits, check_may_fit
@@ -31,8 +42,8 @@ from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.state import State, first_state, restored_state
 from tx.training.step import compile_step, step_inputs
-from tx.translator import Translator
-from tx.workdir import Workdir
+from tx.translation.loading import load_with
+from tx.translation.translator import Translator
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
 _COMPILED: set[tuple] = set()  # Steps with their shapes. Older JAX would lower them again.
@@ -43,7 +54,7 @@ def train(
     workdir: str | os.PathLike[str],
     *,
     devices: int | None = None,
-    hosts: parallel.Hosts | None = None,
+    hosts: Hosts | None = None,
     profile: str | os.PathLike[str] | None = None,
 ) -> Translator:
     """Trains in `workdir`, or resumes the run that is there, and returns its chosen weights.
@@ -62,7 +73,7 @@ def train_to_end(
     config: Config,
     folder: Workdir,
     devices: int | None,
-    hosts: parallel.Hosts | None = None,
+    hosts: Hosts | None = None,
     profile: str | os.PathLike[str] | None = None,
     watch: Watch = lambda _: None,
     corpus_format: int = CORPUS_FORMAT,
@@ -80,12 +91,12 @@ def train_to_end(
     is_under_way = _is_under_way(folder)
     with contextlib.ExitStack() as stack:
         if hosts:
-            parallel.connect(hosts)
+            connect(hosts)
         elif is_under_way:
             stack.enter_context(folder.locked())  # A second trainer must not start the devices.
-        fewest_devices = parallel.local_devices(devices or 1)
-        stack.enter_context(parallel.failures_explained())
-        if not parallel.is_leader():
+        fewest_devices = local_devices(devices or 1)
+        stack.enter_context(failures_explained())
+        if not is_leader():
             stack.enter_context(messages.silenced())
         stack.enter_context(interrupts.handled(folder))
         if is_under_way:
@@ -98,7 +109,7 @@ def train_to_end(
         if _has_work_left(run, progress):
             began = started - progress.seconds
             _train(run, folder, progress, devices, profile, interrupts, watch, began, seen)
-        parallel.from_leader("saved")
+        from_leader("saved")
     return run
 
 
@@ -109,7 +120,7 @@ def _is_under_way(folder: Workdir) -> bool:
     return folder.holds_run() and (not newest.choice if newest else not found)
 
 
-def _check_new_model(asked: Config, devices: parallel.Devices) -> None:
+def _check_new_model(asked: Config, devices: Devices) -> None:
     with messages.silenced():  # Preparing the run gives the same warnings.
         taken_over = inherited(asked)
     if taken_over:
@@ -149,13 +160,13 @@ def _train(
 ) -> None:
     config = run.config
     parameters, trained = parameter_counts(config)
-    devices = parallel.on_every_host(parallel.local_devices(count, parameters))
-    check_fits(config, parallel.on_this_host(devices))
-    precision = parallel.matmul_precision(config.train.precision, devices)
+    devices = on_every_host(local_devices(count, parameters))
+    check_fits(config, on_this_host(devices))
+    precision = matmul_precision(config.train.precision, devices)
     model = build_model(
         config,
         dtype=jnp.dtype(precision),
-        fuses_attention=parallel.has_fused_attention(precision, devices),
+        fuses_attention=has_fused_attention(precision, devices),
         rematerialises=config.train.rematerialise == "layers",
     )
     report_corpus(run)
@@ -167,14 +178,14 @@ def _train(
     )
     with contextlib.ExitStack() as stack:
         recorder = Recorder()
-        if parallel.is_leader():
+        if is_leader():
             stack.enter_context(workdir.locked())
             _check_untouched(workdir, run, seen)
             origin = run.origin.copy()
             origin["launches"] = [*origin["launches"], _launch(progress, devices, precision)]
             held_out = run.corpus.valid, run.corpus.test
             workdir.write_run(config, origin, run.vocabulary, *held_out, run.fingerprints)
-            hardware = f"{parallel.describe(devices)}, in {precision}"
+            hardware = f"{describe_devices(devices)}, in {precision}"
             _report_start(run, progress, trained, parameters - trained, hardware)
             recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
         step = compile_step(model, config, devices)
@@ -184,9 +195,7 @@ def _train(
         Loop(run, workdir, step, devices, recorder, interrupts, state, progress, began).train(watch)
 
 
-def _compile_ahead(
-    step: Any, state: State, run: Run, progress: Progress, devices: parallel.Devices
-) -> None:
+def _compile_ahead(step: Any, state: State, run: Run, progress: Progress, devices: Devices) -> None:
     """Compiles every shape of batch now, side by side, so that no later step stalls."""
     steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
     inputs = (
@@ -204,7 +213,7 @@ def _compile_ahead(
 
 def _check_hosts_agree(run: Run, progress: Progress) -> None:
     start = repr((run.config, run.corpus.contents, run.vocabulary.checksum, progress.step))
-    if parallel.largest(parallel.from_leader(start) != start):
+    if largest(from_leader(start) != start):
         raise UserError(
             "The hosts differ in their settings, corpus or checkpoints. "
             "Give each the same flags, and a --workdir on a file system that they share."
@@ -218,14 +227,14 @@ def _check_untouched(workdir: Workdir, run: Run, seen: object) -> None:
         raise WorkdirError(f"Another process has just trained in {workdir.name}. Run again.")
 
 
-def _launch(progress: Progress, devices: parallel.Devices, precision: str) -> dict[str, Any]:
+def _launch(progress: Progress, devices: Devices, precision: str) -> dict[str, Any]:
     program = Path(sys.argv[0]).name.replace("__main__.py", "tx")
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "step": progress.step,
         "command": [program, *map(without_passwords, sys.argv[1:])],
-        "devices": parallel.describe(devices),
+        "devices": describe_devices(devices),
         "precision": precision,
         "versions": {"python": platform.python_version(), **versions},
     }

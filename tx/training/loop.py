@@ -11,10 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tx import checkpoints, parallel
 from tx.errors import UserError, WorkdirError
-from tx.messages import say
-from tx.progress import Progress, Validation
+from tx.runtime import parallel
+from tx.runtime.devices import Devices
+from tx.runtime.hosts import from_leader, is_leader
+from tx.runtime.messages import say
+from tx.storage import checkpoints
+from tx.storage.progress import Progress, Validation
+from tx.storage.workdir import Workdir
 from tx.training.interrupts import Interrupts
 from tx.training.preparation import Run
 from tx.training.recorder import Recorder
@@ -22,7 +26,6 @@ from tx.training.schedules import learning_rate
 from tx.training.state import State
 from tx.training.step import Metrics, step_inputs
 from tx.training.validation import Validator
-from tx.workdir import Workdir
 
 Watch = Callable[[Validation], None]  # Sees each validation but the last, and may raise to stop.
 
@@ -41,7 +44,7 @@ class Loop:
         run: Run,
         workdir: Workdir,
         step: Callable[..., tuple[State, Metrics]],
-        devices: parallel.Devices,
+        devices: Devices,
         recorder: Recorder,
         interrupts: Interrupts,
         state: State,  # On the devices.
@@ -140,7 +143,7 @@ class Loop:
         best = progress.best or self.validator(progress.step, weights)[0]
         choice, chosen, name = "best", best, f"checkpoint {best.step}"
         if len(steps) > 1:
-            if parallel.is_leader():
+            if is_leader():
                 weights = checkpoints.load_weights(self.workdir, steps, weights)
             average, _ = self.validator(progress.step, weights)
             if average.beats(best):
@@ -158,11 +161,11 @@ class Loop:
         """The checkpoints that were to be chosen from, but have been damaged since their saving."""
         self.recorder.wait()
         lost: set[int] = set()
-        if parallel.is_leader():
+        if is_leader():
             lost = checkpoints.lost_steps(self.workdir, progress.needed_steps)
             for step in lost - {progress.step}:
                 checkpoints.discard(self.workdir, step)
-        lost = set(parallel.from_leader(sorted(lost)))
+        lost = set(from_leader(sorted(lost)))
         if progress.step in lost:
             raise WorkdirError("The last checkpoint is damaged. Run the same command to redo it.")
         return lost

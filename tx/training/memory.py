@@ -3,10 +3,11 @@
 It counts only what a run must hold whatever its batches, so it refuses none that would fit.
 """
 
-from tx import parallel
 from tx.config import Config
 from tx.errors import UserError
 from tx.models import STACKS, parameter_counts
+from tx.runtime.devices import Devices
+from tx.runtime.memory import check_devices_hold, check_host_holds
 
 _MOST_LAYERS = 1024  # In a stack. Each layer is traced and compiled by itself.
 _SMALLEST_VOCABULARY = 260  # The special ids and the bytes.
@@ -14,7 +15,7 @@ _FLOAT_BYTES = 4
 _ADVICE = "Lower --model.d_model, --model.d_ff or the layers, or use a larger machine."
 
 
-def check_may_fit(config: Config, devices: parallel.Devices) -> None:
+def check_may_fit(config: Config, devices: Devices) -> None:
     """`check_fits`, while the corpus may still make the vocabulary smaller than was asked."""
     try:
         check_fits(config, devices)
@@ -23,7 +24,7 @@ def check_may_fit(config: Config, devices: parallel.Devices) -> None:
         check_fits(config, devices, size)
 
 
-def check_fits(config: Config, devices: parallel.Devices, vocab_size: int | None = None) -> None:
+def check_fits(config: Config, devices: Devices, vocab_size: int | None = None) -> None:
     """`devices` are this host's. Each holds all of the weights and the optimizer's state."""
     total, trained = parameter_counts(config, vocab_size)
     moments = 1 if config.optimizer.name == "muon" else 2
@@ -35,10 +36,10 @@ def check_fits(config: Config, devices: parallel.Devices, vocab_size: int | None
         copies = len(devices)
         task += f" on {copies} CPU devices" if copies > 1 else ""
         # A checkpoint is written from one more copy of the state.
-        parallel.check_host_holds(copies * state + max(copies * gradients, state), task, _ADVICE)
+        check_host_holds(copies * state + max(copies * gradients, state), task, _ADVICE)
     else:
-        parallel.check_devices_hold(state + gradients, devices, task, _ADVICE)
-        parallel.check_host_holds(state, task, _ADVICE)
+        check_devices_hold(state + gradients, devices, task, _ADVICE)
+        check_host_holds(state, task, _ADVICE)
     for stack in STACKS:
         if (layers := getattr(config.model, stack)) > _MOST_LAYERS:
             raise UserError(

@@ -9,10 +9,10 @@ import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from tx import parallel
+from tx.config.sections import OptimizerConfig
 from tx.nn.linear import product
 from tx.nn.types import Params
-from tx.sections import OptimizerConfig
+from tx.runtime import parallel
 
 _MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. (2024).

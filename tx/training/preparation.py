@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tx.combinations import idle_settings
 from tx.config import SETTINGS, Config, flatten
+from tx.config.combinations import idle_settings
+from tx.config.presets import preset
+from tx.config.sections import MAX_TOKENS
 from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches
 from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
@@ -15,15 +17,13 @@ from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_cor
 from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
-from tx.fine_tuning import inherited, is_inherited, source_of
-from tx.messages import say, warn
-from tx.presets import preset
-from tx.scored_pairs import bleu_tokenizer
-from tx.sections import MAX_TOKENS
+from tx.runtime.messages import say, warn
+from tx.storage.workdir import Origin, Workdir
+from tx.training.fine_tuning import inherited, is_inherited, source_of
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
-from tx.training_sources import training_sources, warn_if_backwards
-from tx.workdir import Origin, Workdir
+from tx.translation.scored_pairs import bleu_tokenizer
+from tx.translation.training_sources import training_sources, warn_if_backwards
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 
-from tx import parallel
-from tx.files import local_path
-from tx.messages import say
-from tx.outputs import check_writable, output_path, scratch_folder
+from tx.runtime.hosts import host_index
+from tx.runtime.messages import say
+from tx.storage.files import local_path
+from tx.storage.outputs import check_writable, output_path, scratch_folder
 
 _TRACED = range(3, 8)  # Calls of this launch. The first ones compile.
 
@@ -46,7 +46,7 @@ def profiled(
 def _tracing(folder: Path) -> Iterator[None]:
     """The trace's files appear only once they are complete."""
     folder.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(folder, f"profile of host {parallel.host_index()}") as scratch:
+    with scratch_folder(folder, f"profile of host {host_index()}") as scratch:
         with jax.profiler.trace(scratch, create_perfetto_trace=True):
             yield
         for path in [path for path in scratch.rglob("*") if path.is_file()]:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tx.config import Config, flatten
-from tx.presets import GENERAL_PRESETS, preset
+from tx.config.presets import GENERAL_PRESETS, preset
 
 _LENGTHS = {"train.steps", "train.epochs"}
 FITTED = {*_LENGTHS, "optimizer.warmup_steps", "data.vocab_size"}

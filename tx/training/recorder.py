@@ -10,12 +10,12 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import scalar
 
-from tx import checkpoints
-from tx.metrics_log import continued_log
-from tx.progress import Progress, Validation
+from tx.storage import checkpoints
+from tx.storage.metrics_log import continued_log
+from tx.storage.progress import Progress, Validation
+from tx.storage.workdir import Workdir
 from tx.training.display import Display
 from tx.training.state import State
-from tx.workdir import Workdir
 
 
 class Recorder:

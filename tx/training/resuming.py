@@ -3,10 +3,10 @@
 from typing import Any
 
 from tx.config import Config, flatten
+from tx.config.presets import usual_settings
 from tx.errors import UserError
-from tx.fine_tuning import is_inherited
-from tx.presets import usual_settings
-from tx.workdir import Origin
+from tx.storage.workdir import Origin
+from tx.training.fine_tuning import is_inherited
 
 # The corpus's path and layout may change, because the pairs themselves are compared.
 CORPUS_PLACE = "data.train", "data.valid", "data.test", "data.columns", "data.encoding"

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tx import checkpoints, parallel
 from tx.config import Config
 from tx.data.word_vectors import start_from_vectors
 from tx.errors import UserError
-from tx.fine_tuning import source_of
-from tx.loading import read_model
 from tx.models import Model, init_params, param_shapes
 from tx.nn.types import Params
+from tx.runtime.hosts import arrays_from_leader
+from tx.storage import checkpoints
+from tx.storage.workdir import Workdir
+from tx.training.fine_tuning import source_of
 from tx.training.optimizers import build_optimizer
 from tx.training.preparation import Run
-from tx.workdir import Workdir
+from tx.translation.loading import read_model
 
 
 class State(NamedTuple):
@@ -41,7 +42,7 @@ def first_state(model: Model, run: Run) -> State:
         random = np.asarray(params["embedding"])
         table = start_from_vectors(random, source, run.vocabulary, run.pairs, config.train.seed)
         params = {**params, "embedding": table}
-    return new_state(parallel.arrays_from_leader(params), config)
+    return new_state(arrays_from_leader(params), config)
 
 
 def restored_state(model: Model, config: Config, workdir: Workdir, step: int) -> State:

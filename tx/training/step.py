@@ -11,13 +11,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, Scalar
 
-from tx import nn, parallel
+from tx import nn
 from tx.config import Config
+from tx.config.registry import chosen
+from tx.config.sections import OptimizerConfig
 from tx.models import Model
 from tx.nn.losses import TokenLoss
 from tx.nn.types import Batch, Params, RowKeys
-from tx.registry import chosen
-from tx.sections import OptimizerConfig
+from tx.runtime import parallel
+from tx.runtime.devices import Devices
+from tx.runtime.memory import micro_batch_tokens
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 from tx.training.state import State
@@ -117,7 +120,7 @@ def _where_frozen(parts: tuple[str, ...], frozen: Params, others: Params) -> Par
 
 
 def compile_step(
-    model: Model, config: Config, devices: parallel.Devices
+    model: Model, config: Config, devices: Devices
 ) -> Callable[..., tuple[State, Metrics]]:
     """`train_step` over all devices, to be called with the state and `step_inputs`."""
     # The fields that reach the step as `Numbers` must not tell two compilations apart.
@@ -129,14 +132,14 @@ def compile_step(
 
 @functools.lru_cache(maxsize=8)
 def _compiled(
-    model: Model, optimizer: OptimizerConfig, objective: Objective, devices: parallel.Devices
+    model: Model, optimizer: OptimizerConfig, objective: Objective, devices: Devices
 ) -> Callable[..., tuple[State, Metrics]]:
     step = functools.partial(train_step, model, optimizer, objective)
     return parallel.spread(step, devices, donate=(0,), exact=model.dtype == jnp.float32)
 
 
 def step_inputs(
-    batch: Batch, step: int, total_steps: int, config: Config, devices: parallel.Devices
+    batch: Batch, step: int, total_steps: int, config: Config, devices: Devices
 ) -> tuple[Batch, np.ndarray, Numbers]:
     """This host's share of a global batch, and the step's numbers for each of its devices."""
     numbers = Numbers(
@@ -153,14 +156,14 @@ def step_inputs(
     return shards, rows, Numbers(*(np.full(len(rows), number) for number in numbers))
 
 
-def _accumulation(batch: Batch, config: Config, devices: parallel.Devices) -> int:
+def _accumulation(batch: Batch, config: Config, devices: Devices) -> int:
     """The number of micro-batches: near what suits the device, with the fewest empty rows."""
     rows = -(-len(batch.labels) // len(devices))
     if config.train.accumulation:
         return min(config.train.accumulation, rows)
     length = max(batch.source.ids.shape[1], batch.target.ids.shape[1])
     length *= 2 if config.train.consistency else 1
-    suited = max(parallel.micro_batch_tokens(config.model.d_model, devices) // length, 1)
+    suited = max(micro_batch_tokens(config.model.d_model, devices) // length, 1)
     sizes = range(max(suited * 2 // 3, 1), suited * 3 // 2 + 1)
     counts = {-(-rows // size) for size in sizes}
     return min(counts, key=lambda count: (-rows % count, abs(rows / count - suited), count))

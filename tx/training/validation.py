@@ -1,15 +1,16 @@
 """Scores a run's weights on its validation pairs."""
 
-from tx import parallel
 from tx.config import Config
+from tx.config.sections import DecodeConfig
 from tx.evaluation.metrics import bleu
-from tx.evaluator import run_on
-from tx.messages import silenced
 from tx.nn.types import Params
-from tx.progress import Validation
-from tx.sections import DecodeConfig
+from tx.runtime.devices import Devices, on_this_host
+from tx.runtime.hosts import from_leader, is_leader
+from tx.runtime.messages import silenced
+from tx.storage.progress import Validation
 from tx.training.preparation import Run
-from tx.translator import Translator
+from tx.translation.evaluator import run_on
+from tx.translation.translator import Translator
 
 _SAMPLES = 2
 
@@ -17,14 +18,14 @@ _SAMPLES = 2
 class Validator:
     """Decodes greedily: that is quick, and stays comparable when `decode.*` changes."""
 
-    def __init__(self, run: Run, devices: parallel.Devices) -> None:
+    def __init__(self, run: Run, devices: Devices) -> None:
         self._run, self._config = run, _greedy(run.config)
-        self._devices = parallel.on_this_host(devices)
+        self._devices = on_this_host(devices)
 
     def __call__(self, step: int, weights: Params) -> tuple[Validation, list[tuple[str, ...]]]:
         """The leader's scores, on every host, and a few (source, translation, reference)."""
         run, scores, samples = self._run, None, []
-        if parallel.is_leader():
+        if is_leader():
             translator = Translator(
                 self._config, run.vocabulary, weights, self._devices, trained_on=run.text
             )
@@ -36,7 +37,7 @@ class Validator:
             triples = list(zip(sources, outcome.translations, targets, strict=True))
             shown = triples[len(triples) // 3 :: len(triples) // 3 + 1][:_SAMPLES]
             samples = [tuple(text[:200] for text in triple) for triple in shown]
-        return Validation(step, *parallel.from_leader(scores)), samples
+        return Validation(step, *from_leader(scores)), samples
 
 
 def _greedy(config: Config) -> Config:

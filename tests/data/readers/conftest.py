@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
-from tx.sections import DataConfig
 
 
 @pytest.fixture

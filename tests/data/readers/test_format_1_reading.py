@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 PUBLISHED = Path(__file__).parents[1] / "published_inputs"
 KETTLE = "The kettle is hot.", "Der Kessel ist heiß."

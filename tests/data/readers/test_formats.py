@@ -13,12 +13,12 @@ import pytest
 from translate.storage import pypo, tmx, xliff
 
 from tests.sentences import CHINESE, ENGLISH, GERMAN
+from tx.config.sections import DataConfig
 from tx.data import text
 from tx.data.corpus import read_pairs
 from tx.data.readers.sgml import read_sentences
 from tx.errors import UserError
-from tx.scored_pairs import read_rows
-from tx.sections import DataConfig
+from tx.translation.scored_pairs import read_rows
 
 PAIRS = [*zip(ENGLISH[:3], GERMAN, strict=False), ('Salt & <b> "pepper".', "Salz & 'Pfeffer'.")]
 TURNED = [pair[::-1] for pair in PAIRS]

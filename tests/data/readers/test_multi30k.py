@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
 from tx.data.readers import multi30k
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 FILES = {"val.lc.norm.tok.en": b"a dog .\n", "val.lc.norm.tok.de": b"ein hund .\n"}
 SPEC = "multi30k-tok:valid"

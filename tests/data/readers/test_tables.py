@@ -14,10 +14,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
 from tx.data.text import clean
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 PAIRS = [("I am a student.", "我是学生。"), ('"Yes," he said; go.', "是的，请进。"), ("NA", "007")]
 HEADER = ("en", "zh")

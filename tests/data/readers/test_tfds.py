@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
 from tx.data.readers import multi30k
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 PAIRS = [(f"{n} dogs", f"{n} Hündinnen") for n in range(10)]
 

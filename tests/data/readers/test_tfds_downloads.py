@@ -13,9 +13,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 PAIRS = [(f"{n} dogs are here", f"{n} Hündinnen sind hier") for n in range(10)]
 ENGLISH, GERMAN = ("".join(f"{line}\n" for line in side) for side in zip(*PAIRS, strict=True))

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
+from tx.config.languages import identified, is_latin
+from tx.config.sections import DataConfig
 from tx.data.readers import direction, sgml
 from tx.data.readers.contents import has_letters
 from tx.data.readers.delimited import BARS
@@ -11,9 +13,7 @@ from tx.data.readers.direction import Reading, directed, names_disagree, peek, t
 from tx.data.readers.labels import given_languages, languages_of_files
 from tx.data.text import File, Pair, clean, read_lines
 from tx.errors import UserError
-from tx.languages import identified, is_latin
-from tx.messages import warn
-from tx.sections import DataConfig
+from tx.runtime.messages import warn
 
 _SAMPLE = 20  # First lines that show whether a file is really a table.
 

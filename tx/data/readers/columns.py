@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from tx.config.languages import any_language, known_language, same_language
+from tx.config.sections import DataConfig
 from tx.data.readers import contents, direction
 from tx.data.readers.contents import Column
 from tx.data.readers.direction import Reading
@@ -25,9 +27,7 @@ from tx.data.readers.labels import (
 from tx.data.readers.units import unit_pairs
 from tx.data.text import clean
 from tx.errors import UserError
-from tx.languages import any_language, known_language, same_language
-from tx.messages import warn
-from tx.sections import DataConfig
+from tx.runtime.messages import warn
 
 Places = tuple[int, int]  # Of the source and the target, from 0.
 Candidates = tuple[list[int], list[int]]  # The places that fit each side.

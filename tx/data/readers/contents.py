@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
-from tx.data.readers.labels import ends_a_sentence
-from tx.data.text import clean
-from tx.languages import (
+from tx.config.languages import (
     LATIN,
     any_language,
     in_script_of,
@@ -15,6 +13,8 @@ from tx.languages import (
     likeness,
     usual_script,
 )
+from tx.data.readers.labels import ends_a_sentence
+from tx.data.text import clean
 
 Column = list[str]  # Its clean cells in the head of a table, without the blank ones.
 

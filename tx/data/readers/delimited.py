@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from tx.config.sections import DataConfig
 from tx.data.readers.columns import numbered_places
 from tx.data.readers.direction import Reading, peek
 from tx.data.readers.table import END, Gaps, Row, filled, find_header, is_filled, table_pairs
 from tx.data.text import MAX_LINE, File, read_lines
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 BARS = "|||"  # Between the sides of a pair, for word aligners.
 _SEPARATORS = ",;\t|"

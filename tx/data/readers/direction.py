@@ -4,11 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from tx import messages
-from tx.data.readers.labels import Stated, given_languages
-from tx.data.text import Pair, clean
-from tx.errors import UserError
-from tx.languages import (
+from tx.config.languages import (
     contradicts,
     identified,
     in_script_of,
@@ -19,7 +15,11 @@ from tx.languages import (
     same_language,
     same_variety,
 )
-from tx.sections import DataConfig
+from tx.config.sections import DataConfig
+from tx.data.readers.labels import Stated, given_languages
+from tx.data.text import Pair, clean
+from tx.errors import UserError
+from tx.runtime import messages
 
 T = TypeVar("T")
 Sides = tuple[Sequence[str], Sequence[str]]  # A sample of the first side, and of the second.

@@ -13,12 +13,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from tx.config.sections import DataConfig
 from tx.data.readers import records
 from tx.data.readers.columns import numbered_places
 from tx.data.readers.spreadsheet import sheets_of
 from tx.data.text import Pair, compression, read_lines
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 Rows = Iterable[Sequence[str]]
 

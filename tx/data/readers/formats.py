@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
+from tx.config.sections import DataConfig
 from tx.data.readers.aligned import aligned_pairs
 from tx.data.readers.delimited import csv_pairs, plain_separator, tsv_pairs
 from tx.data.readers.direction import Reading
@@ -20,7 +21,6 @@ from tx.data.readers.spreadsheet import xlsx_pairs
 from tx.data.readers.xml_formats import xml_pairs
 from tx.data.text import File, compression, read_chunks
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 Reader = Callable[[DataConfig, Counter[str]], Reading]  # One that has its files.
 

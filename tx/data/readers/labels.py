@@ -7,8 +7,7 @@ from pathlib import PurePath
 
 import regex
 
-from tx.data.text import File, clean
-from tx.languages import (
+from tx.config.languages import (
     any_language,
     known_language,
     main_language,
@@ -17,7 +16,8 @@ from tx.languages import (
     speakers,
     usual_script,
 )
-from tx.sections import DataConfig
+from tx.config.sections import DataConfig
+from tx.data.text import File, clean
 
 Stated = tuple[str | None, str | None]  # The languages that a file names for two sides.
 

@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from tx.cache import cache_folder
 from tx.data.text import Pair, read_lines
 from tx.errors import UserError
+from tx.runtime.cache import cache_folder
 
 COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
 ADDRESS = f"https://raw.githubusercontent.com/multi30k/dataset/{COMMIT}/data/task1"

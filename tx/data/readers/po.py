@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tx.config.sections import DataConfig
 from tx.data.readers.direction import Reading
 from tx.data.readers.units import Unit, unit_pairs
 from tx.data.text import File, clean, read_whole
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 _CHARSET = re.compile(rb"(?im)^[^#\n]*Content-Type:[^\n]*charset=\s*([\w-]+)")
 

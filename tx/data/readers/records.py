@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tx.config.sections import DataConfig
 from tx.data.readers import columns, contents
 from tx.data.readers.columns import Layout, Table
 from tx.data.readers.direction import HEAD_ROWS, Reading, peek
@@ -25,7 +26,6 @@ from tx.data.text import (
     read_whole,
 )
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 Records = Iterable[tuple[int, Any]]  # Each with its line or number.
 NESTED = "translation"  # {"id": 7, "translation": {"en": "…", "de": "…"}}

@@ -8,13 +8,13 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from tx.config.sections import DataConfig
 from tx.data.readers.columns import candidates
 from tx.data.readers.direction import Reading
 from tx.data.readers.labels import given_languages, language_of
 from tx.data.readers.table import HEAD, Row, filled, find_header, table_pairs
 from tx.data.text import Pair
 from tx.errors import UserError
-from tx.sections import DataConfig
 
 MAX_WORKBOOK = 1_000_000_000  # Bytes, unpacked.
 

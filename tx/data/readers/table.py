@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from operator import itemgetter
 
+from tx.config.languages import known_language
+from tx.config.sections import DataConfig
 from tx.data.readers import columns, contents
 from tx.data.readers.columns import Layout, Table
 from tx.data.readers.direction import Reading, peek
@@ -19,8 +21,6 @@ from tx.data.readers.labels import (
 )
 from tx.data.text import clean
 from tx.errors import UserError
-from tx.languages import known_language
-from tx.sections import DataConfig
 
 Row = tuple[int, list[str]]  # Its line in the file, and its cells.
 Gaps = dict[int, int]  # How many blank pairs stand before the row of this number, or at the END.

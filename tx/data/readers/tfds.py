@@ -9,11 +9,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from tx.config.sections import DataConfig
 from tx.data.readers.records import record_pairs
 from tx.data.readers.tfds_records import file_formats, read_records
 from tx.data.text import Pair, clean
 from tx.errors import UserError, suggestion
-from tx.sections import DataConfig
 
 # The name may end in a version, and the split in a slice: wmt14_translate/de-en:1.0.0:train[:1%].
 _SPEC = re.compile(r"tfds:(?P<name>\w+(/[\w.-]+)?(:\d[\d.*]*)?)(:(?P<split>[A-Za-z].*))?")

@@ -10,10 +10,10 @@ from filelock import FileLock
 from tensorflow_datasets.core.download import download_manager, extractor
 from tensorflow_datasets.translate import wmt
 
-from tx.cache import cache_folder
 from tx.data.readers.tfds_files import lacks_tensorflow, plain_files
 from tx.data.text import clean
 from tx.errors import UserError
+from tx.runtime.cache import cache_folder
 
 
 def prepare(builder: Any, name: str) -> None:

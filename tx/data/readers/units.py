@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
+from tx.config.languages import same_language, same_variety
+from tx.config.sections import DataConfig
 from tx.data.readers.direction import Reading, directed, names_disagree, peek
 from tx.data.readers.labels import Stated, fold, given_languages
 from tx.data.text import Pair
 from tx.errors import UserError
-from tx.languages import same_language, same_variety
-from tx.sections import DataConfig
 
 Unit = Sequence[tuple[str | None, str]]  # Languages and their texts, the original first.
 

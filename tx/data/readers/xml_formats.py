@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tx.config.languages import same_variety
+from tx.config.sections import DataConfig
 from tx.data.readers.direction import Reading
 from tx.data.readers.units import Unit, unit_pairs
 from tx.data.text import File, clean, read_chunks
 from tx.errors import UserError
-from tx.languages import same_variety
-from tx.sections import DataConfig
 
 Element = Any  # lxml's.
 

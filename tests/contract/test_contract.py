@@ -1,0 +1,123 @@
+"""The contract of `tx/contract`, on every model. A new variant is tested by being listed.
+
+A few mixtures are checked by default. `make variants` checks each variant alone.
+"""
+
+import os
+
+import jax
+import numpy as np
+import pytest
+
+from tests.runs import small
+from tx.config import SETTINGS
+from tx.config.combinations import VARIANTS
+from tx.contract import checks
+from tx.contract.subject import LENGTH, ROWS, WORDS, Subject, sentences, unpacked
+from tx.translation.inference import Inference
+
+PAPER = {"model.norm_position": "post", "optimizer.name": "adam"}
+MIXTURES = {
+    "paper": PAPER | {"train.consistency": 1},
+    "modern": {
+        "model": {"positions": "rotary", "heads": 4, "kv_heads": 2, "d_k": 6},
+        "model.norm": "rms",
+        "model.activation": "swiglu",
+        "optimizer.name": "muon",
+    },
+    "local": {
+        "model": {"attention": "local", "positions": "relative", "activation": "geglu"},
+        "model.attention_scale": "one",
+        "model.biases": False,
+        "model.tie_output": False,
+        "model.output_bias": True,
+    },
+    "linear": {
+        "model": {"attention": "linear", "positions": "learned", "kv_heads": 1},
+        "model.activation": "gelu",
+    },
+    "ablated": {"model": {"positions": "alibi", "norm": "none", "residual": False}},
+    "lstm": {"model.arch": "lstm"},
+}
+OTHER_VALUES = {"kv_heads": [1], "output_bias": [True]}
+OTHER_VALUES |= dict.fromkeys(["residual", "biases", "tie_output"], [False])
+ALONE = {
+    f"{name}={value}": {f"model.{name}": value}
+    for name in VARIANTS
+    for value in SETTINGS[f"model.{name}"].choices or OTHER_VALUES.get(name, [])
+    if value != SETTINGS[f"model.{name}"].default
+}
+MODELS = ALONE if os.environ.get("TX_EVERY_VARIANT") else MIXTURES
+
+
+@pytest.fixture(scope="module", params=MODELS.values(), ids=MODELS)
+def subject(request):
+    return Subject(small(request.param))
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return Subject(small(PAPER))
+
+
+def named(check):
+    is_slow = check.__name__.startswith(("devices", "a_resumed", "a_wide"))
+    return pytest.param(check, id=check.__name__, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("check", list(map(named, checks.CHECKS[:-1])))
+def test_contract(subject, check):
+    check(subject)
+
+
+def test_the_papers_search_is_exact(paper):
+    checks.a_wide_beam_finds_what_brute_force_finds(paper)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.beam_1_is_greedy,
+        checks.devices_and_accumulation_give_the_update_of_one,
+        pytest.param(checks.a_resumed_run_ends_with_the_very_bits, marks=pytest.mark.slow),
+    ],
+    ids=lambda check: check.__name__,
+)
+def test_on_more_devices(paper, check, count):
+    if count > jax.local_device_count():
+        pytest.skip(f"needs {count} devices")
+    check(paper, count)
+
+
+@pytest.mark.parametrize("residual", [True, False])
+def test_without_the_triangular_mask_the_future_leaks(residual):
+    leaky = Subject(small({"model": {"causal_mask": False, "residual": residual}}))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        checks.a_later_token_changes_no_earlier_logit(leaky)
+
+
+def test_the_cache_forgets_dead_hypotheses_and_tells_when_it_is_full(paper):
+    batch = unpacked(sentences(0, [5, 9, 2, 12]), sentences(1, [LENGTH] * ROWS))
+    state = paper.init_state(batch, beam=2, room=LENGTH)
+    for position in range(LENGTH):
+        ids = np.stack([np.full(ROWS, WORDS[0]), batch.target.ids[:, position]], axis=1)
+        logits, state = paper.step(state, ids, np.full(ROWS, position))
+        assert (state.overflowed == (position == LENGTH - 1)).all()
+        if position < LENGTH - 1:
+            np.testing.assert_allclose(logits[:, 1], paper.logits(batch)[:, position], atol=1e-4)
+        state = state._replace(hypotheses=jax.tree.map(lambda x: x[:, [1, 1]], state.hypotheses))
+
+
+def test_a_search_that_outgrows_its_room_starts_again_and_finds_the_same(paper, monkeypatch):
+    sources, rooms = sentences(0, [2, 5, 3, 7, 4, 6]), []
+    expected = paper.search(sources, beam=3, length_penalty=3)
+    whole = Inference._search
+
+    def cramped(self, queries, decode, rules, width, room):
+        rooms.append((room, len(queries)))
+        return whole(self, queries, decode, rules, width, room if rooms[1:] else 4)
+
+    monkeypatch.setattr(Inference, "_search", cramped)
+    assert paper.search(sources, beam=3, length_penalty=3) == expected
+    assert rooms[1][1] == len(sources)

@@ -1,0 +1,303 @@
+"""The settings, section by section. The defaults are those of Vaswani et al. (2017)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tx.config.setting import field
+
+MAX_TOKENS = 16_384  # In one sentence.
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """The corpus and its vocabulary."""
+
+    train: tuple[str, ...] = field(
+        (),
+        "Training pairs: two aligned files (train.en,train.de), a table or a built-in corpus. "
+        "Repeat the flag to join corpora.",
+    )
+    valid: str | None = field(None, "Validation pairs. Unset: held out from data.train.")
+    test: str | None = field(None, "Test pairs. Unset: data.test_size are held out.")
+    source: str | None = field(None, "Language code of the source, such as en.")
+    target: str | None = field(None, "Language code of the target, such as de or zh.")
+    columns: str | None = field(
+        None, "A table's source and target columns, by name or by number from 1: english,chinese."
+    )
+    encoding: str = field("utf-8", "Encoding of the corpus's text files, such as gb18030.")
+    vocab_size: int = field(
+        37_000, "Subwords in the joint vocabulary; adjusted if the corpus can't fit it.", low=1
+    )
+    max_length: int = field(
+        256,
+        "Training pairs with more subwords on a side, end token included, are dropped.",
+        low=2,
+        below=MAX_TOKENS + 1,
+    )
+    max_pairs: int | None = field(
+        None, "Train on this many pairs; a smaller subset lies within a larger one.", low=1
+    )
+    valid_size: int | None = field(
+        None,
+        "Pairs to hold out when data.valid is unset. Unset: 5% of the corpus, at most 1,000.",
+        low=1,
+    )
+    test_size: int = field(0, "Pairs to hold out when data.test is unset.", low=0)
+    seed: int = field(0, "Fixes the held-out pairs and the subsets.", low=0)
+    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = field(
+        None,
+        "sacreBLEU's tokeniser; none suits text that is already tokenised. "
+        "Unset: chosen by the target language.",
+    )
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The shape of the network."""
+
+    arch: str = field(
+        "transformer",
+        "The Transformer, the recurrent baseline, or a plug-in's own.",
+        choices=("transformer", "lstm"),
+        is_open=True,
+    )
+    encoder_layers: int = field(6, "Layers in the encoder.", low=1)
+    decoder_layers: int = field(6, "Layers in the decoder.", low=1)
+    d_model: int = field(512, "Width of the embeddings and of every layer's output.", low=1)
+    heads: int = field(8, "Heads in each attention.", low=1)
+    d_k: int | None = field(None, "Width of a head. Unset: d_model / heads.", low=1)
+    kv_heads: int | None = field(
+        None,
+        "Heads of keys and values, each shared by a group of the heads; 1 is multi-query "
+        "attention. Unset: as many as heads.",
+        low=1,
+    )
+    d_ff: int = field(2048, "Inner width of the feed-forward network, or of an LSTM.", low=1)
+    dropout: float = field(
+        0.1, "Share of the embeddings and of each sublayer's output to drop.", low=0, below=1
+    )
+    norm_position: Literal["post", "pre"] = field(
+        "post", "Normalise after each residual sum, as the paper does, or before each sublayer."
+    )
+    norm: Literal["layer", "rms", "none"] = field("layer", "LayerNorm, RMSNorm, or an ablation.")
+    norm_epsilon: float = field(1e-5, "The norm's guard against division by zero.", low=1e-30)
+    activation: Literal[
+        "relu", "gelu", "gelu_tanh", "swish", "reglu", "geglu", "geglu_tanh", "swiglu"
+    ] = field(
+        "relu",
+        "Of the feed-forward network. The last four are gated, and add a third matrix. "
+        "_tanh is GELU's approximation by tanh.",
+    )
+    biases: bool = field(True, "Whether the projections inside the layers have biases.")
+    tie_output: bool = field(True, "false gives the output a matrix apart from the embeddings.")
+    output_bias: bool = field(False, "Whether a learned bias is added to the logits.")
+    positions: Literal["sinusoidal", "none", "learned", "rotary", "relative", "alibi"] = field(
+        "sinusoidal", "How the model learns of order. relative is T5's bias by buckets of distance."
+    )
+    max_positions: int = field(
+        256, "The longest sentence that learned positions can hold.", low=2, below=MAX_TOKENS + 1
+    )
+    buckets: int = field(
+        32, "Of relative positions: how many biases a head has.", low=4, below=1025
+    )
+    bucket_distance: int = field(
+        128,
+        "Of relative positions: greater distances share one bucket.",
+        low=3,
+        below=MAX_TOKENS + 1,
+    )
+    attention: str = field(
+        "full",
+        "Self-attention: over the sentence, within model.window, by a kernel, or a plug-in's own. "
+        "Cross-attention is always full.",
+        choices=("full", "local", "linear"),
+        is_open=True,
+    )
+    window: int = field(
+        16, "How many tokens to each side local attention sees.", low=1, below=MAX_TOKENS + 1
+    )
+    attention_scale: Literal["inverse_sqrt", "one", "inverse"] = field(
+        "inverse_sqrt", "What multiplies QKᵀ: the paper's 1/√d_k, or as an ablation 1 or 1/d_k."
+    )
+    residual: bool = field(True, "false is an ablation: a sublayer's output replaces its input.")
+    causal_mask: bool = field(
+        True, "false is an ablation: in training, the decoder sees the tokens that it must predict."
+    )
+    word_vectors: str | None = field(
+        None,
+        "Start the embeddings from word2vec, trained on the corpus's subwords, or from this "
+        "word2vec, GloVe or fastText .vec file. Unset: at random.",
+    )
+
+    @property
+    def head_width(self) -> int:
+        return self.d_k or self.d_model // self.heads
+
+    @property
+    def key_heads(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def score_scale(self) -> float:
+        return (
+            self.head_width
+            ** {"inverse_sqrt": -0.5, "one": 0.0, "inverse": -1.0}[self.attention_scale]
+        )
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """How a gradient becomes an update."""
+
+    name: Literal["adam", "adamw", "muon"] = field(
+        "adam", "muon updates the layers' matrices by Muon, and the rest by AdamW."
+    )
+    learning_rate: float | None = field(
+        None,
+        "The peak rate, reached at the end of the warm-up. "
+        "Unset: the paper's, (d_model * warmup_steps)^-0.5.",
+        low=0,
+    )
+    warmup_steps: int = field(4000, "Steps over which the rate rises from zero.", low=0)
+    schedule: Literal["inverse_sqrt", "linear", "cosine"] = field(
+        "inverse_sqrt",
+        "Decay after the warm-up: the paper's, or to zero by the end of the run.",
+    )
+    beta1: float = field(0.9, "Adam's decay of the mean gradient.", low=0, below=1)
+    beta2: float = field(0.98, "Adam's decay of the mean squared gradient.", low=0, below=1)
+    epsilon: float = field(1e-9, "Adam's guard against division by zero.", low=1e-30)
+    weight_decay: float = field(
+        0.0, "Decay of matrices and embeddings: decoupled, but an L2 penalty under adam.", low=0
+    )
+    clip_norm: float = field(0.0, "Largest global norm of the gradient; 0 is no limit.", low=0)
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """The length, objective and book-keeping of a run."""
+
+    steps: int | None = field(100_000, "Length of the run in updates; clears epochs.", low=1)
+    epochs: float | None = field(
+        None, "Length of the run in passes over the corpus; clears steps.", low=1e-6
+    )
+    batch_tokens: int = field(
+        25_000,
+        "Target tokens a step, over all devices, padding not counted. Steps hold whole rows, "
+        "so the true count is near it.",
+        low=1,
+    )
+    accumulation: int | None = field(
+        None,
+        "Micro-batches into which a device splits its share of a step; more need less memory "
+        "and give the same update. Unset: chosen for the device.",
+        low=1,
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = field(
+        "auto", "Type of the matmuls' inputs in training. auto is bfloat16 where that is faster."
+    )
+    rematerialise: Literal["nothing", "layers"] = field(
+        "nothing",
+        "What the backward pass computes again instead of keeping: layers needs less memory and "
+        "more time, for the same update.",
+    )
+    loss: str = field(
+        "cross_entropy",
+        "The loss of one token: the paper's, or a plug-in's own.",
+        choices=("cross_entropy",),
+        is_open=True,
+    )
+    label_smoothing: float = field(
+        0.1, "Share of the target's probability that is spread evenly.", low=0, below=1
+    )
+    consistency: float = field(
+        0.0,
+        "R-Drop: read each batch twice under different dropout, and add this weight of the two "
+        "predictions' symmetric KL divergence to the loss. 0 is off; its paper's α is twice this.",
+        low=0,
+    )
+    init_from: str | None = field(
+        None,
+        "Fine-tune the model in this workdir, trained or imported. It sets the shape and the "
+        "vocabulary, and brings a gentler recipe for the settings that are not given.",
+    )
+    freeze: tuple[Literal["embedding", "encoder", "decoder"], ...] = field(
+        (), "A part whose weights keep their first values. Repeat the flag for several."
+    )
+    seed: int = field(0, "Fixes the first weights, the order of batches and dropout.", low=0)
+    log_every: int = field(100, "Steps between logged losses.", low=1)
+    eval_every: int = field(1500, "Steps between validations.", low=1)
+    checkpoint_every: int = field(1500, "Steps between checkpoints.", low=1)
+    average_last: int = field(
+        5, "How many of the latest checkpoints are kept, and averaged at the end.", low=1
+    )
+    ema_decay: float = field(
+        0.0,
+        "Validate and translate with a moving average of the weights that has this decay; "
+        "0 is off.",
+        low=0,
+        below=1,
+    )
+    patience: int = field(
+        0, "Stop after this many validations in a row with no new best; 0 never stops.", low=0
+    )
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    """The search for a translation."""
+
+    beam: int = field(4, "Hypotheses kept at each step; 1 is greedy.", low=1, below=257)
+    length_penalty: float = field(
+        0.6, "The exponent a in log-probability / ((5 + length) / 6)^a.", low=0, below=10
+    )
+    batch_size: int = field(
+        48, "Sentences that a device decodes together; fewer if long, or in a wide beam.", low=1
+    )
+    max_length: int = field(
+        256,
+        "Most subwords in a source or a translation, end token included; "
+        "a longer source is translated in parts. A run raises it to its data.max_length.",
+        low=2,
+        below=MAX_TOKENS + 1,
+    )
+    extra_length: int | None = field(
+        50,
+        "A translation is at most this many subwords longer than its source. "
+        "Unset: the limit follows from the lengths of the run's training pairs.",
+        low=0,
+    )
+    split: Literal["auto", "true", "false"] = field(
+        "auto",
+        "Whether a line is translated sentence by sentence. auto leaves a line whole if the model "
+        "was trained on lines of as many sentences.",
+    )
+    nbest: int | None = field(
+        None,
+        "Write this many translations of each line with their scores, as JSON Lines. "
+        "A narrower beam is widened to it.",
+        low=1,
+        below=257,
+    )
+    no_repeat_ngram: int = field(
+        0, "No run of this many subwords comes twice in a translation; 0 is off.", low=0, below=65
+    )
+    sample: bool = field(False, "Draw translations at random from the model, with no beam.")
+    temperature: float = field(
+        1.0, "In sampling, what divides the logits: lower is nearer to greedy.", low=1e-6
+    )
+    top_k: int | None = field(
+        None, "In sampling, draw among this many likeliest subwords. Unset: among all.", low=1
+    )
+    top_p: float = field(
+        1.0,
+        "In sampling, draw among the fewest likeliest subwords that have this probability.",
+        low=1e-6,
+    )
+    seed: int = field(0, "Fixes the samples.", low=0)
+    mbr: int | None = field(
+        None,
+        "Minimum Bayes risk: of this many samples, or of the beam's best, take the one with the "
+        "highest mean chrF against them all.",
+        low=2,
+        below=257,
+    )

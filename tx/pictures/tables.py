@@ -1,0 +1,86 @@
+"""A table as text, Markdown, LaTeX or CSV. Whatever a cell holds stays text in each."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+Rows = Sequence[Sequence[str]]  # The header first.
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # After a row's \\, these two would be read as its arguments.
+    "*": "{*}",
+    "±": r"$\pm$",
+    "–": "--",
+}
+
+
+def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
+    digits = 3 if figure == "loss" else 2
+    return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
+
+
+def text(rows: Rows) -> str:
+    rows = [[_one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    padded = (
+        (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def markdown(rows: Rows) -> str:
+    header, *body = ([markdown_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
+
+
+def markdown_text(cell: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", _one_line(cell))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")
+
+
+def latex(rows: Rows) -> str:
+    header, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in rows)
+    begin = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
+
+def latex_text(cell: str) -> str:
+    return _one_line(cell).translate(str.maketrans(_LATEX))
+
+
+def comma_separated(rows: Rows) -> str:
+    """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
+    output = io.StringIO()
+    csv.writer(output, lineterminator="\n").writerows(
+        [f"'{cell}" if _is_formula(cell) else cell for cell in map(_one_line, row)] for row in rows
+    )
+    return output.getvalue()
+
+
+FORMATS: dict[str, Callable[[Rows], str]] = {
+    "text": text,
+    "markdown": markdown,
+    "latex": latex,
+    "csv": comma_separated,
+}
+
+
+def _is_formula(cell: str) -> bool:
+    return cell.startswith(tuple("=+-@")) and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?", cell)
+
+
+def _one_line(cell: str) -> str:
+    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", cell).strip()
+
+
+def _width(cell: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)

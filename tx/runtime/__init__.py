@@ -1,0 +1,1 @@
+"""Devices, hosts, precision, caches, and all else that depends on the platform or the process."""

@@ -1,0 +1,60 @@
+"""Where downloads, prepared corpora and compiled code are kept between runs."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+import xxhash
+from filelock import FileLock
+
+from tx.runtime.messages import warn
+
+_CHECKSUMS = "checksums"
+
+
+def cache_folder(kind: str) -> Path:
+    """The cache's folder for one kind of thing. It may not exist yet."""
+    root = os.environ.get("TX_CACHE") or platformdirs.user_cache_dir("tx")
+    return Path(root).expanduser().absolute() / kind
+
+
+def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
+    """The folder that `build` fills, made once for each `key`, even by processes that race.
+
+    Its files are compared with their checksums each time, and made again if they are damaged.
+    """
+    folder = cache_folder(kind) / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    if not _is_whole(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_whole(folder):
+                if (folder / _CHECKSUMS).exists():
+                    warn(f"The cache's {folder} is damaged, and is made again.")
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                (unfinished := folder.with_suffix(".partial")).write_bytes(_checksums(folder))
+                unfinished.replace(folder / _CHECKSUMS)
+    return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    """The checksums are written last, so they also tell that the folder was finished."""
+    try:
+        return (folder / _CHECKSUMS).read_bytes() == _checksums(folder)
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+
+
+def _checksums(folder: Path) -> bytes:
+    paths = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / _CHECKSUMS)
+    lines = (f"{_checksum(path)} {path.relative_to(folder).as_posix()}\n" for path in paths)
+    return "".join(lines).encode()

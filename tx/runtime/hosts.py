@@ -1,0 +1,83 @@
+"""The processes of one run: how they find each other, and what they tell each other."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from tx.errors import UserError
+
+Tree = TypeVar("Tree")
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """How the processes of one run find each other. What is unset, a TPU pod or Slurm tells."""
+
+    coordinator: str | None = None  # HOST:PORT of process 0.
+    count: int | None = None
+    index: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.coordinator is not None and not re.fullmatch(r".+:\d+", self.coordinator):
+            raise UserError(f"--coordinator={self.coordinator} must have the form HOST:PORT.")
+        if self.count is not None and not 0 <= (self.index or 0) < self.count:
+            raise UserError(
+                f"--process_index={self.index} must be from 0 to one below "
+                f"--process_count={self.count}."
+            )
+
+
+def connect(hosts: Hosts) -> None:
+    """Joins the other hosts. It must come before any use of a device."""
+    if jax.distributed.is_initialized():
+        return
+    timeouts: dict[str, Any] = {"heartbeat_timeout_seconds": 30}
+    if jax.__version_info__ >= (0, 10):  # Colab's JAX has neither of these options.
+        timeouts["shutdown_timeout_seconds"] = 30
+        # Otherwise JAX takes SIGTERM for itself until training sets its own handler.
+        jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(hosts.coordinator, hosts.count, hosts.index, **timeouts)
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"Cannot join the other hosts: {str(error).splitlines()[0]}\n"
+            "Give --coordinator=HOST:PORT, --process_count and --process_index."
+        ) from None
+
+
+def host_index() -> int:
+    return jax.process_index()
+
+
+def is_leader() -> bool:
+    """Whether this is the one host that writes files and logs."""
+    return jax.process_index() == 0
+
+
+def is_alone() -> bool:
+    return jax.process_count() == 1
+
+
+def from_leader(value: Any) -> Any:
+    """The leader's value, which must be JSON, on every host. All hosts must call it."""
+    if is_alone():
+        return value
+    message = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+    received = multihost_utils.broadcast_one_to_all(np.resize(message, size).astype(np.int32))
+    return json.loads(np.asarray(received, np.uint8).tobytes())
+
+
+def arrays_from_leader(tree: Tree) -> Tree:
+    """The leader's arrays on every host. All hosts must call it."""
+    return tree if is_alone() else multihost_utils.broadcast_one_to_all(tree)
+
+
+def largest(value: int) -> int:
+    """The largest of the hosts' values. All hosts must call it."""
+    return value if is_alone() else int(multihost_utils.process_allgather(np.int32(value)).max())

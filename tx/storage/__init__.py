@@ -1,0 +1,1 @@
+"""The workdir, its checkpoints, and writes that a kill cannot spoil."""

@@ -1,0 +1,75 @@
+"""Trees of NumPy arrays, written and read by Orbax in a folder of any name."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from tx.runtime.hosts import host_index
+from tx.storage.orbax_noise import quiet_orbax
+
+# TensorStore takes a backslash for a slash, keeps .__lock for itself and needs UTF-8. Orbax
+# takes a path for a glob pattern, and a name that ends in gs: for a bucket.
+_MISREAD = re.compile(r"[\\*?\[\ud800-\udfff]|\.__lock/|gs:/")
+
+
+def write_arrays(path: Path, tree: Any) -> None:
+    with _system_errors(), _safe_name(path) as name, quiet_orbax():
+        _checkpointer().save(name, _by_name(tree))
+
+
+def read_arrays(path: Path, shapes: Any) -> Any:
+    """The arrays in the structure of `shapes`. It raises ValueError if they do not fit that."""
+    wanted = _by_name(shapes)
+    as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
+    with _system_errors(), _safe_name(path) as name, quiet_orbax():
+        arrays = _checkpointer().restore(name, ocp.args.PyTreeRestore(wanted, as_numpy))
+    if any(key not in arrays or np.shape(arrays[key]) != x.shape for key, x in wanted.items()):
+        raise ValueError("other shapes")
+    leaves = [np.asarray(arrays[key], x.dtype) for key, x in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+@contextlib.contextmanager
+def _safe_name(path: Path) -> Iterator[Path]:
+    """The same place, through a link elsewhere if the libraries would misread its path."""
+    path = path.resolve()  # They would also cancel a .. against a link before it.
+    if not _MISREAD.search(path.as_posix()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as elsewhere:
+        (link := Path(elsewhere, "checkpoint")).symlink_to(path.parent, target_is_directory=True)
+        yield link / path.name
+
+
+@contextlib.contextmanager
+def _system_errors() -> Iterator[None]:
+    """TensorStore reports a failure of the disk as a ValueError, and Orbax may wrap that."""
+    try:
+        yield
+    except Exception as error:
+        if code := re.search(r"os_error_code='(\d+)'", f"{error} {error.__cause__}"):
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
+        if isinstance(error.__cause__, OSError | ValueError):
+            raise error.__cause__ from None
+        raise
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    """The leaves under flat names, so that a checkpoint does not depend on the tree's classes."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    host = host_index()  # Each host holds whole arrays, and waits for no other.
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

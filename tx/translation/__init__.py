@@ -1,0 +1,1 @@
+"""The Translator: strings in, strings out; and scoring it on held-out pairs."""
