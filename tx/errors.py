@@ -1,12 +1,37 @@
-"""The exception that means "change your input", as opposed to a fault in tx."""
+"""The exception that means "change your input", as opposed to a fault in tx.
+
+A message puts the names of settings and arguments in backticks. A Python caller reads the bare
+name, and the command line spells it its own way.
+"""
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+_spellings: list[Callable[[str], str]] = [str]  # The last one counts.
+
+
+def spelled(message: str) -> str:
+    """The message, with each name in backticks as this caller would write it."""
+    return re.sub(r"`([a-z][a-z0-9_.*]*)`", lambda name: _spellings[-1](name[1]), message)
+
+
+@contextlib.contextmanager
+def names_spelled_by(spelling: Callable[[str], str]) -> Iterator[None]:
+    """Within this, messages show `spelling(name)` for each name."""
+    _spellings.append(spelling)
+    try:
+        yield
+    finally:
+        _spellings.pop()
 
 
 class UserError(ValueError):
     """A mistake in a setting, file or workdir. Its message names the cause and what to do."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(spelled(message))
 
 
 class WorkdirError(UserError):
@@ -17,7 +42,7 @@ class MissingPlugin(UserError):
     """A name is unknown that a plug-in could bring."""
 
     def __init__(self, mistake: str, needed: str = "") -> None:
-        super().__init__(mistake + " If it is a plug-in's, give --plugin=FILE." * bool(needed))
+        super().__init__(mistake + " If it is a plug-in's, give `plugin`=FILE." * bool(needed))
         self.needed = needed
 
 
@@ -29,7 +54,7 @@ def needing_plugins(folder: str) -> Iterator[None]:
     except MissingPlugin as error:
         raise UserError(
             f"{folder} needs the plug-in that adds {error.needed}. "
-            "Give --plugin=FILE, or call tx.load_plugin(FILE) first."
+            "Give `plugin`=FILE, or call tx.load_plugin(FILE) first."
         ) from None
 
 

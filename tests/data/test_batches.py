@@ -76,5 +76,5 @@ def test_each_epoch_has_another_order():
 
 
 def test_a_corpus_of_only_long_pairs_is_refused():
-    with pytest.raises(UserError, match="--data.max_length=8"):
+    with pytest.raises(UserError, match="data.max_length=8"):
         Batches(corpus([[9, 3]]), START, 8, 256, 0)

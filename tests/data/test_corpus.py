@@ -82,7 +82,7 @@ def test_an_empty_corpus_is_refused_among_others():
 
 
 def test_two_tables_are_not_taken_for_aligned_files():
-    with pytest.raises(UserError, match="repeat --data.train"):
+    with pytest.raises(UserError, match="repeat data.train"):
         read("credit.txt,credit.txt")
 
 

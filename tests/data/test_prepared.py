@@ -94,7 +94,7 @@ def test_given_held_out_sources_that_are_trained_on_are_counted(table, tmp_path)
 
 
 def test_holding_out_everything_is_refused(table):
-    with pytest.raises(UserError, match="--data.valid_size"):
+    with pytest.raises(UserError, match="data.valid_size"):
         corpus_of(table, valid_size=400)
 
 

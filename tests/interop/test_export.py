@@ -35,9 +35,9 @@ def test_ctranslate2_gives_our_greedy_translations_and_loss(norm_position, tmp_p
 
 def test_what_cannot_be_exported_is_refused_and_leaves_nothing(trained, tmp_path):
     tx.train(small({"model.d_k": 5, "train.steps": 1}), tmp_path / "run", devices=1)
-    with pytest.raises(tx.UserError, match="--model.d_k=5"):
+    with pytest.raises(tx.UserError, match="model.d_k=5"):
         tx.export(tmp_path / "run", "ctranslate2", tmp_path / "out")
-    with pytest.raises(tx.UserError, match="--format must be ctranslate2"):
+    with pytest.raises(tx.UserError, match="format must be ctranslate2"):
         tx.export(trained, "onnx", tmp_path / "out")
     with pytest.raises(tx.UserError, match="in use"):
         tx.export(trained, "ctranslate2", tmp_path / "run")

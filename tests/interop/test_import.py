@@ -215,7 +215,7 @@ def test_a_marian_model_is_fine_tuned_and_goes_out_again(marian, tmp_path):
 
 
 def test_what_marian_cannot_hold_is_named(trained, tmp_path):
-    with pytest.raises(tx.UserError, match="cannot hold this run's --model.norm_position=pre"):
+    with pytest.raises(tx.UserError, match="cannot hold this run's model.norm_position=pre"):
         tx.export(trained, "marian", tmp_path / "out")
 
 

@@ -298,5 +298,5 @@ def test_an_lstm_is_drawn_reported_and_refused_for_export(tmp_path, cli, capsys)
         attention.save(tmp_path / "heads.png", "encoder")
     page = tx.report(tmp_path / "run", devices=1).read_text()
     assert 'data-kind="cross"' in page and 'data-kind="encoder"' not in page
-    with pytest.raises(tx.UserError, match="--model.arch=lstm"):
+    with pytest.raises(tx.UserError, match="model.arch=lstm"):
         tx.export(tmp_path / "run", "ctranslate2", tmp_path / "out")

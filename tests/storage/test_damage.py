@@ -181,7 +181,7 @@ def test_damaged_weights_give_way_to_others_until_there_are_none(trained, copy, 
     last = tx.load(copy, checkpoint="last", devices=1)
     assert checksum(last.params) == checksum(tx.load(trained, checkpoint=30, devices=1).params)
     assert f"{damaged} does not match its checksum" in capsys.readouterr().err
-    with pytest.raises(tx.UserError, match="--checkpoint=40 is damaged"):
+    with pytest.raises(tx.UserError, match="checkpoint=40 is damaged"):
         tx.load(copy, checkpoint=40)
     for step in Workdir(copy).checkpoint_steps()[1:]:
         flip(arrays(copy / "checkpoints" / str(step) / "weights"))

@@ -124,9 +124,9 @@ def test_a_mistake_stops_it_before_anything_is_written(flags, message, cli, tmp_
 
 def test_other_settings_another_objective_or_a_runs_folder_are_refused(swept, trained):
     before = files(swept / "trials"), rows(swept)
-    with pytest.raises(tx.UserError, match="has --train.steps=40, and cannot go on with 50"):
+    with pytest.raises(tx.UserError, match="has train.steps=40, and cannot go on with 50"):
         tx.sweep(small({"train.steps": 50}), swept)
-    with pytest.raises(tx.UserError, match="has --objective=loss"):
+    with pytest.raises(tx.UserError, match="has objective=loss"):
         tx.sweep(small(), swept, objective="bleu")
     with pytest.raises(tx.UserError, match="corpus has changed"):
         tx.sweep(small({"data.train": "demo:valid"}), swept)

@@ -47,7 +47,7 @@ def test_it_resumes_to_the_very_bits_when_the_source_is_gone(trained, tmp_path):
     # Values that are the preset's, and not the source's, count when they are given.
     again = tx.train(config.override({"decode.beam": 5}), tmp_path / "whole", devices=1)
     assert again.config.decode.beam == 5
-    with pytest.raises(tx.UserError, match="This run has --model.d_model=16"):
+    with pytest.raises(tx.UserError, match="This run has model.d_model=16"):
         tx.train(config.override({"model.d_model": 128}), tmp_path / "whole", devices=1)
 
 

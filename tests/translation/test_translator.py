@@ -81,7 +81,7 @@ def test_checkpoints_are_chosen_by_name_or_step(trained):
     average = tx.evaluate(trained, trained / "valid.jsonl", checkpoint="average", beam=1, devices=1)
     winner = "average" if average["bleu"] > best["valid_bleu"] else "best"
     assert checksum(weights(None)) == checksum(weights(winner))
-    with pytest.raises(tx.UserError, match="--checkpoint=7 is not there.*30, 40"):
+    with pytest.raises(tx.UserError, match="checkpoint=7 is not there.*30, 40"):
         weights(7)
 
 

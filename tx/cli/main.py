@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from tx.cli.commands import COMMANDS
 from tx.cli.common import PLUGIN
 from tx.cli.flags import Command, help_text, only, parse, setting_flags
+from tx.cli.spelling import as_typed
 from tx.config.registry import load_plugin
-from tx.errors import UserError, suggestion
+from tx.errors import UserError, names_spelled_by, suggestion
 from tx.runtime.messages import without_passwords
 
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
@@ -28,7 +29,8 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line, and returns its exit status."""
     try:
-        _dispatch(arguments)
+        with names_spelled_by(as_typed):
+            _dispatch(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has had enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -126,7 +126,7 @@ def setting_named(name: str) -> Setting:
     if name in SETTINGS:
         return SETTINGS[name]
     mistake = f"There is no setting {name}.{suggestion(name, SETTINGS)}"
-    raise MissingPlugin(mistake, f"--{name}") if name.startswith("custom.") else UserError(mistake)
+    raise MissingPlugin(mistake, f"`{name}`") if name.startswith("custom.") else UserError(mistake)
 
 
 def _nest(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -107,7 +107,7 @@ def preset(name: str = DEFAULT_PRESET) -> Config:
     if name not in PRESETS:
         raise UserError(
             f"There is no preset {name}.{suggestion(name, PRESETS, cutoff=0.4)} "
-            f"--preset takes {', '.join(PRESETS)}."
+            f"`preset` takes {', '.join(PRESETS)}."
         )
     return dataclasses.replace(Config().override(PRESETS[name]), _preset=name, _given=frozenset())
 

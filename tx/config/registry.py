@@ -83,7 +83,7 @@ def _settings_of(
             )
         if name in SETTINGS and (other := SETTINGS[name].owner) and other != owner:
             raise UserError(f"{name} is a setting of {other[1]} already. Name yours otherwise.")
-        help = f"A setting of --{owner[0]}={owner[1]}; {default} by default."
+        help = f"A setting of `{owner[0]}`={owner[1]}; {default} by default."
         settings[name] = Setting(name, kind, kind(default), help, owner=owner)
     return settings
 
@@ -93,7 +93,7 @@ def load_plugin(file: str | os.PathLike[str]) -> None:
     path = Path(file).expanduser().absolute()
     spec = importlib.util.spec_from_file_location(f"tx_plugin_{path.stem}", path)
     if not (path.is_file() and spec and spec.loader):
-        raise UserError(f"--plugin={file} is not a Python file.")
+        raise UserError(f"`plugin`={file} is not a Python file.")
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # Last, so that its neighbours hide no installed module.
     before = _ENTRIES.copy()
@@ -101,7 +101,7 @@ def load_plugin(file: str | os.PathLike[str]) -> None:
     spec.loader.exec_module(module)
     new = {owner: entry for owner, entry in _ENTRIES.items() if entry is not before.get(owner)}
     if not new:
-        raise UserError(f"--plugin={file} registers nothing. It must call tx.register.")
+        raise UserError(f"`plugin`={file} registers nothing. It must call tx.register.")
     _ENTRIES.update({owner: entry._replace(file=path) for owner, entry in new.items()})
 
 

@@ -45,18 +45,18 @@ class Setting:
         if isinstance(value, bool) and "true" in self.choices:
             value = str(value)
         if not isinstance(value, str | os.PathLike):
-            raise UserError(f"--{self.name} must be text, not {value!r}.")
+            raise UserError(f"`{self.name}` must be text, not {value!r}.")
         text = os.fspath(value)
         if self.choices and text.lower() not in self.choices:
-            mistake = f"--{self.name} must be one of {', '.join(self.choices)}, not {text!r}."
+            mistake = f"`{self.name}` must be one of {', '.join(self.choices)}, not {text!r}."
             if self.is_open:
-                raise MissingPlugin(mistake, f"--{self.name}={text}")
+                raise MissingPlugin(mistake, f"`{self.name}`={text}")
             raise UserError(mistake)
         return text.lower() if self.choices else text
 
     def _truth(self, value: Any) -> bool:
         if str(value).lower() not in _TRUTHS:
-            raise UserError(f"--{self.name} must be true or false, not {value!r}.")
+            raise UserError(f"`{self.name}` must be true or false, not {value!r}.")
         return _TRUTHS[str(value).lower()]
 
     def _number(self, value: Any) -> int | float:
@@ -67,12 +67,12 @@ class Setting:
             number = math.nan
         if not math.isfinite(number) or (self.kind is int and not number.is_integer()):
             wanted = "a whole number" if self.kind is int else "a number"
-            raise UserError(f"--{self.name} must be {wanted}, not {value!r}.")
+            raise UserError(f"`{self.name}` must be {wanted}, not {value!r}.")
         below = self.below or (LARGEST_INT + 1 if self.kind is int else math.inf)
         if self.low is not None and number < self.low:
-            raise UserError(f"--{self.name} must be at least {self.low}, not {value}.")
+            raise UserError(f"`{self.name}` must be at least {self.low}, not {value}.")
         if number >= below:
-            raise UserError(f"--{self.name} must be below {below}, not {value}.")
+            raise UserError(f"`{self.name}` must be below {below}, not {value}.")
         return int(number) if self.kind is int else number
 
 

@@ -24,7 +24,7 @@ class Batches:
         self._offsets = np.cumsum(lengths, dtype=np.int64).reshape(-1, 2) - lengths
         kept = np.flatnonzero(lengths.max(axis=1) <= max_length)
         if not len(kept):
-            raise UserError(f"Every pair is longer than --data.max_length={max_length}. Raise it.")
+            raise UserError(f"Every pair is longer than `data.max_length`={max_length}. Raise it.")
         self.pair_count, self.too_long = len(kept), len(lengths) - len(kept)
         self._shapes = [
             (rows, _rows_a_step(rows, int(lengths[rows.members, 1].sum()), batch_tokens))

@@ -94,7 +94,7 @@ def read_pairs(
     `corpus_format` is that of the run which is to be given the pairs that it began with.
     """
     if not specs:
-        raise UserError("Give a corpus, as in --data.train=train.en,train.de, or --preset=demo.")
+        raise UserError("Give a corpus, as in `data.train`=train.en,train.de, or `preset`=demo.")
     counts = Counter() if counts is None else counts
     cleaners = (format_1.clean, format_1.clean) if corpus_format == 1 else (clean, clean_target)
     corpora = [
@@ -158,7 +158,7 @@ def _paths(spec: str) -> list[Path]:
     if len(names) > 2 or not all(name.strip() for name in names):
         raise UserError(
             f"{spec!r} is neither one table nor two aligned files (train.en,train.de). "
-            "To join corpora, repeat --data.train."
+            "To join corpora, repeat `data.train`."
         )
     return [_existing(name.strip()) for name in names]
 
@@ -171,7 +171,7 @@ def _existing(name: str) -> Path:
     if os.path.exists(path):  # noqa: PTH110
         return path
     if languages(name):
-        raise UserError(f"A comma does not join {name} to other corpora: repeat --data.train.")
+        raise UserError(f"A comma does not join {name} to other corpora: repeat `data.train`.")
     corpus, colon, split = name.lower().partition(":")
     nearest = difflib.get_close_matches(corpus, _BUILT_IN, n=1, cutoff=0.7)
     hint = f" Did you mean the built-in corpus {nearest[0]}{colon}{split}?" if nearest else ""
@@ -191,7 +191,7 @@ def _built_in(spec: str, data: DataConfig) -> Iterator[Pair]:
     if not fits(0) and not fits(1):
         raise UserError(
             f"{name} translates between {codes[0]} and {codes[1]}, "
-            "so --data.source and --data.target must be those."
+            "so `data.source` and `data.target` must be those."
         )
     if name == "demo":
         pairs = iter(demo_pairs(split))

@@ -48,7 +48,7 @@ def split(
         raise UserError(
             f"Of {len(hashes):,} pairs with {len(groups):,} distinct sources, none is left to "
             f"train on after holding out {valid_size + test_size:,}. "
-            "Lower --data.valid_size and --data.test_size, or give --data.valid."
+            "Lower `data.valid_size` and `data.test_size`, or give `data.valid`."
         )
     repeats = int((is_repeat & ~train).sum())
     if data.max_pairs is not None:

@@ -23,9 +23,9 @@ def check_source(source: str) -> None:
     """Finds what is missing before the corpus is prepared."""
     if source == WORD2VEC:
         if importlib.util.find_spec("gensim") is None:
-            raise UserError("--model.word_vectors=word2vec needs gensim: pip install gensim")
+            raise UserError("`model.word_vectors`=word2vec needs gensim: pip install gensim")
     elif not Path(source).expanduser().is_file():
-        raise UserError(f"--model.word_vectors={source} is neither a file nor the word {WORD2VEC}.")
+        raise UserError(f"`model.word_vectors`={source} is neither a file nor the word {WORD2VEC}.")
 
 
 def start_from_vectors(
@@ -42,7 +42,7 @@ def start_from_vectors(
         words = match_words(pieces, vectors)
     if not words:
         raise UserError(
-            f"--model.word_vectors={source} has no word of the vocabulary. "
+            f"`model.word_vectors`={source} has no word of the vocabulary. "
             "Is it in another language?"
         )
     share, width = len(words) / len(pieces), len(next(iter(vectors.values())))

@@ -20,7 +20,7 @@ def write_ctranslate2(config: Config, vocabulary: Vocabulary, params: Params, fo
         from ctranslate2.specs import TransformerSpec
     except ImportError:
         raise UserError(
-            "--format=ctranslate2 needs that library: pip install ctranslate2"
+            "`format`=ctranslate2 needs that library: pip install ctranslate2"
         ) from None
 
     layers = model.encoder_layers, model.decoder_layers

@@ -29,11 +29,11 @@ def export(
 ) -> None:
     """Writes a workdir's model to a new folder, for another runtime."""
     if format.lower() not in _FORMATS:
-        raise UserError(f"--format must be {' or '.join(_FORMATS)}, not {format!r}.")
+        raise UserError(f"`format` must be {' or '.join(_FORMATS)}, not {format!r}.")
     (write, holds), source = _FORMATS[format.lower()], Workdir(workdir)
     if flags := _misfits(source.read_config().model, holds):
         raise UserError(
-            f"--format={format} cannot hold this run's {', '.join(flags)}. "
+            f"`format`={format} cannot hold this run's {', '.join(flags)}. "
             "docs/pretrained.md lists the settings that export."
         )
     with new_folder("output", output) as folder:
@@ -47,4 +47,4 @@ def _misfits(model: ModelConfig, holds: Mapping[str, tuple]) -> list[str]:
     fitting["d_k"] = None, model.d_model / model.heads
     values = vars(model)
     misfits = (name for name, fits in {**fitting, **holds}.items() if values[name] not in fits)
-    return [f"--model.{name}={shown(values[name])}" for name in misfits]
+    return [f"`model.{name}`={shown(values[name])}" for name in misfits]

@@ -64,7 +64,7 @@ class Snapshot:
         if others:
             raise UserError(
                 f"{self.name} has no safetensors, and those in {others[0]} were not converted "
-                f"from this commit. To import that pull request, give --revision={others[0]}."
+                f"from this commit. To import that pull request, give `revision`={others[0]}."
             )
         return None
 
@@ -80,7 +80,7 @@ def snapshot(name: str, revision: str | None) -> Snapshot:
             is_online = True
         except errors.RevisionNotFoundError:
             raise UserError(
-                f"{name} has no revision {revision}. Give --revision a branch, a tag, a commit, "
+                f"{name} has no revision {revision}. Give `revision` a branch, a tag, a commit, "
                 "or a pull request such as refs/pr/3."
             ) from None
         except Exception:  # Which kinds depends on the client's version.

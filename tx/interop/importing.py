@@ -48,7 +48,7 @@ def import_model(
     """
     given = parse_settings(settings or {})
     for name in given.keys() - set(IMPORT_SETTINGS):
-        raise UserError(f"An imported model has no use for --{name}. Give it when you fine-tune.")
+        raise UserError(f"An imported model has no use for `{name}`. Give it when you fine-tune.")
     with new_folder("workdir", Workdir(workdir).name) as scratch:
         # With this recipe, the model's own config is a start for fine-tuning it.
         asked = Config().override(FINE_TUNING | given)

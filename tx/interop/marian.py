@@ -64,7 +64,7 @@ class Marian(Family):
         self, data: DataConfig, task: str | None
     ) -> tuple[ImportedVocabulary, Direction]:
         if task is not None:
-            raise UserError("--task is for T5. Marian takes its direction from --data.target.")
+            raise UserError("`task` is for T5. Marian takes its direction from `data.target`.")
         stated, ids = self.stated, self.files.json("vocab.json")
         by_id, rows = {i: piece for piece, i in ids.items()}, range(stated["vocab_size"])
         if "<unk>" not in ids or by_id.keys() - set(rows):
@@ -108,7 +108,7 @@ class Marian(Family):
         if len(fitting) != 1:
             raise UserError(
                 f"{self.files.name} translates into {', '.join(sorted(fitting or tokens))}. "
-                "Give one of these as --data.target."
+                "Give one of these as `data.target`."
             )
         return fitting[0]
 
@@ -122,7 +122,7 @@ class Marian(Family):
             if len(stated) == 2 or known_language(stated):
                 raise UserError(
                     f"{self.files.name} has the {side} language {stated}, not {asked}. "
-                    f"Give --data.{side}={stated}, or take the model for your direction."
+                    f"Give `data.{side}`={stated}, or take the model for your direction."
                 )
             # Other codes also name groups of languages, such as gem and ROMANCE.
             warn(f"The {side} language of {self.files.name} is {stated}. Is {asked} that?")

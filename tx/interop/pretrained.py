@@ -40,10 +40,10 @@ class Pretrained:
         self._files: _Folder | Snapshot
         if (folder := Path(name).expanduser()).is_dir():
             if revision:
-                raise UserError(f"--revision is for a model on the Hub, and {name} is a folder.")
+                raise UserError(f"`revision` is for a model on the Hub, and {name} is a folder.")
             self._files = _Folder(folder)
         elif folder.exists():
-            raise UserError(f"--pretrained={name} is a file. Give the model's whole folder.")
+            raise UserError(f"`pretrained`={name} is a file. Give the model's whole folder.")
         else:
             self._files = snapshot(name, revision or None)
             self.provenance = f"{name}@{self._files.commit}"

@@ -131,7 +131,7 @@ class T5(Family):
             if (found := re.fullmatch(r"translation_(\w+)_to_(\w+)", name))
         }
         if not known:
-            warn(f"{self.files.name} names no task. If its sources need a prefix, give --task.")
+            warn(f"{self.files.name} names no task. If its sources need a prefix, give `task`.")
             return "", (data.source, data.target)
         fitting = [
             (source, target)
@@ -141,8 +141,8 @@ class T5(Family):
         if len(fitting) != 1:
             raise UserError(
                 f"{self.files.name} translates {', '.join(' → '.join(each) for each in known)}. "
-                "Choose one with --data.source and --data.target.\nTo fine-tune it for another, "
-                'give a prefix too, as in --task="translate German to English:".'
+                "Choose one with `data.source` and `data.target`.\nTo fine-tune it for another, "
+                'give a prefix too, as in `task`="translate German to English:".'
             )
         return known[fitting[0]], fitting[0]
 

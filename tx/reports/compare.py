@@ -39,7 +39,7 @@ def compare(
     Other keywords override settings, as in `tx.evaluate`.
     """
     if split not in (None, "valid", "test") or (split and test):
-        raise UserError("Give --split=valid, --split=test or --data.test=SPEC, and only one.")
+        raise UserError("Give `split`=valid, `split`=test or `data.test`=SPEC, and only one.")
     paths = [workdirs] if isinstance(workdirs, str | os.PathLike) else list(workdirs)
     systems, changes = find_systems(paths, all_points), keyword_settings(settings)
     configs = {run: run.read_config().override(changes) for s in systems for run in s.runs}
@@ -126,9 +126,9 @@ def _same_pairs(
     for run, own in others:
         if sorted(own.pairs) != sorted(pairs.pairs):
             advice = (
-                "They read --data.test in different ways: check their languages and columns."
+                "They read `data.test` in different ways: check their languages and columns."
                 if test
-                else "Give --data.test=SPEC with pairs that none of them has trained on."
+                else "Give `data.test`=SPEC with pairs that none of them has trained on."
             )
             raise UserError(
                 f"{first.name} and {run.name} have different test sets ({len(pairs.pairs):,} "
@@ -138,7 +138,7 @@ def _same_pairs(
         if own.tokenizer != pairs.tokenizer:
             raise UserError(
                 f"{first.name} is scored with the tokeniser {pairs.tokenizer}, and {run.name} with "
-                f"{own.tokenizer}. Give --data.bleu_tokenizer."
+                f"{own.tokenizer}. Give `data.bleu_tokenizer`."
             )
     return pairs
 

@@ -123,7 +123,7 @@ class Comparison:
         if gain.p_seeds is None:
             return (
                 f"{text}. One seed can't tell whether it would hold for others: "
-                "train each side with several, as tx sweep --seeds=3 does."
+                "train each side with several, as tx sweep `seeds`=3 does."
             )
         ending = (
             "these runs show no difference" if "noise" in gain.verdict else f"it is {gain.verdict}"
@@ -142,7 +142,7 @@ class Comparison:
 
 def check_format(format: str) -> str:
     if format.lower() not in tables.FORMATS:
-        raise UserError(f"--format must be one of {', '.join(tables.FORMATS)}, not {format!r}.")
+        raise UserError(f"`format` must be one of {', '.join(tables.FORMATS)}, not {format!r}.")
     return format.lower()
 
 

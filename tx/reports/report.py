@@ -23,7 +23,7 @@ def report(
         run.read_config()
     path = output_path("output", output or Path(workdir, "report.html"))
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise UserError(f"--output={output} must be a file whose name ends in .html.")
+        raise UserError(f"`output`={output} must be a file whose name ends in .html.")
     if not path.exists():
         check_writable("output", path)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -39,7 +39,7 @@ def run_page(folder: Workdir, devices: int | None) -> str:
     config, origin, log = folder.read_config(), folder.read_origin(), folder.read_metrics()
     progress, absent, model = checkpoints.newest(folder), "There is no checkpoint yet.", None
     if not folder.read_pairs("valid"):
-        absent = "There are no validation pairs to translate. Import with --data.valid=SPEC."
+        absent = "There are no validation pairs to translate. Import with `data.valid`=SPEC."
     elif progress:
         try:
             model = _model_sections(folder, config, devices)

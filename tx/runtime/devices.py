@@ -25,7 +25,7 @@ def devices() -> Devices:
 def local_devices(count: int | None = None, trained_params: int = 0) -> Devices:
     """`count` of this host's devices. The first call starts JAX, with a CPU device a core."""
     if count is not None and count < 1:
-        raise UserError(f"--devices must be at least 1, not {count}.")
+        raise UserError(f"`devices` must be at least 1, not {count}.")
     _configure(count or 1)
     available = jax.local_devices()
     if count is None and available[0].platform == "cpu":
@@ -33,7 +33,7 @@ def local_devices(count: int | None = None, trained_params: int = 0) -> Devices:
         return tuple(available[: max(copies, 1)])
     if count is not None and count > len(available):
         raise UserError(
-            f"--devices={count}, but this process has {len(available)} of kind "
+            f"`devices`={count}, but this process has {len(available)} of kind "
             f"{available[0].device_kind}. Ask for fewer."
         )
     return tuple(available[:count])
@@ -71,7 +71,7 @@ def failures_explained() -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0][:300]
         if "RESOURCE_EXHAUSTED" in cause:
-            advice = "Raise --train.accumulation, or lower --decode.batch_size or --decode.beam."
+            advice = "Raise `train.accumulation`, or lower `decode.batch_size` or `decode.beam`."
             raise UserError(f"The device is out of memory ({cause}).\n{advice}") from None
         if is_alone() or not ("Gloo" in cause or isinstance(error, jax.errors.JaxRuntimeError)):
             raise

@@ -24,11 +24,11 @@ class Hosts:
 
     def __post_init__(self) -> None:
         if self.coordinator is not None and not re.fullmatch(r".+:\d+", self.coordinator):
-            raise UserError(f"--coordinator={self.coordinator} must have the form HOST:PORT.")
+            raise UserError(f"`coordinator`={self.coordinator} must have the form HOST:PORT.")
         if self.count is not None and not 0 <= (self.index or 0) < self.count:
             raise UserError(
-                f"--process_index={self.index} must be from 0 to one below "
-                f"--process_count={self.count}."
+                f"`process_index`={self.index} must be from 0 to one below "
+                f"`process_count`={self.count}."
             )
 
 
@@ -46,7 +46,7 @@ def connect(hosts: Hosts) -> None:
     except (ValueError, RuntimeError) as error:
         raise UserError(
             f"Cannot join the other hosts: {str(error).splitlines()[0]}\n"
-            "Give --coordinator=HOST:PORT, --process_count and --process_index."
+            "Give `coordinator`=HOST:PORT, `process_count` and `process_index`."
         ) from None
 
 

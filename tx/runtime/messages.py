@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from tx.errors import spelled
+
 _hidden: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("hidden", default=())
 
 
@@ -32,9 +34,9 @@ def without_passwords(text: str) -> str:
 
 def say(text: str) -> None:
     if not is_silent():
-        tqdm.write(text, file=sys.stderr)
+        tqdm.write(spelled(text), file=sys.stderr)
 
 
 def warn(text: str) -> None:
     if "warnings" not in _hidden.get():
-        tqdm.write(f"Warning: {text}", file=sys.stderr)
+        tqdm.write(f"Warning: {spelled(text)}", file=sys.stderr)

@@ -122,7 +122,7 @@ def resumable(workdir: Workdir) -> Progress:
     if damaged and not progress.step and not may_be_unfinished:
         raise UserError(
             f"No checkpoint in {workdir.name} has all that training needs: {damaged[steps[0]]}.\n"
-            "Nothing has been changed. Restore that file from a copy, or give a new --workdir."
+            "Nothing has been changed. Restore that file from a copy, or give a new `workdir`."
         )
     for step, damage in damaged.items():
         warn(
@@ -143,17 +143,17 @@ def lost_steps(workdir: Workdir, steps: Iterable[int]) -> set[int]:
 
 
 def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
-    """The steps whose mean weights `--checkpoint` asks for. Their weights are intact."""
+    """The steps whose mean weights `checkpoint` asks for. Their weights are intact."""
     found = survey(workdir)
     if not found:
-        raise UserError(f"--workdir={workdir.name} has no checkpoint yet. Train it further.")
+        raise UserError(f"`workdir`={workdir.name} has no checkpoint yet. Train it further.")
     if not (whole := _whole(found)):
         raise _no_weights(workdir, found[max(found)])
     progress = whole[max(whole)]
     name = str(checkpoint if checkpoint is not None else progress.choice or "best").lower()
     if name in map(str, found):
         if isinstance(damage := _folder(workdir, int(name)).verify(WEIGHTS), Damage):
-            raise UserError(f"--checkpoint={name} is damaged: {damage}. Give another.")
+            raise UserError(f"`checkpoint`={name} is damaged: {damage}. Give another.")
         return [int(name)]
     steps = {
         "best": [progress.best.step if progress.best else progress.step],
@@ -162,7 +162,7 @@ def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
     }.get(name)
     if steps is None:
         raise UserError(
-            f"--checkpoint={name} is not there. Give best, last, average or a step that is kept: "
+            f"`checkpoint`={name} is not there. Give best, last, average or a step that is kept: "
             f"{', '.join(map(str, sorted(whole)))}."
         )
     if (last := max(found)) != progress.step:

@@ -107,8 +107,8 @@ def parsing(flag: str, path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot read --{flag}={path}: {error.strerror}.") from None
+        raise UserError(f"Cannot read `{flag}`={path}: {error.strerror}.") from None
     except UserError as error:
-        raise UserError(f"In --{flag}={path}: {error}") from None
+        raise UserError(f"In `{flag}`={path}: {error}") from None
     except ValueError as error:
-        raise UserError(f"--{flag}={path} is not {kind} in UTF-8: {error}.") from None
+        raise UserError(f"`{flag}`={path} is not {kind} in UTF-8: {error}.") from None

@@ -41,7 +41,7 @@ def output_path(flag: str, name: Name) -> Path:
     for place in _link_chain(path):
         if owner := _owner(place):
             raise UserError(
-                f"--{flag}={name} would land on {place}, which belongs to the {owner}. "
+                f"`{flag}`={name} would land on {place}, which belongs to the {owner}. "
                 "Give another name."
             )
     return path
@@ -51,7 +51,7 @@ def check_writable(flag: str, name: Name) -> None:
     """For a folder that may not exist yet."""
     nearest = _nearest(local_path(name).resolve())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UserError(f"Cannot write in {nearest}. Give --{flag} a place somewhere else.")
+        raise UserError(f"Cannot write in {nearest}. Give `{flag}` a place somewhere else.")
 
 
 @contextlib.contextmanager
@@ -82,7 +82,7 @@ def new_folder(flag: str, name: Name) -> Iterator[Path]:
         (witness := scratch / "begun").touch()
         yield partial
         if not witness.exists():
-            raise UserError(f"Another process is writing --{flag}={name}. Give another folder.")
+            raise UserError(f"Another process is writing `{flag}`={name}. Give another folder.")
         _check_unused(flag, name, folder)
         if folder.exists():  # It may be a mount point, or the current directory: it must stay.
             _move_entries(scratch, folder)
@@ -158,7 +158,7 @@ def _writing(flag: str, name: Name) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot write --{flag}={name}: {error.strerror}.") from None
+        raise UserError(f"Cannot write `{flag}`={name}: {error.strerror}.") from None
 
 
 def _open_stream(path: Path) -> BinaryIO | None:
@@ -209,7 +209,7 @@ def _take_on_permissions(path: Path, old: os.stat_result) -> None:
 
 def _check_unused(flag: str, name: Name, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or entry_names(folder)):
-        raise UserError(f"--{flag}={name} is in use. Give a new or empty folder.")
+        raise UserError(f"`{flag}`={name} is in use. Give a new or empty folder.")
 
 
 def _move_entries(scratch: Path, folder: Path) -> None:

@@ -48,7 +48,7 @@ class Workdir:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
         if not self.name:
-            raise UserError("--workdir is empty. Give a folder for the run.")
+            raise UserError("`workdir` is empty. Give a folder for the run.")
         self.path = local_path(path).absolute()
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
@@ -66,17 +66,17 @@ class Workdir:
         output_path("workdir", self.name)
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         if not nearest.is_dir():
-            raise UserError(f"--workdir={self.name} cannot be a folder: {nearest} is a file.")
+            raise UserError(f"`workdir`={self.name} cannot be a folder: {nearest} is a file.")
         if self._origin.exists() and not self._config.exists() and self.checkpoint_steps():
             raise UserError(
-                f"--workdir={self.name} has checkpoints, but its config.json is gone. "
+                f"`workdir`={self.name} has checkpoints, but its config.json is gone. "
                 "Restore that file, or give a new folder."
             )
         if self.path.exists() and not self._origin.exists():
             names = entry_names(self.path)
             if others := [name for name in names if not name.startswith(self._origin.stem)]:
                 raise UserError(
-                    f"--workdir={self.name} holds files that tx did not write, such as "
+                    f"`workdir`={self.name} holds files that tx did not write, such as "
                     f"{others[0]}. Give a new or empty folder."
                 )
 
@@ -88,7 +88,7 @@ class Workdir:
             lock = self._lock.acquire(blocking=False)
         except Timeout:
             raise WorkdirError(
-                f"Another process is training in --workdir={self.name}. "
+                f"Another process is training in `workdir`={self.name}. "
                 "Wait for it, stop it, or give another folder."
             ) from None
         with lock:
@@ -130,7 +130,7 @@ class Workdir:
             raise UserError(f"{self.name} holds a sweep. Its runs are in {self.name}/trials/.")
         if not self._config.exists():
             raise UserError(
-                f"--workdir={self.name} holds no run. "
+                f"`workdir`={self.name} holds no run. "
                 "Give a folder that has a config.json, or make one with tx train."
             )
         stored = self.read_checked_config()
@@ -154,7 +154,7 @@ class Workdir:
             if self._origin.exists():
                 raise UserError(f"{self._config} is damaged. Restore it from a copy.")
             raise UserError(
-                f"--workdir={self.name} has a config.json that tx did not write. "
+                f"`workdir`={self.name} has a config.json that tx did not write. "
                 "If it is a Hugging Face model, give it to tx import."
             )
         check_format(stored, self._config)

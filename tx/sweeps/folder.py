@@ -49,7 +49,7 @@ class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
         if not self.name:
-            raise UserError("--workdir is empty. Give a folder for the sweep.")
+            raise UserError("`workdir` is empty. Give a folder for the sweep.")
         self.path = local_path(path).absolute()
         self.journal = self.path / "sweep.journal"
         self.locks = self.path / "sweep.locks"
@@ -62,13 +62,13 @@ class SweepFolder:
         output_path("workdir", self.name)
         if self.path.exists() and not self.holds_sweep():
             if not self.path.is_dir():
-                raise UserError(f"--workdir={self.name} is a file. Give a new or empty folder.")
+                raise UserError(f"`workdir`={self.name} is a file. Give a new or empty folder.")
             names = entry_names(self.path)
             others = [name for name in names if not name.startswith(self._summary.stem + ".")]
             # Another machine may have begun the sweep meanwhile.
             if others and not self.journal.exists() and not self.holds_sweep():
                 raise UserError(
-                    f"--workdir={self.name} holds no sweep, but other files, such as {others[0]}. "
+                    f"`workdir`={self.name} holds no sweep, but other files, such as {others[0]}. "
                     "Give a new or empty folder."
                 )
 

@@ -112,7 +112,7 @@ def sweep(
     if not results.points[0].complete:
         raise UserError(
             f"No trial is complete. The first: {results.trials[0].reason}\n"
-            "--retry_failed runs them again."
+            "`retry_failed` runs them again."
         )
     return results
 
@@ -121,7 +121,7 @@ def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         most = _MOST_WORKERS if name in ("workers", "devices") else MOST_TRIALS
         if count is not None and not (isinstance(count, int) and 1 <= count <= most):
-            raise UserError(f"--{name} must be a whole number from 1 to {most:,}, not {count!r}.")
+            raise UserError(f"`{name}` must be a whole number from 1 to {most:,}, not {count!r}.")
 
 
 def _earlier(
@@ -153,7 +153,7 @@ def _earlier(
 
 def _seeds(listed: Range | list[int] | None, count: int | None, config: Config) -> list[int]:
     if isinstance(listed, Range) or (listed and count):
-        raise UserError("Give the seeds either as --seeds=N or as a list, --vary=train.seed=1,2,3.")
+        raise UserError("Give the seeds either as `seeds`=N or as a list, `vary`=train.seed=1,2,3.")
     following = range(config.train.seed, config.train.seed + (count or 0))
     return listed or list(map(SETTINGS["train.seed"].parse, following))
 
@@ -169,10 +169,10 @@ def _plan(basis: Basis, launch: Launch, asked: Config, objective: str | None) ->
     changes = {k: v for k, v in given.items() if v != now[k] and k not in space}
     for name, value in changes.items():
         if name not in CORPUS_PLACE or not basis["corpus"]:
-            advice = "Give" if name == "objective" else "Add that value with --vary, or give"
+            advice = "Give" if name == "objective" else "Add that value with `vary`, or give"
             raise UserError(
-                f"This sweep has --{name}={shown(now[name])}, and cannot go on with "
-                f"{shown(value)}. {advice} a new --workdir."
+                f"This sweep has `{name}`={shown(now[name])}, and cannot go on with "
+                f"{shown(value)}. {advice} a new `workdir`."
             )
     moved = {name: now[name] for name in CORPUS_PLACE} | changes if changes else {}
     options = launch["seeds"], launch["trials"], basis["objective"], launch["sampler"]
@@ -181,8 +181,8 @@ def _plan(basis: Basis, launch: Launch, asked: Config, objective: str | None) ->
 
 def _check_new(folder: SweepFolder, before: Launch) -> None:
     if folder.holds_sweep():
-        flags = f"its --storage, and --study={before['study']}" if before["in_database"] else ""
-        raise UserError(f"This sweep goes on only with {flags or 'no --storage and no --study'}.")
+        flags = f"its `storage`, and `study`={before['study']}" if before["in_database"] else ""
+        raise UserError(f"This sweep goes on only with {flags or 'no `storage` and no `study`'}.")
 
 
 def _check_sources(plan: Plan) -> None:
@@ -201,7 +201,7 @@ def _corpus(plan: Plan) -> dict[str, str]:
                 try:
                     read_corpus(plan.config.override({name: value}).data, plan.corpus_format)
                 except UserError as error:
-                    advice = f"""A value with a comma needs JSON: --vary='{name}=["a,b", "c,d"]'."""
+                    advice = f"""A value with a comma needs JSON: `vary`='{name}=["a,b", "c,d"]'."""
                     raise UserError(f"{error}\n{advice}") from None
     return {}
 

@@ -44,7 +44,7 @@ def _checked(stored: dict[str, Any]) -> Any:
         return unsealed(stored, is_required=False)
     except ValueError:
         raise UserError(
-            "The database in --storage holds a damaged record of this sweep. Give a new database: "
+            "The database in `storage` holds a damaged record of this sweep. Give a new database: "
             "it is filled from sweep.json."
         ) from None
 

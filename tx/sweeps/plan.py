@@ -41,16 +41,16 @@ class Plan:
             ("sampler", self.sampler, SAMPLERS),
         ):
             if value not in known:
-                raise UserError(f"--{flag} must be one of {', '.join(known)}, not {value!r}.")
+                raise UserError(f"`{flag}` must be one of {', '.join(known)}, not {value!r}.")
         if self.ranges and not self.trials:
-            raise UserError(f"{next(iter(self.ranges))} has a range. Say how many --trials to run.")
+            raise UserError(f"{next(iter(self.ranges))} has a range. Say how many `trials` to run.")
         if self.trials and self.trials % (seeds := len(self.seeds)):
             raise UserError(
-                f"--trials={self.trials} does not give each point its {seeds} seeds. A trial is "
+                f"`trials`={self.trials} does not give each point its {seeds} seeds. A trial is "
                 f"one point with one seed, so give a multiple of {seeds}."
             )
         if (count := self.point_count * len(self.seeds)) > MOST_TRIALS:
-            raise UserError(f"That is {count:,} trials. Give --trials={MOST_TRIALS} at most.")
+            raise UserError(f"That is {count:,} trials. Give `trials`={MOST_TRIALS} at most.")
 
     @property
     def lists(self) -> dict[str, list]:

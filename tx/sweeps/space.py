@@ -43,7 +43,7 @@ def read_space(path: Path) -> Space:
     with parsing("space", path, "TOML"):
         space = parse_space(tomllib.loads(path.read_text("utf-8-sig")))
     if not space:
-        raise UserError(f"--space={path} is empty. Give it lines like model.dropout = [0.1, 0.3].")
+        raise UserError(f"`space`={path} is empty. Give it lines like model.dropout = [0.1, 0.3].")
     return space
 
 
@@ -65,7 +65,7 @@ def _dimension(setting: Setting, values: Any) -> Range | list[Any]:
     elif not hasattr(values, "__iter__"):
         values = [values]
     if not (parsed := list(dict.fromkeys(map(setting.parse, values)))):
-        raise UserError(f"--vary={setting.name} has no values. Give a,b,c or LOW:HIGH after it.")
+        raise UserError(f"`vary`={setting.name} has no values. Give a,b,c or LOW:HIGH after it.")
     return parsed
 
 
@@ -76,7 +76,7 @@ def _listed(setting: Setting, text: str) -> list[Any]:
         return json.loads(text)
     except ValueError:
         raise UserError(
-            f"--vary={setting.name}={text} is not a JSON array. "
+            f"`vary`={setting.name}={text} is not a JSON array. "
             'Put text in double quotes, as in ["a", "b"], or write a,b.'
         ) from None
 
@@ -87,7 +87,7 @@ def _range(setting: Setting, text: str) -> Range:
     ends = [setting.parse(end) for end in (low, high) if end not in ("log", "", "null")]
     if (scale and not log) or len(ends) < 2 or ends[0] >= ends[1] or (log and ends[0] <= 0):
         raise UserError(
-            f"--vary={setting.name}={text} is no range. "
+            f"`vary`={setting.name}={text} is no range. "
             "Give LOW:HIGH with LOW below HIGH, or log:LOW:HIGH with LOW above 0."
         )
     return Range(ends[0], ends[1], log)

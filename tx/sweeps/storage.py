@@ -43,7 +43,7 @@ def storage_for(url: str | None, folder: SweepFolder, study: str) -> Storage:
     if not url:
         return _Files(folder, None, "")
     if url.count("@") > 1:
-        raise UserError("--storage has more than one @. Write the one in the password as %40.")
+        raise UserError("`storage` has more than one @. Write the one in the password as %40.")
     try:
         parsed = sqlalchemy.make_url(url)
     except (sqlalchemy.exc.ArgumentError, ValueError):
@@ -52,7 +52,7 @@ def storage_for(url: str | None, folder: SweepFolder, study: str) -> Storage:
         return _PostgreSQL(parsed.set(drivername="postgresql+psycopg"), study)
     if parsed.get_backend_name() == "sqlite" and parsed.database:
         return _Files(folder, parsed, study)
-    raise UserError("--storage takes postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
+    raise UserError("`storage` takes postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
 
 
 class _FileLock:
@@ -161,6 +161,6 @@ def _explained(url: sqlalchemy.URL) -> Iterator[None]:
             for secret in url.password, urllib.parse.quote(url.password, safe=""):
                 cause = cause.replace(secret, "***")
         raise UserError(
-            f"The database in --storage failed: {without_passwords(cause)}\n"
+            f"The database in `storage` failed: {without_passwords(cause)}\n"
             "No trial is lost. When it works, run the same command."
         ) from None

@@ -27,7 +27,7 @@ def source_of(config: Config) -> Workdir | None:
     source = Workdir(config.train.init_from)
     if not source.holds_run() or not source.checkpoint_steps():
         raise UserError(
-            f"--train.init_from={source.name} holds no model. Give the workdir of a run, of a "
+            f"`train.init_from`={source.name} holds no model. Give the workdir of a run, of a "
             "sweep's trial, or one that tx import has made."
         )
     return source
@@ -43,8 +43,8 @@ def inherited(asked: Config) -> dict[str, Any]:
     for name in asked._given & fixed.keys():
         if own[name] != fixed[name]:
             raise UserError(
-                f"{source.name} has --{name}={shown(fixed[name])}, and fine-tuning keeps its shape "
-                f"and vocabulary. Leave out --{name}={shown(own[name])}."
+                f"{source.name} has `{name}`={shown(fixed[name])}, and fine-tuning keeps its shape "
+                f"and vocabulary. Leave out `{name}`={shown(own[name])}."
             )
     languages = _open_languages(asked, parent.data)
     for name in _LANGUAGES:
@@ -56,7 +56,7 @@ def inherited(asked: Config) -> dict[str, Any]:
                 " A task prefix or language token stays as it is: for another, run tx import anew."
             )
             warn(
-                f"{source.name} has --{name}={theirs[name]}, and this run has "
+                f"{source.name} has `{name}`={theirs[name]}, and this run has "
                 f"{language or 'another language'}.{advice * has_prefix}"
             )
     usual = (name for name in theirs if is_inherited(name) and name not in asked._given)

@@ -85,8 +85,8 @@ def train_to_end(
         check_profile(profile)
     if folder.holds_run() and "pretrained" in folder.read_origin():
         raise UserError(
-            f"--workdir={folder.name} holds an imported model, which stays as it is. To fine-tune "
-            f"it, give a new --workdir and --train.init_from={folder.name}."
+            f"`workdir`={folder.name} holds an imported model, which stays as it is. To fine-tune "
+            f"it, give a new `workdir` and `train.init_from`={folder.name}."
         )
     is_under_way = _is_under_way(folder)
     with contextlib.ExitStack() as stack:
@@ -136,13 +136,13 @@ def _has_work_left(run: Run, progress: Progress) -> bool:
         flag = "patience" if progress.is_out_of_patience(patience) else flag
         say(
             f"This run is already finished, at step {progress.step}, and is left as it is. "
-            f"Raise --train.{flag} to go on."
+            f"Raise `train.{flag}` to go on."
         )
         return False
     if run.total_steps < progress.step:
         raise UserError(
             f"This run is at step {progress.step}, so it cannot end at step {run.total_steps}. "
-            f"Give --train.steps={progress.step} to end it now."
+            f"Give `train.steps`={progress.step} to end it now."
         )
     return True
 
@@ -216,7 +216,7 @@ def _check_hosts_agree(run: Run, progress: Progress) -> None:
     if largest(from_leader(start) != start):
         raise UserError(
             "The hosts differ in their settings, corpus or checkpoints. "
-            "Give each the same flags, and a --workdir on a file system that they share."
+            "Give each the same flags, and a `workdir` on a file system that they share."
         )
 
 
@@ -250,12 +250,12 @@ def _report_start(run: Run, progress: Progress, trained: int, frozen: int, hardw
     if steps < (warmup := run.config.optimizer.warmup_steps):
         warn(
             f"The run ends inside its warm-up of {warmup:,} steps, and may learn little. Raise "
-            "--train.epochs or --train.steps, or lower --train.batch_tokens."
+            "`train.epochs` or `train.steps`, or lower `train.batch_tokens`."
         )
     if run.config.optimizer.name == "adam" and (decay := run.config.optimizer.weight_decay) >= 0.01:
         warn(
-            f"Under adam, --optimizer.weight_decay={decay} is an L2 penalty that can wipe out the "
-            "weights. Set it to 0, or give --optimizer.name=adamw."
+            f"Under adam, `optimizer.weight_decay`={decay} is an L2 penalty that can wipe out the "
+            "weights. Set it to 0, or give `optimizer.name`=adamw."
         )
     if run.stored and progress.step:
         say(f"Resuming from step {progress.step}.")

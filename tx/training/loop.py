@@ -110,7 +110,11 @@ class Loop:
 
     def _log_loss(self) -> None:
         rate = learning_rate(self.config, self.progress.step, self.total_steps)
-        self.recorder.loss(self.progress, rate)
+        progress = self.progress
+        loss = progress.unlogged_loss / progress.unlogged_tokens
+        line = {"loss": loss, "learning_rate": rate, "target_tokens": progress.target_tokens}
+        self.recorder.log(progress.step, line | {"seconds": round(progress.seconds, 3)})
+        self.recorder.loss(loss)
         self.progress = self.progress.after_logging()
 
     def _save(self) -> None:
@@ -126,6 +130,7 @@ class Loop:
             return
         validation, samples = self.validator(step, parallel.fetch(self.state.weights))
         self._check_finite("validation loss", math.isfinite(validation.loss))
+        self.recorder.log(step, {"valid_loss": validation.loss, "valid_bleu": validation.bleu})
         self.recorder.validation(validation, samples)
         if step < self.total_steps:
             watch(validation)
@@ -177,6 +182,6 @@ class Loop:
         if not is_finite:
             raise UserError(
                 f"The {what} is not finite at step {self.progress.step}, so training stopped. "
-                "Earlier checkpoints are unharmed.\nTry a lower --optimizer.learning_rate, more "
-                "--optimizer.warmup_steps or --optimizer.clip_norm=1, in a new workdir."
+                "Earlier checkpoints are unharmed.\nTry a lower `optimizer.learning_rate`, more "
+                "`optimizer.warmup_steps` or `optimizer.clip_norm`=1, in a new workdir."
             )

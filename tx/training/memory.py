@@ -12,7 +12,7 @@ from tx.runtime.memory import check_devices_hold, check_host_holds
 _MOST_LAYERS = 1024  # In a stack. Each layer is traced and compiled by itself.
 _SMALLEST_VOCABULARY = 260  # The special ids and the bytes.
 _FLOAT_BYTES = 4
-_ADVICE = "Lower --model.d_model, --model.d_ff or the layers, or use a larger machine."
+_ADVICE = "Lower `model.d_model`, `model.d_ff` or the layers, or use a larger machine."
 
 
 def check_may_fit(config: Config, devices: Devices) -> None:
@@ -43,5 +43,5 @@ def check_fits(config: Config, devices: Devices, vocab_size: int | None = None) 
     for stack in STACKS:
         if (layers := getattr(config.model, stack)) > _MOST_LAYERS:
             raise UserError(
-                f"--model.{stack}={layers} is too deep to compile. Give at most {_MOST_LAYERS}."
+                f"`model.{stack}`={layers} is too deep to compile. Give at most {_MOST_LAYERS}."
             )

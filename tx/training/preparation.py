@@ -82,7 +82,7 @@ def _new_run(asked: Config, corpus_format: int) -> Run:
     if not source:
         _warn_of_idle_settings(asked)
     if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
-        warn("--train.freeze names every part of the model, so it will learn nothing.")
+        warn("`train.freeze` names every part of the model, so it will learn nothing.")
     config = asked.override(taken_over)
     corpus = read_corpus(config.data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
@@ -133,25 +133,25 @@ def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
         enough = min(64 * math.ceil(np.quantile(lengths, 0.99) / 64), MAX_TOKENS)
         raise UserError(
             f"{dropped:,} of {len(lengths):,} training pairs have more than {max_length} subwords "
-            f"on a side, and would be dropped. Give --data.max_length={enough} to keep them, or "
-            f"--data.max_length={max_length} to drop them."
+            f"on a side, and would be dropped. Give `data.max_length`={enough} to keep them, or "
+            f"`data.max_length`={max_length} to drop them."
         )
 
 
 def _warn_of_idle_settings(asked: Config) -> None:
     values, usual = flatten(asked), flatten(preset(asked._preset or "base"))
     owners = {n: s.owner for n, s in SETTINGS.items() if s.owner and s.owner not in values.items()}
-    unchosen = {name: f"without --{kind}={choice}" for name, (kind, choice) in owners.items()}
+    unchosen = {name: f"without `{kind}`={choice}" for name, (kind, choice) in owners.items()}
     for name, reason in (idle_settings(asked.model) | unchosen).items():
         if values[name] != usual[name]:
-            warn(f"--{name} has no effect {reason}.")
+            warn(f"`{name}` has no effect {reason}.")
 
 
 def _read_again(config: Config, corpus_format: int) -> Corpus:
     try:
         return read_corpus(config.data, corpus_format)
     except UserError as error:
-        advice = "Resuming reads the run's corpus. If it has moved, give its --data.* paths anew."
+        advice = "Resuming reads the run's corpus. If it has moved, give its `data.*` paths anew."
         raise UserError(f"{error}\n{advice}") from None
 
 
@@ -165,7 +165,7 @@ def _settled_by_corpus(asked: Config, corpus: Corpus, vocabulary: Vocabulary) ->
         )
     if "data.train" in asked._given and asked.data.target and "data.target" not in asked._given:
         warn(
-            f"The target language is the preset's, {data.target}. If it is not, give --data.target."
+            f"The target language is the preset's, {data.target}. If it is not, give `data.target`."
         )
     if not (data.source or data.target) and (direction := languages(data.train[0])):
         settled["data.source"], settled["data.target"] = direction
@@ -173,11 +173,11 @@ def _settled_by_corpus(asked: Config, corpus: Corpus, vocabulary: Vocabulary) ->
 
 
 def report_corpus(run: Run) -> None:
-    corpus, limit = run.corpus, f"longer than --data.max_length={run.config.data.max_length}"
+    corpus, limit = run.corpus, f"longer than `data.max_length`={run.config.data.max_length}"
     dropped = {**corpus.dropped["train"], limit: run.batches.too_long}
     (source, target), data = corpus.first_pair, run.config.data
     say(
-        f"Read {len(corpus.trained_on):,} pairs from --data.train. "
+        f"Read {len(corpus.trained_on):,} pairs from `data.train`. "
         f"{describe_dropped(dropped)}\n"
         f"The first: [{data.source or 'source'}] {source[:80]} "
         f"→ [{data.target or 'target'}] {target[:80]}\n"
@@ -188,9 +188,9 @@ def report_corpus(run: Run) -> None:
         _warn_of_unknown_text(run.pairs, run.vocabulary)
     for split, count in corpus.overlaps.items():
         if corpus.dropped[split].total():
-            warn(f"In --data.{split}: {describe_dropped(corpus.dropped[split])}")
+            warn(f"In `data.{split}`: {describe_dropped(corpus.dropped[split])}")
         if count:
-            warn(f"{count:,} of the sources in --data.{split} also occur in training.")
+            warn(f"{count:,} of the sources in `data.{split}` also occur in training.")
 
 
 def _warn_of_unknown_text(pairs: TokenisedPairs, vocabulary: Vocabulary) -> None:

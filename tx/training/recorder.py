@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -22,7 +22,8 @@ class Recorder:
     """Records nothing, as every host but the leader does."""
 
     def step(self, progress: Progress) -> None: ...
-    def loss(self, progress: Progress, learning_rate: float) -> None: ...
+    def log(self, step: int, values: Mapping[str, Any]) -> None: ...
+    def loss(self, loss: float) -> None: ...
     def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None: ...
     def save(self, progress: Progress, state: State) -> None: ...
     def amend(self, progress: Progress) -> None: ...
@@ -65,19 +66,10 @@ class _Leader(Recorder):
         while self._writing and self._writing[0].done():
             self._writing.pop(0).result()
 
-    def loss(self, progress: Progress, learning_rate: float) -> None:
-        loss = progress.unlogged_loss / progress.unlogged_tokens
-        self._log(
-            progress.step,
-            loss=loss,
-            learning_rate=learning_rate,
-            target_tokens=progress.target_tokens,
-            seconds=round(progress.seconds, 3),
-        )
+    def loss(self, loss: float) -> None:
         self._display.loss(loss)
 
     def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
-        self._log(validation.step, valid_loss=validation.loss, valid_bleu=validation.bleu)
         self._display.validation(validation, samples)
 
     def save(self, progress: Progress, state: State) -> None:
@@ -101,10 +93,11 @@ class _Leader(Recorder):
 
         self._writing.append(self._writer.submit(work))
 
-    def _log(self, step: int, **values: float) -> None:
+    def log(self, step: int, values: Mapping[str, Any]) -> None:
         self._metrics.append({"step": step, **values})
         for name, value in values.items():
-            self._event(step, summary=scalar(name, value))
+            if isinstance(value, int | float):
+                self._event(step, summary=scalar(name, value))
         self._writing.append(self._writer.submit(self._events.flush))  # It waits for the disk.
 
     def _event(self, step: int, **fields: Any) -> None:

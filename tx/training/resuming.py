@@ -44,11 +44,11 @@ def resumed_config(stored: Config, origin: Origin, asked: Config) -> Config:
             continue
         if name not in _MAY_CHANGE and not name.startswith("decode."):
             source = (
-                "" if name in asked._given or not asked._preset else f" (--preset={asked._preset})"
+                "" if name in asked._given or not asked._preset else f" (`preset`={asked._preset})"
             )
             raise UserError(
-                f"This run has --{name}={origin['asked'].get(name, now[name])}, and cannot go on "
-                f"with {value}{source}. Leave that out to resume, or give a new --workdir."
+                f"This run has `{name}`={origin['asked'].get(name, now[name])}, and cannot go on "
+                f"with {value}{source}. Leave that out to resume, or give a new `workdir`."
             )
         changes[name] = value
     return stored.override(changes)
@@ -59,6 +59,6 @@ def check_same_corpus(first: dict[str, str], contents: dict[str, str]) -> None:
         if content != first[split]:
             other = ", score others with tx evaluate," if split == "test" else ""
             raise UserError(
-                f"The corpus has changed: --data.{split} had {first[split]}, and now "
-                f"has {content}.\nResume with the same pairs{other} or give a new --workdir."
+                f"The corpus has changed: `data.{split}` had {first[split]}, and now "
+                f"has {content}.\nResume with the same pairs{other} or give a new `workdir`."
             )

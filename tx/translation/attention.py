@@ -87,7 +87,7 @@ class Attention:
         if not depth:
             raise UserError(f"This model has no {' or '.join(kinds or TITLES)} attention.")
         if not all(1 <= layer <= depth for layer in layers):
-            raise UserError(f"--layer must be from 1 to {depth}.")
+            raise UserError(f"`layer` must be from 1 to {depth}.")
         for kind in kinds or TITLES:
             weights = getattr(self, kind)
             if kind == "decoder":
@@ -110,9 +110,9 @@ class Attention:
 def check_output(output: str | os.PathLike[str], kinds: Sequence[str] = ()) -> Path:
     path = output_path("output", output)
     if path.suffix.lower() not in _SUFFIXES:
-        raise UserError(f"--output={output} must end in one of {', '.join(_SUFFIXES)}.")
+        raise UserError(f"`output`={output} must end in one of {', '.join(_SUFFIXES)}.")
     if not isinstance(kinds, str) and not set(kinds) <= TITLES.keys():
-        raise UserError(f"--kind must be one of {', '.join(TITLES)}.")
+        raise UserError(f"`kind` must be one of {', '.join(TITLES)}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

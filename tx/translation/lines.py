@@ -65,7 +65,7 @@ class LineTranslator:
         if len(ids) >= most:
             raise UserError(
                 f"The prefix {prefix[:40]!r} has {len(ids):,} subwords, which leaves no room "
-                f"within --decode.max_length={most}."
+                f"within `decode.max_length`={most}."
             )
         return ids
 
@@ -87,7 +87,7 @@ class LineTranslator:
                 yield from self._fitting_parts(number, clean(text), prefix)
         if too_long:
             warn(
-                f"{name_lines(too_long)}: too long for --decode.max_length="
+                f"{name_lines(too_long)}: too long for `decode.max_length`="
                 f"{self.decode.max_length}, and so translated in parts."
             )
 
@@ -126,7 +126,7 @@ class LineTranslator:
             warn(
                 f"{count:,} translation{'s' * (count > 1)} reached the length limit, and may be "
                 f"cut short ({name_lines(lines).lower()}). Unless the model repeats itself there, "
-                f"raise --decode.extra_length{unset}; --decode.max_length="
+                f"raise `decode.extra_length`{unset}; `decode.max_length`="
                 f"{self.decode.max_length} is a limit too."
             )
 

@@ -45,7 +45,7 @@ def members(workdir: Workdirs) -> list[Workdir]:
         if other.read_vocabulary().checksum != first.read_vocabulary().checksum:
             raise UserError(
                 f"{first.name} and {other.name} have different vocabularies, so they make no "
-                "ensemble. Train on the same pairs with the same --data.vocab_size."
+                "ensemble. Train on the same pairs with the same `data.vocab_size`."
             )
         if own.target and data.target and not same_language(own.target, data.target):
             raise UserError(

@@ -44,12 +44,12 @@ def stored_pairs(
     has_test = origin["corpus"]["test"] != content_of([])
     split = split or ("test" if has_test else "valid")
     if split == "test" and not has_test:
-        raise UserError(f"{folder.name} has no test pairs. Give --data.test=SPEC.")
+        raise UserError(f"{folder.name} has no test pairs. Give `data.test`=SPEC.")
     if origin["corpus"][split] == content_of([]):  # An imported model.
-        raise UserError(f"{folder.name} keeps no pairs to score on. Give --data.test=SPEC.")
+        raise UserError(f"{folder.name} keeps no pairs to score on. Give `data.test`=SPEC.")
     pairs = folder.read_pairs(split)
     if content_of(pairs) != origin["corpus"][split]:
-        raise UserError(f"{split}.jsonl in {folder.name} has changed. Give --data.test=SPEC.")
+        raise UserError(f"{split}.jsonl in {folder.name} has changed. Give `data.test`=SPEC.")
     texts = _all_references(dict(enumerate(pairs)), len(pairs), references, data)
     if (tokenizer := origin["bleu_tokenizers"][split]) == "13a":  # Format 1 took it for Thai, too.
         tokenizer = metrics.tokenizer_for(data.target, [target for _, target in pairs])
@@ -71,7 +71,7 @@ def warn_of_stored_layout(data: DataConfig, given: Container[str]) -> None:
     for name in "columns", "encoding":
         if name not in given and (value := getattr(data, name)) != getattr(DataConfig, name):
             warn(
-                f"Reading with the run's --data.{name}={value}. "
+                f"Reading with the run's `data.{name}`={value}. "
                 "Give that flag if these files differ."
             )
 
@@ -110,7 +110,7 @@ def _read_references(
         lines.pop()
     if len(lines) != row_count:
         raise UserError(
-            f"--references={path} has {len(lines):,} lines for {row_count:,} pairs. Give one line "
-            "for each; if the test files have blank lines, name those files with --data.test."
+            f"`references`={path} has {len(lines):,} lines for {row_count:,} pairs. Give one line "
+            "for each; if the test files have blank lines, name those files with `data.test`."
         )
     return [lines[i] for i in kept]

@@ -50,8 +50,8 @@ def warn_if_backwards(run: Workdir) -> None:
         sources, targets = zip(*pairs, strict=True)
         if in_script_of(source, sources) is False and in_script_of(source, targets):
             warn(
-                f"{run.name} has --data.source={source}, but was trained into that language, and "
-                "not from it. For the direction that was asked for, train in a new --workdir."
+                f"{run.name} has `data.source`={source}, but was trained into that language, and "
+                "not from it. For the direction that was asked for, train in a new `workdir`."
             )
 
 

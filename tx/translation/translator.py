@@ -118,7 +118,7 @@ class Translator:
             raise UserError("An ensemble has no attention of its own. Load one of its members.")
         for flag, sentence in ("text", text), ("target", text if target is None else target):
             if not isinstance(sentence, str) or not clean(sentence):
-                raise UserError(f"--{flag} must be one sentence, not {sentence!r}.")
+                raise UserError(f"`{flag}` must be one sentence, not {sentence!r}.")
         text = clean(text)
         (source,) = vocabulary.encode_source([text])
         (ids,) = vocabulary.encode_target([clean_target(target or "")])
@@ -141,9 +141,9 @@ class Translator:
         for config, _ in self._members[1:]:
             config.override({"decode": vars(settings)})
         for flag in idle_in_decoding(settings):
-            warn(f"{flag} has no effect without --decode.sample=true.")
+            warn(f"{flag} has no effect without `decode.sample`=true.")
         if settings.sample and decode.get("beam") not in (None, 1):
-            warn("--decode.beam has no effect with --decode.sample=true.")
+            warn("`decode.beam` has no effect with `decode.sample`=true.")
         return settings
 
     def _lists(
@@ -176,7 +176,7 @@ class Translator:
         if too_long := [number for number in pairs if number not in kept]:
             warn(
                 f"{name_lines(too_long)}: no log-probability, as a side has over {most:,} "
-                "subwords. Split such pairs, or raise --decode.max_length above that."
+                "subwords. Split such pairs, or raise `decode.max_length` above that."
             )
         sources, targets = ([pair[side] for pair in kept.values()] for side in (0, 1))
         log_probs = self._inference.log_probs(sources, targets, decode.batch_size).tolist()

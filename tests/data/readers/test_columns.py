@@ -152,7 +152,7 @@ def test_a_note_does_not_take_the_place_of_a_side(read_files, task):
 @pytest.mark.parametrize("task", DOUBTFUL)
 def test_a_column_that_may_be_a_side_is_not_skipped(read_files, task):
     rows = DOUBTFUL[task]
-    with pytest.raises(UserError, match="--data.columns=1,2"):
+    with pytest.raises(UserError, match="data.columns=1,2"):
         read_files({"a.tsv": rows})
     assert read_files({"a.tsv": rows}, columns="1,2") == [row[:2] for row in rows]
 

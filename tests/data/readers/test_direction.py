@@ -112,7 +112,7 @@ def test_the_name_of_a_table_decides(read_files, name):
 def test_the_text_of_a_table_overrules_its_name(read_files):
     assert read_files({"zh-en.tsv": pairs(ENGLISH, CHINESE)}, "en", "zh") == pairs(ENGLISH, CHINESE)
     assert read_files({"de-en.tsv": pairs(ENGLISH, GERMAN)}, "en", "de") == pairs(ENGLISH, GERMAN)
-    with pytest.raises(UserError, match="--data.columns=2,1"):
+    with pytest.raises(UserError, match="data.columns=2,1"):
         read_files({"de-en.tsv": pairs(ENGLISH, GERMAN)}, "de", "en")
 
 

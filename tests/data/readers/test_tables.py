@@ -125,13 +125,13 @@ def test_two_columns_in_one_language_are_ambiguous_unless_one_is_exact(read, kin
 def test_another_region_does_not_stand_in_for_the_one_asked_for(read, kind):
     for label in "zh", "zh_text", "zh_TW":
         assert read(kind, [("en", label), *PAIRS], target="zh-TW") == PAIRS
-    with pytest.raises(UserError, match="--data.columns"):
+    with pytest.raises(UserError, match="data.columns"):
         read(kind, [("en", "zh-CN"), *PAIRS], target="zh-TW")
 
 
 @pytest.mark.parametrize("columns", ["en", "en,en", "0,1", "1,2,3", "en,"])
 def test_malformed_columns(read, columns):
-    with pytest.raises(UserError, match=f"--data.columns={columns}"):
+    with pytest.raises(UserError, match=f"data.columns={columns}"):
         read("tsv", [HEADER, *PAIRS], columns=columns)
 
 

@@ -29,7 +29,7 @@ def aligned_pairs(first: File, second: File, data: DataConfig, counts: Counter[s
     if has_tabs or (_holds_pairs(head) and _holds_pairs(other_head)):
         raise UserError(
             f"{names} have {'a tab' if has_tabs else BARS} in every line, as tables do. To join "
-            "two tables, repeat --data.train; aligned files hold nothing but one sentence a line."
+            "two tables, repeat `data.train`; aligned files hold nothing but one sentence a line."
         )
     segments = None
     if sgml.has_segments(head):

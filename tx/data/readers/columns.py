@@ -66,7 +66,7 @@ def _given(data: DataConfig) -> list[str]:
     halves = [clean(half) for half in data.columns.split(",")]
     if len(halves) != 2 or not all(halves) or halves[0].casefold() == halves[1].casefold():
         raise UserError(
-            f"--data.columns={data.columns} must be two different columns, "
+            f"`data.columns`={data.columns} must be two different columns, "
             "by name or by number from 1: english,chinese or 2,3."
         )
     return halves
@@ -79,12 +79,12 @@ def numbered_places(data: DataConfig) -> Places | None:
         return None
     source, target = (int(half) - 1 for half in halves)
     if min(source, target) < 0:
-        raise UserError(f"--data.columns={data.columns}: columns are numbered from 1.")
+        raise UserError(f"`data.columns`={data.columns}: columns are numbered from 1.")
     return source, target
 
 
 def flag(places: Places) -> str:
-    return f"--data.columns={places[0] + 1},{places[1] + 1}"
+    return f"`data.columns`={places[0] + 1},{places[1] + 1}"
 
 
 def candidates(labels: Sequence[str], data: DataConfig, loosely: bool = False) -> Candidates | None:
@@ -207,7 +207,7 @@ def _as_given(table: Table, data: DataConfig) -> Layout:
         by_names = direction.reversed_by_names(stated, data)
         if by_names or direction.reversed_by_scripts(sides, data.source, data.target):
             direction.tell_once(
-                f"--data.columns={data.columns} reads {table.name} against the languages given. "
+                f"`data.columns`={data.columns} reads {table.name} against the languages given. "
                 f"For their direction, give {flag(places[::-1])}.",
                 warn,
             )
@@ -283,7 +283,7 @@ def _by_contents(table: Table, labels: Sequence[str], data: DataConfig) -> Place
     if usual and not (len(places) == 2 and _are_plain(labels, (places[0], places[1]), data)):
         raise UserError(
             f"{table.where}: several columns could be the pairs, among {listing(table.labels)}. "
-            "Name two with --data.columns=SOURCE,TARGET."
+            "Name two with `data.columns`=SOURCE,TARGET."
         )
     if len(places) > 2:
         raise missing(table.labels, data, table.where)
@@ -330,7 +330,7 @@ def _check_skipped(table: Table, places: Places) -> None:
     if skipped and not is_prose:
         raise UserError(
             f"{table.where}: cannot tell whether column {skipped[0] + 1} is a side of the pairs. "
-            f"For the first two columns, give --data.columns=1,2; for columns {places[0] + 1} "
+            f"For the first two columns, give `data.columns`=1,2; for columns {places[0] + 1} "
             f"and {places[1] + 1}, give {flag(places)}."
         )
 
@@ -353,7 +353,7 @@ def _check_not_index(table: Table, data: DataConfig, is_language: bool) -> None:
                 raise missing(table.labels, data, table.where)
             raise UserError(
                 f"{table.where}: column {place + 1} holds numbers or tags, not sentences, and only "
-                "one other is left. If these are the pairs all the same, give --data.columns=1,2."
+                "one other is left. If these are the pairs all the same, give `data.columns`=1,2."
             )
 
 
@@ -373,9 +373,9 @@ def _among_several(table: Table, places: Sequence[int], data: DataConfig) -> Pla
     if len(fitting) == 2 and _if_two((fitting[0], fitting[1])) and max(map(len, fitting)) == 1:
         advice = f"By their text, you want {flag((fitting[0][0], fitting[1][0]))}."
     elif _ends_in_tags(table):
-        advice = "If the first two are the pairs all the same, give --data.columns=1,2."
+        advice = "If the first two are the pairs all the same, give `data.columns`=1,2."
     else:
-        advice = "Choose two by name or by number from 1, with --data.columns=SOURCE,TARGET."
+        advice = "Choose two by name or by number from 1, with `data.columns`=SOURCE,TARGET."
     shown = table.labels or [column[0] if column else "" for column in table.columns]
     count = {0: "no column holds", 1: "only one column holds"}.get(len(places))
     raise UserError(
@@ -388,15 +388,15 @@ def missing(labels: Sequence[str], data: DataConfig, where: str) -> UserError:
     """The refusal of a header that lacks the columns asked for."""
     found = f"the columns are {listing(labels)}"
     if data.columns:
-        return UserError(f"{where}: --data.columns={data.columns} does not fit; {found}.")
+        return UserError(f"{where}: `data.columns`={data.columns} does not fit; {found}.")
     if data.source and data.target:
         return UserError(
             f"{where}: no columns for {data.source} and {data.target}; {found}. "
-            "Name two with --data.columns=SOURCE,TARGET."
+            "Name two with `data.columns`=SOURCE,TARGET."
         )
     return UserError(
-        f"{where}: {found}. Choose two with --data.source and --data.target, "
-        "or with --data.columns=SOURCE,TARGET."
+        f"{where}: {found}. Choose two with `data.source` and `data.target`, "
+        "or with `data.columns`=SOURCE,TARGET."
     )
 
 

@@ -85,7 +85,7 @@ def _with_late_quoting(rows: Iterator[Row], path: File) -> Iterator[Row]:
                 raise UserError(
                     f"{path}, line {number}: some cells are quoted as in CSV. To undo all quoting, "
                     "name the file .csv; to keep quotes as text, put the source and the target "
-                    "first and give --data.columns=1,2."
+                    "first and give `data.columns`=1,2."
                 )
             if is_csv:
                 cells = next(csv.reader([_for_csv("\t".join(cells))], delimiter="\t"))

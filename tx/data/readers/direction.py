@@ -142,7 +142,7 @@ def reversed_by_text(sides: Sides, data: DataConfig, where: str, remedy: str) ->
         return False
     if _reversed_by_identification(sides, source, target):
         flags = " and ".join(
-            f"--data.{side}={name}"
+            f"`data.{side}`={name}"
             for side, name in (("source", source), ("target", target))
             if name
         )
@@ -153,7 +153,7 @@ def reversed_by_text(sides: Sides, data: DataConfig, where: str, remedy: str) ->
             raise UserError(
                 f"{where}: the {side} side is not in {name}"
                 + (f"; it reads as {found}" if found else "")
-                + f". Give its language as --data.{side}. If it is {name} after all, say so in "
+                + f". Give its language as `data.{side}`. If it is {name} after all, say so in "
                 "a header, or in the names of two aligned files."
             )
     return False

@@ -84,7 +84,7 @@ def two_files(first: File, second: File) -> Reader:
     if any(_extension(path) in {*_READERS, ".zip"} - {".txt", ".xml"} for path in (first, second)):
         raise UserError(
             f"{first},{second}: a comma joins two aligned files of plain text, not tables. "
-            "To join tables, repeat --data.train."
+            "To join tables, repeat `data.train`."
         )
     for path in first, second:
         if _extension(path) in _MARKED_UP:
@@ -124,7 +124,7 @@ def _by_content(path: File, data: DataConfig) -> Callable[..., Reading]:
     if (separator := plain_separator(lines)) and _nearly_all(lines, separator):
         return tsv_pairs
     if any("\0" in line for line in lines):
-        advice = "It is not text, unless --data.encoding is wrong. Export it as one of those."
+        advice = "It is not text, unless `data.encoding` is wrong. Export it as one of those."
     elif len(lines) > 1 and any(_has_as_many(lines[:-1] or lines, mark) for mark in ",;"):
         advice = f"If it is CSV, name it .csv; if it holds one language, give {path},OTHER."
     else:

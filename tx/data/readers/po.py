@@ -18,7 +18,7 @@ def po_pairs(path: File, data: DataConfig, counts: Counter[str]) -> Reading:
     """The finished translations of a PO file, whose header names its encoding and language."""
     from translate.storage import pypo
 
-    content = read_whole(path, "Split it, and repeat --data.train.")
+    content = read_whole(path, "Split it, and repeat `data.train`.")
     try:
         catalogue = pypo.pofile.parsestring(_in_utf_8(content))
     except (ValueError, LookupError) as error:

@@ -104,7 +104,7 @@ def field_text(value: object, where: str, number: int) -> str:
     if isinstance(value, bool) or not isinstance(value, str | bytes | int):
         raise UserError(
             f"{where} {number}: {columns.listing([str(value)])} is a {type(value).__name__}, "
-            "not text. Store it as a string, or choose other fields with --data.columns."
+            "not text. Store it as a string, or choose other fields with `data.columns`."
         )
     try:  # JSON can spell half of a surrogate pair, which no encoding can write.
         return (value if isinstance(value, bytes) else str(value).encode()).decode()
@@ -150,7 +150,7 @@ def json_pairs(path: File, data: DataConfig, counts: Counter[str]) -> Reading:
         raise UserError(f"{path} is not {data.encoding} text. {NAME_THE_ENCODING}") from None
     except (json.JSONDecodeError, RecursionError) as error:
         raise UserError(
-            f"{path} is not whole JSON ({error}). Check its --data.encoding, or write it again."
+            f"{path} is not whole JSON ({error}). Check its `data.encoding`, or write it again."
         ) from None
     records = (_as_record(value, data) for value in _records_in(document, path))
     return _reading(enumerate(records, 1), data, f"{path}, record")

@@ -41,7 +41,7 @@ def xlsx_pairs(path: Path, data: DataConfig, counts: Counter[str]) -> Reading:
     if sheets and not wanted:
         raise UserError(
             f"{path}: none of the sheets {', '.join(sheets)} has a header with the two languages. "
-            "Name the columns with --data.columns=SOURCE,TARGET, or keep only one sheet."
+            "Name the columns with `data.columns`=SOURCE,TARGET, or keep only one sheet."
         )
     readings: list[Reading] = []
     for name, rows in sheets.items():

@@ -206,7 +206,7 @@ def _check_no_header(
     if has_label or not is_pair:
         raise UserError(
             f"{table.where}: cannot tell whether this is a header: {columns.listing(cells)}. "
-            "If it is, name two columns with --data.columns=SOURCE,TARGET; "
+            "If it is, name two columns with `data.columns`=SOURCE,TARGET; "
             f"if it is a pair, give their numbers: {columns.flag(layout.places)}."
         )
 

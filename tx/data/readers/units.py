@@ -63,7 +63,7 @@ def _pairs(units: Iterable[Unit], source: str, target: str, where: str) -> Itera
         if len({labels[i] for i in fitting}) > 1:
             raise UserError(
                 f"{where} has {' and '.join(str(names[i]) for i in fitting)} for {language}. "
-                "Give one of them as --data.source or --data.target."
+                "Give one of them as `data.source` or `data.target`."
             )
         return fitting[0] if fitting else None
 
@@ -86,5 +86,5 @@ def _lacking(found: Sequence[str], asked: Sequence[str], where: str) -> UserErro
     fault = f"has no pairs of {' and '.join(asked)}: it " if asked else ""
     return UserError(
         f"{where} {fault}holds {', '.join(found[:20]) or 'no named language'}. "
-        "Choose two languages with --data.source and --data.target."
+        "Choose two languages with `data.source` and `data.target`."
     )
