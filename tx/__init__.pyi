@@ -1,0 +1,29 @@
+# The public names. To add one, add its line here: `__init__.py` reads this file.
+
+from . import nn as nn
+from .config import Config as Config
+from .config.presets import preset as preset
+from .config.registry import load_plugin as load_plugin
+from .config.registry import register as register
+from .contract.checks import check_contract as check_contract
+from .data.corpus import corpus as corpus
+from .errors import UserError as UserError
+from .interop.export import export as export
+from .interop.importing import import_model as import_model
+from .models import build_model as build_model
+from .models import count_parameters as count_parameters
+from .models.attentions import FullAttention as FullAttention
+from .models.model import Model as Model
+from .reports.compare import compare as compare
+from .reports.comparison import Comparison as Comparison
+from .reports.report import report as report
+from .runtime.devices import devices as devices
+from .runtime.hosts import Hosts as Hosts
+from .sweeps.launch import sweep as sweep
+from .sweeps.results import Sweep as Sweep
+from .training.launch import train as train
+from .translation.attention import Attention as Attention
+from .translation.evaluator import evaluate as evaluate
+from .translation.hypotheses import Hypothesis as Hypothesis
+from .translation.loading import load as load
+from .translation.translator import Translator as Translator
