@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten, held
-from tx.config.languages import contradicts, in_script_of, same_language
+from tx.config.languages import same_language
 from tx.config.sections import DataConfig
 from tx.config.setting import shown
 from tx.data.corpus import read_pairs, stated_languages
+from tx.data.identification import contradicts, in_script_of
 from tx.data.imported_vocabulary import ImportedVocabulary
 from tx.errors import UserError
 from tx.runtime.messages import silenced, warn

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool
 
-from tx.config.languages import in_script_of
 from tx.data import fingerprints
 from tx.data.fingerprints import Fingerprints, Sources
+from tx.data.identification import in_script_of
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
 from tx.runtime.cache import cached

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from tx.config.languages import identified, is_latin
 from tx.config.sections import DataConfig
+from tx.data.identification import identified, is_latin
 from tx.data.readers import direction, sgml
 from tx.data.readers.contents import has_letters
 from tx.data.readers.delimited import BARS

@@ -5,14 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
-from tx.config.languages import (
-    LATIN,
-    any_language,
-    in_script_of,
-    known_language,
-    likeness,
-    usual_script,
-)
+from tx.config.languages import LATIN, any_language, known_language, usual_script
+from tx.data.identification import in_script_of, likeness
 from tx.data.readers.labels import ends_a_sentence
 from tx.data.text import clean
 

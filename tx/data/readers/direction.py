@@ -4,18 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from tx.config.languages import (
-    contradicts,
-    identified,
-    in_script_of,
-    is_latin,
-    known_language,
-    likeness,
-    pooled,
-    same_language,
-    same_variety,
-)
+from tx.config.languages import known_language, same_language, same_variety
 from tx.config.sections import DataConfig
+from tx.data.identification import contradicts, identified, in_script_of, is_latin, likeness, pooled
 from tx.data.readers.labels import Stated, given_languages
 from tx.data.text import Pair, clean
 from tx.errors import UserError
