@@ -15,6 +15,7 @@ METHODS = {
     "Comparison": ["format", "to_dict"],
     "Config": ["override", "to_dict"],
     "Translator": ["translate", "stream", "nbest", "score", "attention"],
+    "Vocabulary": ["encode", "to_pieces", "decode"],
     "nn": ["attention", "attention_weights", "sinusoids", "cross_entropy"],
 }
 

@@ -1,11 +1,18 @@
+import io
+
+import jax.numpy as jnp
+import numpy as np
 import pytest
+import sentencepiece
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
+from tx.data.imported_vocabulary import ImportedVocabulary
 from tx.data.joint_vocabulary import learn_vocabulary
 from tx.data.text import clean
+from tx.errors import UserError
 
 SENTENCES = [
     "Größe, Maß und „Übung“.",
@@ -58,3 +65,59 @@ def test_it_keeps_its_size_on_a_corpus_rich_in_characters():
 def test_real_corpora_come_back_unchanged(spec, shared_data):
     texts = [text for pair in read_pairs([spec.format(shared_data)], DataConfig()) for text in pair]
     assert round_trip(learn_vocabulary(texts[::9], 2000), texts) == texts
+
+
+def test_one_sentence_or_many_become_ids_and_pieces_and_come_back():
+    theirs = sentencepiece.SentencePieceProcessor(model_proto=VOCABULARY.tokenisers[0])
+    texts = [*SENTENCES[:3], "傘", ""]
+    rows = VOCABULARY.encode(iter(texts))
+    assert rows == theirs.encode(texts, add_eos=True)
+    assert VOCABULARY.to_pieces(texts) == theirs.encode(texts, out_type=str, add_eos=True)
+    assert VOCABULARY.decode(rows) == texts
+    assert VOCABULARY.encode(f" {texts[0]}\t\n") == rows[0]
+    assert VOCABULARY.to_pieces("傘") == ["▁", "<0xE5>", "<0x82>", "<0x98>", "</s>"]
+    assert VOCABULARY.decode([VOCABULARY.start_id, *rows[0]]) == texts[0]
+
+
+def test_only_a_target_keeps_its_no_break_space():
+    for side, expected in ("source", "5 kg"), ("target", "5\u00a0kg"):
+        assert VOCABULARY.decode(VOCABULARY.encode("5\u00a0kg", side), side) == expected
+
+
+@pytest.mark.parametrize("array", [np.array, jnp.array])
+def test_arrays_are_decoded_up_to_the_end_token(array):
+    rows = VOCABULARY.encode(SENTENCES[:2])
+    padded = array([row + [-1, 70] + [70] * (40 - len(row)) for row in rows])
+    assert VOCABULARY.decode(padded) == VOCABULARY.decode(list(padded)) == SENTENCES[:2]
+    assert VOCABULARY.decode(padded[1]) == VOCABULARY.decode(list(padded[1])) == SENTENCES[1]
+
+
+def test_an_imported_vocabulary_has_its_own_tokeniser_for_each_side_and_a_prefix():
+    def letters(text):
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([text]), model_writer=model, model_type="char", minloglevel=2
+        )
+        return model.getvalue()
+
+    pieces = ["</s>", "<unk>", ">>de<<", "▁", "a", "b", "ü", "<pad>"]
+    special = {"start_id": 7, "end_id": 0, "unknown_id": 1, "unwritable_ids": [7]}
+    numbering = {"pieces": pieces, "source_prefix": [2], **special}
+    vocabulary = ImportedVocabulary(numbering, letters("a b"), letters("b ü"))
+    assert vocabulary.encode("a b") == [2, 3, 4, 3, 5, 0]
+    assert vocabulary.to_pieces("bü☂", "target") == ["▁", "b", "ü", "<unk>", "</s>"]
+    assert vocabulary.decode([[2, 3, 4, 3, 5, 0], [3, 4]]) == ["a b", "a"]
+    assert vocabulary.decode([7, 3, 5, 6, 1, 0, 7], "target") == "bü"
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [
+        *(("encode", arguments) for arguments in [(b"a",), (None,), ([["a"]],), ("a", "de")]),
+        *(("decode", (ids,)) for ids in ["a", 5, [-1], [10**6], [5.0], ["▁a"], [[[5]]], [[5], 5]]),
+        ("decode", ([5], 1)),
+    ],
+)
+def test_what_is_no_text_or_no_id_is_refused(method, arguments):
+    with pytest.raises(UserError):
+        getattr(VOCABULARY, method)(*arguments)

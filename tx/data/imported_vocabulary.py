@@ -24,6 +24,8 @@ class Numbering(TypedDict):
 
 
 class ImportedVocabulary(Vocabulary):
+    """The vocabulary of an imported model, with a SentencePiece model for each side."""
+
     def __init__(self, numbering: Numbering, source: bytes, target: bytes) -> None:
         written = json.dumps(numbering, ensure_ascii=False).encode()
         self.files = dict(zip(FILES, (written, source, target), strict=True))
@@ -48,10 +50,13 @@ class ImportedVocabulary(Vocabulary):
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
         return self._encode(self._target, texts)
 
+    def decode_source(self, ids: Sequence[int]) -> str:
+        prefix = [i for i in self._prefix if i != self.unknown_id]  # As `decode` leaves it.
+        has_prefix = list(ids[: len(prefix)]) == prefix
+        return self._decode(self._source, ids[len(prefix) :] if has_prefix else ids)
+
     def decode_target(self, ids: Sequence[int]) -> str:
-        pieces = [self.pieces[i] for i in ids if i not in (self.unknown_id, self.end_id)]
-        # A piece that only the source's tokeniser knows comes back with its space mark.
-        return clean_target(self._target.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))
+        return self._decode(self._target, ids)
 
     def lacking(self, text: str, side: int) -> str:
         pieces = (self._source, self._target)[side].encode(text, out_type=str)
@@ -60,3 +65,8 @@ class ImportedVocabulary(Vocabulary):
     def _encode(self, tokeniser: SentencePieceProcessor, texts: Sequence[str]) -> list[list[int]]:
         rows = tokeniser.encode(list(texts), out_type=str)
         return [[*(self._ids.get(p, self.unknown_id) for p in row), self.end_id] for row in rows]
+
+    def _decode(self, tokeniser: SentencePieceProcessor, ids: Sequence[int]) -> str:
+        pieces = [self.pieces[i] for i in ids if i not in (self.unknown_id, self.end_id)]
+        # A piece that only the other side's tokeniser knows comes back with its space mark.
+        return clean_target(tokeniser.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))

@@ -16,13 +16,15 @@ _ALPHABET = 128  # So many characters always get a piece, however small the size
 
 
 class JointVocabulary(Vocabulary):
+    """A vocabulary that tx learnt. It changes no character, and spells rare ones in bytes."""
+
     def __init__(self, model: bytes) -> None:
         self.files, self.tokenisers = {FILE: model}, (model, model)
-        self._pieces = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
-        self.pieces = pieces.id_to_piece(list(range(pieces.vocab_size())))
-        self.start_id, self.end_id = pieces.bos_id(), pieces.eos_id()
-        self.unknown_id = pieces.unk_id()
-        self.unwritable_ids = pieces.pad_id(), self.unknown_id, self.start_id
+        self._tokeniser = tokeniser = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.pieces = tokeniser.id_to_piece(list(range(tokeniser.vocab_size())))
+        self.start_id, self.end_id = tokeniser.bos_id(), tokeniser.eos_id()
+        self.unknown_id = tokeniser.unk_id()
+        self.unwritable_ids = tokeniser.pad_id(), self.unknown_id, self.start_id
 
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         return self._encode(texts)
@@ -30,13 +32,18 @@ class JointVocabulary(Vocabulary):
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
         return self._encode(texts)
 
+    def decode_source(self, ids: Sequence[int]) -> str:
+        return self.decode_target(ids)
+
     def decode_target(self, ids: Sequence[int]) -> str:
-        return clean_target(self._pieces.decode(list(ids)).replace("\0", ""))
+        return clean_target(self._tokeniser.decode(list(ids)).replace("\0", ""))
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Clean text holds no tab, so a tab's byte can stand in for the space mark's three.
-        rows = self._pieces.encode([text.replace(SPACE_MARK, "\t") for text in texts], add_eos=True)
-        tab, *mark = (self._pieces[f"<0x{byte:02X}>"] for byte in f"\t{SPACE_MARK}".encode())
+        rows = self._tokeniser.encode(
+            [text.replace(SPACE_MARK, "\t") for text in texts], add_eos=True
+        )
+        tab, *mark = (self._tokeniser[f"<0x{byte:02X}>"] for byte in f"\t{SPACE_MARK}".encode())
         return [
             [i for id in row for i in (mark if id == tab else [id])] if SPACE_MARK in text else row
             for text, row in zip(texts, rows, strict=True)
@@ -57,14 +64,16 @@ def learn_vocabulary(sentences: Sequence[str], size: int) -> Vocabulary:
     """
     sentences = [sentence[:1000] for sentence in sentences]  # The trainer skips longer ones.
     counts = Counter("".join(sentences))
-    room = max(_ALPHABET, (size - _RESERVED) * 2 // 3)
-    rare = {ord(character): " " for character, _ in counts.most_common()[room:]}
+    max_characters = max(_ALPHABET, (size - _RESERVED) * 2 // 3)
+    rare = {ord(character): " " for character, _ in counts.most_common()[max_characters:]}
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=(sentence.translate(rare) for sentence in sentences),
         model_writer=model,
         model_type="bpe",
-        vocab_size=max(min(size, 1_000_000), _RESERVED + min(len(counts.keys() | " "), room + 1)),
+        vocab_size=max(
+            min(size, 1_000_000), _RESERVED + min(len(counts.keys() | " "), max_characters + 1)
+        ),
         hard_vocab_limit=False,
         character_coverage=1.0,
         byte_fallback=True,

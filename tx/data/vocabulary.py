@@ -4,49 +4,165 @@ import abc
 import hashlib
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, overload
+
+from tx.data.text import clean, clean_target
+from tx.errors import UserError
+
+Side = Literal["source", "target"]
 
 SPACE_MARK = "\u2581"  # SentencePiece writes a space so, and would turn a real one into a space.
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 
 
 class Vocabulary(abc.ABC):
-    """Owns the special ids, the number of embedding rows and the tokeniser of each side."""
+    """Turns text into the ids and subword pieces that a model reads, and ids back into text.
 
-    files: dict[str, bytes]  # All that a workdir must keep of it, by name.
-    tokenisers: tuple[bytes, bytes]  # The SentencePiece models of the source and the target.
-    pieces: list[str]  # What each id stands for.
+    Get one as `translator.vocabulary`. `encode`, `to_pieces` and `decode` each take one sentence
+    or a list of them. Both languages share the ids. A vocabulary that tx learnt also splits both
+    alike, but an imported one may not, so pass `side="target"` for translations.
+
+    Attributes:
+        pieces: The piece that each id stands for. "▁" in a piece is a space.
+        size: The number of ids, which is also the number of the embedding's rows.
+        start_id: The id that the decoder reads before the first token of a translation.
+        end_id: The id that ends every sentence.
+        unknown_id: The id for a character that an imported vocabulary lacks. A learnt one
+            never gives it, as it spells such a character in bytes.
+
+    Example:
+        >>> vocabulary = tx.load("runs/demo").vocabulary
+        >>> vocabulary.to_pieces("I am a student.")
+        ['▁I', '▁am', '▁a', '▁student', '.', '</s>']
+        >>> vocabulary.decode(vocabulary.encode("I am a student."))
+        'I am a student.'
+    """
+
+    pieces: list[str]
     start_id: int
     end_id: int
-    unknown_id: int  # Only an imported vocabulary needs it: ours spells anything in bytes.
-    unwritable_ids: tuple[int, ...]
+    unknown_id: int
+    unwritable_ids: tuple[int, ...]  # Decoding never chooses these.
+    files: dict[str, bytes]  # All that a workdir must keep of it, by name.
+    tokenisers: tuple[bytes, bytes]  # The SentencePiece models of the source and the target.
+
+    @property
+    def size(self) -> int:
+        """The number of ids."""
+        return len(self.pieces)
+
+    @overload
+    def encode(self, text: str, side: Side = ...) -> list[int]: ...  # type: ignore[overload-overlap]
+    @overload
+    def encode(self, text: Iterable[str], side: Side = ...) -> list[list[int]]: ...
+    def encode(self, text: str | Iterable[str], side: Side = "source") -> list[Any]:
+        """Turns text into ids, exactly as training does.
+
+        Args:
+            text: A sentence, or several. Its white space and Unicode form are cleaned first.
+            side: "source" or "target".
+
+        Returns:
+            The sentence's ids, or a list of them for each sentence. The last is `end_id`. An
+            imported model's source begins with its task prefix or language token, if it has one.
+
+        Example:
+            >>> rows = vocabulary.encode(["我是学生。", "他是老师。"], side="target")
+        """
+        _check_side(side)
+        if isinstance(text, str):
+            return self.encode([text], side)[0]
+        texts = list(text) if isinstance(text, Iterable) else [text]
+        for wrong in (each for each in texts if not isinstance(each, str)):
+            raise UserError(f"Give a string or a list of strings, not {wrong!r}.")
+        if side == "source":
+            return self.encode_source(list(map(clean, texts)))
+        return self.encode_target(list(map(clean_target, texts)))
+
+    @overload
+    def to_pieces(self, text: str, side: Side = ...) -> list[str]: ...  # type: ignore[overload-overlap]
+    @overload
+    def to_pieces(self, text: Iterable[str], side: Side = ...) -> list[list[str]]: ...
+    def to_pieces(self, text: str | Iterable[str], side: Side = "source") -> list[Any]:
+        """Splits text into subword pieces: one for each id that `encode` gives.
+
+        Args:
+            text: A sentence, or several.
+            side: "source" or "target".
+
+        Returns:
+            The sentence's pieces, or a list of them for each sentence.
+
+        Example:
+            >>> vocabulary.to_pieces("I am a student.")
+            ['▁I', '▁am', '▁a', '▁student', '.', '</s>']
+        """
+        if isinstance(text, str):
+            return self.to_pieces([text], side)[0]
+        return [[self.pieces[i] for i in ids] for ids in self.encode(text, side)]
+
+    def decode(self, ids: Iterable[Any], side: Side = "source") -> Any:
+        """Turns ids back into text.
+
+        A sentence ends at its first `end_id`, so padding after that does no harm. The special ids
+        and a source's task prefix give no text.
+
+        Args:
+            ids: The ids of a sentence, or a row of them for each of several. Lists and NumPy or
+                JAX arrays all do.
+            side: "source" or "target".
+
+        Returns:
+            A string, or a list with one for each row. No ids at all give the empty string.
+
+        Example:
+            >>> best = translator.nbest(["I am a student."])[0][0]
+            >>> vocabulary.decode(best.ids, side="target")
+            '我是学生。'
+        """
+        _check_side(side)
+        given = _as_list(ids)
+        if given and all(isinstance(row, Iterable) and not isinstance(row, str) for row in given):
+            return [self._decode_row(_as_list(row), side) for row in given]
+        return self._decode_row(given, side)
+
+    def _decode_row(self, ids: list[Any], side: Side) -> str:
+        ids = list(itertools.takewhile(lambda i: i != self.end_id, ids))
+        for wrong in (i for i in ids if not isinstance(i, int) or not 0 <= i < self.size):
+            raise UserError(f"An id is a whole number from 0 to {self.size - 1}, not {wrong!r}.")
+        written = [i for i in ids if i not in (self.start_id, self.unknown_id)]
+        return self.decode_source(written) if side == "source" else self.decode_target(written)
+
+    # What each kind of vocabulary supplies. tx calls these itself, on text that is clean already.
 
     @abc.abstractmethod
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each clean sentence, with the end token."""
+        """The ids of each clean source, with the end token. `encode` takes any text."""
 
     @abc.abstractmethod
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each clean sentence, with the end token."""
+        """The ids of each clean target, with the end token. `encode` takes any text."""
+
+    @abc.abstractmethod
+    def decode_source(self, ids: Sequence[int]) -> str:
+        """One source as a clean line, without its task prefix. `decode` also checks the ids."""
 
     @abc.abstractmethod
     def decode_target(self, ids: Sequence[int]) -> str:
-        """One clean line, even if the ids spell a line end in bytes."""
+        """One target as a clean line, even if the ids spell a line end in bytes."""
 
     def lacking(self, text: str, side: int) -> str:
         """The characters of a source (side 0) or a target (side 1) that have no id."""
         return ""
 
     @property
-    def size(self) -> int:
-        return len(self.pieces)
-
-    @property
     def checksum(self) -> str:
+        """The SHA-256 of its files, which tells whether two vocabularies are the same."""
         return hashlib.sha256(b"".join(self.files.values())).hexdigest()
 
     def labels(self, ids: Sequence[int]) -> list[str]:
-        """A name for each id of a sentence. The bytes of 傘 are "傘 1/3" and so on."""
+        """A label for each id, to show in a picture. The bytes of 傘 are "傘 1/3" and so on."""
         labels: list[str] = []
         pieces = (self.pieces[i] for i in ids)
         for are_bytes, run in itertools.groupby(pieces, lambda piece: bool(_BYTE.fullmatch(piece))):
@@ -56,6 +172,19 @@ class Vocabulary(abc.ABC):
             else:
                 labels += run
         return labels
+
+
+def _check_side(side: str) -> None:
+    if side not in ("source", "target"):
+        raise UserError(f'The side is "source" or "target", not {side!r}.')
+
+
+def _as_list(ids: Any) -> list[Any]:
+    """Arrays and their scalars become Python's lists and numbers."""
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise UserError(f"Give a list of ids, or a list of such lists, not {ids!r}.")
+    return [each.tolist() if hasattr(each, "tolist") else each for each in ids]
 
 
 def _byte_labels(character: str) -> list[str]:
