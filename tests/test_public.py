@@ -14,7 +14,7 @@ METHODS = {
     "Attention": ["save"],
     "Comparison": ["format", "to_dict"],
     "Config": ["override", "to_dict"],
-    "Translator": ["translate", "stream", "nbest", "score", "attention"],
+    "Translator": ["translate", "stream", "nbest", "stream_nbest", "score", "attention", "save"],
     "Vocabulary": ["encode", "to_pieces", "decode"],
     "nn": ["attention", "attention_weights", "sinusoids", "cross_entropy"],
 }

@@ -82,7 +82,7 @@ def save_t5(folder, **changes):
 
 def assert_same_ids_and_logits(translator, model, their_tokeniser, prefix, pairs=None, within=1e-4):
     sources, targets = pairs or (SOURCES, TARGETS)
-    vocabulary, tokenise = translator._vocabulary, their_tokeniser
+    vocabulary, tokenise = translator.vocabulary, their_tokeniser
     ours = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
     sources = [prefix + source for source in sources]
     assert ours == (tokenise(sources).input_ids, tokenise(text_target=targets).input_ids)

@@ -51,7 +51,7 @@ def test_a_list_is_ranked_begins_with_the_translation_and_agrees_with_score(tran
         log_probs = translator.score([source] * 4, [each.text for each in found])
         for each, log_prob in zip(found, log_probs, strict=True):
             assert each.score == pytest.approx(each.log_prob / ((6 + len(each.ids)) / 6) ** 0.6)
-            if translator._vocabulary.encode_target([each.text])[0][:-1] == each.ids:
+            if translator.vocabulary.encode_target([each.text])[0][:-1] == each.ids:
                 assert log_prob == pytest.approx(each.log_prob, abs=1e-4)
                 checked += 1
     assert checked >= len(sources)

@@ -9,8 +9,8 @@ import pytest
 
 import tx
 from tests.runs import small
-from tx.data.training_text import TrainingText
 from tx.storage.workdir import Workdir
+from tx.translation.provenance import Provenance
 
 SENTENCES = ["I am a student.", "Is my friend a nurse?", "He has two cats and three books."]
 PARAGRAPH = " ".join(SENTENCES)
@@ -22,8 +22,9 @@ def translator(trained):
 
 
 def as_if_trained_on(translator, **text):
-    parts = translator.config, translator._vocabulary, translator.params, tx.devices()[:1]
-    return tx.Translator(*parts, trained_on=TrainingText(**text))
+    provenance = Provenance({"training_text": text}, [], [], b"")
+    parts = translator.config, translator.vocabulary, translator.params
+    return tx.Translator(*parts, devices=1, provenance=provenance)
 
 
 def test_a_paragraph_is_its_sentences_joined_as_chinese(translator):
@@ -59,11 +60,11 @@ def test_a_prefix_begins_a_paragraph_once(translator):
 @pytest.mark.parametrize("split", ["auto", "false"])
 def test_a_long_sentence_is_translated_in_parts(translator, split, capsys):
     clauses = ["He has two cats and three books,"] * 2
-    most = len(translator._vocabulary.encode_source(clauses)[0]) + 1
+    most = len(translator.vocabulary.encode_source(clauses)[0]) + 1
     parts = translator.translate(clauses, max_length=most)
     capsys.readouterr()
     assert translator.translate(" ".join(clauses), max_length=most, split=split) == "".join(parts)
-    assert "Line 1: too long for --decode.max_length" in capsys.readouterr().err
+    assert "Line 1: too long for decode.max_length" in capsys.readouterr().err
 
 
 def test_a_long_pair_is_scored_whole_or_not_at_all(translator, trained, tmp_path, capsys):
@@ -71,7 +72,7 @@ def test_a_long_pair_is_scored_whole_or_not_at_all(translator, trained, tmp_path
     whole = translator.score(*pair)
     assert translator.score(*pair, max_length=4) == whole
     (test := tmp_path / "test.tsv").write_text("\t".join(pair) + "\n", encoding="utf-8")
-    tokens = len(translator._vocabulary.encode_target([pair[1]])[0])
+    tokens = len(translator.vocabulary.encode_target([pair[1]])[0])
     loss = tx.evaluate(trained, test, max_length=24, devices=1)["loss"]
     assert loss == pytest.approx(-whole / tokens)
     assert translator.score([pair[0], "a " * 5000], [pair[1]] * 2) == [whole, None]
@@ -117,3 +118,6 @@ def test_digits_are_learnt_with_targets_far_longer_than_their_sources(tmp_path):
     valid = [source for source, _ in Workdir(tmp_path / "run").read_pairs("valid")]
     assert all(line.endswith(tail) for line in translator.translate(valid))
     assert tx.evaluate(tmp_path / "run", devices=1)["seen_in_training"] == 0
+    vocabulary = Workdir(tmp_path / "run").read_vocabulary()  # Nothing is known of this one.
+    own = tx.Translator(translator.config, vocabulary, translator.params, devices=1)
+    assert own.translate(valid) == translator.translate(valid)

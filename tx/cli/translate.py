@@ -47,7 +47,7 @@ def _write_translations(
         say("Type a sentence and press Enter. Ctrl-D ends.")
         decode["chunk"] = 1
     if decode.get("nbest", translator.config.decode.nbest):
-        translations: Iterator[str] = map(_as_json, translator._lists(lines, **decode))
+        translations: Iterator[str] = map(_as_json, translator.stream_nbest(lines, **decode))
     else:
         translations = translator.stream(lines, **decode)
     has_bar = sys.stderr.isatty() and not is_typed and not output.isatty()

@@ -21,6 +21,7 @@ from tx.translation.attention import for_explorer
 from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
 from tx.translation.scored_pairs import ScoredPairs, stored_pairs
+from tx.translation.training_sources import was_chosen_on_validation
 
 _EXAMPLES = 6  # Of the best translations, and of the worst.
 _EXPLORED = 6  # Sentences.
@@ -57,6 +58,8 @@ def run_page(folder: Workdir, devices: int | None) -> str:
         minutes=folder.read_seconds() / 60,
         parameters=count_parameters(config),
         pretrained=origin.get("pretrained"),
+        saved=origin.get("saved"),
+        chose_weights=was_chosen_on_validation(origin, None),
         launch=origin["launches"][-1] if origin["launches"] else None,
         curves=_curves(log),
         model=model,
@@ -92,10 +95,7 @@ def _curves(log: Log) -> list[charts.Chart]:
 def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
     pairs = stored_pairs(folder, config.data, "valid")
     say(f"Translating {len(pairs.pairs):,} validation sentences.")
-    translator, vocabulary = (
-        load_with(config.decode, folder, None, devices),
-        folder.read_vocabulary(),
-    )
+    translator = load_with(config.decode, folder, None, devices)
     outcome, chrf = run_on(pairs.pairs, translator), CHRF()
     examples = [
         Example(chrf.sentence_score(translation, [target]).score, source, translation, target)
@@ -104,7 +104,8 @@ def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dic
     ranked = sorted(examples, key=lambda example: (example.chrf, len(example.source)))
     count = min(_EXAMPLES, len(ranked) // 2)
     with silenced():
-        lengths = list(map(len, vocabulary.encode_source([source for source, _ in pairs.pairs])))
+        sources = [source for source, _ in pairs.pairs]
+        lengths = list(map(len, translator.vocabulary.encode_source(sources)))
         longest = min(_LONGEST_EXPLORED, config.decode.max_length)
         short = [e for e, n in zip(examples, lengths, strict=True) if n <= longest]
         explored = [

@@ -31,6 +31,13 @@ SWEEP_FILE = "sweep.json"  # It marks the folder of a sweep.
 _Checksums = dict[str, list[str]]
 
 
+class Saved(TypedDict):
+    """How the weights came to be that `Translator.save` has written."""
+
+    run: str | None  # The workdir that they were loaded from. None for the user's own weights.
+    chosen_on_validation: bool
+
+
 class Origin(TypedDict):
     """What `config.json` does not tell about how a run came to be."""
 
@@ -40,6 +47,7 @@ class Origin(TypedDict):
     bleu_tokenizers: dict[str, str]  # For the validation pairs, and for the test pairs.
     launches: list[dict[str, Any]]  # The command, versions and devices of each start.
     pretrained: NotRequired[str]  # The name or folder of a model that was imported, not trained.
+    saved: NotRequired[Saved]  # Only in a folder that `Translator.save` has written.
     corpus_format: NotRequired[int]  # Whose rules read and split its corpus. Unset: format 1's.
     training_text: NotRequired[dict[str, Any]]  # What the training pairs are like.
 
@@ -161,9 +169,11 @@ class Workdir:
         return stored
 
     def read_settings(self) -> dict[str, Any]:
-        """Under their dotted names. An imported model has none for training."""
-        values = flatten(self.read_config())
-        if "pretrained" not in self.read_origin():
+        """Under their dotted names. Weights that tx did not train have none for training."""
+        values, origin = flatten(self.read_config()), self.read_origin()
+        if "pretrained" not in origin:
+            if "saved" in origin and not origin["saved"]["run"]:
+                return {n: x for n, x in values.items() if not n.startswith(("optimizer", "train"))}
             return values
         kept = "model.", "data.vocab_size"
         return {n: x for n, x in values.items() if n.startswith(kept) or n in IMPORT_SETTINGS}

@@ -83,9 +83,10 @@ def train_to_end(
     folder.check_free_or_ours()
     if profile:
         check_profile(profile)
-    if folder.holds_run() and "pretrained" in folder.read_origin():
+    if folder.holds_run() and (marks := folder.read_origin().keys() & {"pretrained", "saved"}):
+        kind = "a saved" if "saved" in marks else "an imported"
         raise UserError(
-            f"`workdir`={folder.name} holds an imported model, which stays as it is. To fine-tune "
+            f"`workdir`={folder.name} holds {kind} model, which stays as it is. To fine-tune "
             f"it, give a new `workdir` and `train.init_from`={folder.name}."
         )
     is_under_way = _is_under_way(folder)

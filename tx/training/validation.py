@@ -10,6 +10,7 @@ from tx.runtime.messages import silenced
 from tx.storage.progress import Validation
 from tx.training.preparation import Run
 from tx.translation.evaluator import run_on
+from tx.translation.provenance import Provenance
 from tx.translation.translator import Translator
 
 _SAMPLES = 2
@@ -26,8 +27,9 @@ class Validator:
         """The leader's scores, on every host, and a few (source, translation, reference)."""
         run, scores, samples = self._run, None, []
         if is_leader():
+            provenance = Provenance(run.origin, run.corpus.valid, run.corpus.test, run.fingerprints)
             translator = Translator(
-                self._config, run.vocabulary, weights, self._devices, trained_on=run.text
+                self._config, run.vocabulary, weights, self._devices, provenance=provenance
             )
             with silenced():  # A young model runs into the length limit all the time.
                 outcome = run_on(run.corpus.valid, translator)

@@ -13,8 +13,9 @@ from jaxtyping import Bool, Float, Int
 from tx.data.text import Pair
 from tx.errors import UserError
 from tx.evaluation import metrics
-from tx.runtime.messages import warn
+from tx.runtime.messages import silenced, warn
 from tx.storage.workdir import Workdir
+from tx.translation.lines import name_lines, warn_of_lost_characters
 from tx.translation.loading import Workdirs, load_with, members
 from tx.translation.scored_pairs import (
     ScoredPairs,
@@ -24,7 +25,7 @@ from tx.translation.scored_pairs import (
     warn_of_stored_layout,
 )
 from tx.translation.training_sources import chose_checkpoint, seen_in_training
-from tx.translation.translator import Scored, Translator
+from tx.translation.translator import Translator
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
 
@@ -93,12 +94,11 @@ def evaluate(
             "`data.bleu_tokenizer`=none."
         )
     runs, sources = [folder, *others], pairs.sources
-    seen, chose = seen_in_training(runs, sources), chose_checkpoint(runs, sources)
+    seen = seen_in_training(runs, sources)
     translator = load_with(config.decode, folder, checkpoint, devices, others)
     outcome = run_on(pairs.pairs, translator)
     result = scores(pairs, outcome)
-    is_chosen = checkpoint is None or str(checkpoint).lower() == "best"
-    result["chose_checkpoint"] = is_chosen and chose
+    result["chose_checkpoint"] = chose_checkpoint(runs, sources, checkpoint)
     if result["chose_checkpoint"]:
         warn(
             "These validation pairs chose the checkpoint, so the scores lean high. For a figure "
@@ -131,14 +131,24 @@ def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_on(pairs: Sequence[Pair], translator: Translator) -> Outcome:
-    """Translates each source as `tx translate` would, and scores each target as `tx score`."""
-    numbered = dict(enumerate(pairs, 1))
-    scored = translator._log_probs(numbered, translator.config.decode, warned=[1])
-    if not scored:
+    """Translates each source as `translate` would, and scores each target as `score` would."""
+    sources, targets = zip(*pairs, strict=True)
+    with silenced():  # Translating warns of the same sources and settings.
+        log_probs = translator.score(sources, targets)
+    ids = translator.vocabulary.encode_target(targets)
+    numbered = list(zip(itertools.count(1), targets, ids))
+    warn_of_lost_characters(translator.vocabulary, numbered, side=1)
+    too_long = [number for number, log_prob in enumerate(log_probs, 1) if log_prob is None]
+    if len(too_long) == len(pairs):
         raise UserError("Every pair is too long to be scored. Give shorter ones.")
-    log_probs, tokens = zip(*(scored.get(n, Scored(0.0, 0)) for n in numbered), strict=True)
-    translations = list(translator.stream((source for source, _ in pairs), len(pairs)))
-    return Outcome(translations, np.array(log_probs), np.array(tokens))
+    if too_long:
+        warn(
+            f"{name_lines(too_long)}: too long to be scored, and so left out of the loss. "
+            "Split such pairs, or raise `decode.max_length` above their length."
+        )
+    tokens = [0 if x is None else len(each) for x, each in zip(log_probs, ids, strict=True)]
+    translations = list(translator.stream(sources, len(pairs)))
+    return Outcome(translations, np.array([x or 0.0 for x in log_probs]), np.array(tokens))
 
 
 def scores(pairs: ScoredPairs, outcome: Outcome) -> Evaluation:

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 
-import numpy as np
+import jax
 
 from tx.config import Config
 from tx.config.languages import same_language
 from tx.config.sections import DecodeConfig
-from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import build_model, param_shapes
@@ -16,8 +15,10 @@ from tx.nn.types import Params
 from tx.runtime.devices import local_devices
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
+from tx.translation.provenance import of_run, remember
 from tx.translation.training_sources import warn_if_backwards
 from tx.translation.translator import Translator
+from tx.translation.weights import read_only
 
 Workdirs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -25,9 +26,19 @@ Workdirs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 def load(
     workdir: Workdirs, *, checkpoint: str | int | None = None, devices: int | None = None
 ) -> Translator:
-    """The model in a workdir, which is only read, or the ensemble of those in a list of them.
+    """Loads a trained model, or several as an ensemble. The workdir is only read.
 
-    `checkpoint` is "best", "last", "average" or a step; by default, the run's own choice.
+    Args:
+        workdir: The folder of a run, or a list of folders whose models share a vocabulary.
+        checkpoint: Which weights: "best", "last", "average" or the number of a step. By default,
+            those that the run chose on validation.
+        devices: How many of this machine's devices to use. By default, all.
+
+    Returns:
+        A `tx.Translator`.
+
+    Example:
+        tx.load("runs/demo").translate("I am a student.")
     """
     first, *others = members(workdir)
     return load_with(first.read_config().decode, first, checkpoint, devices, others)
@@ -65,24 +76,15 @@ def load_with(
     local = local_devices(devices)
     warn_if_backwards(folder)
     models = [read_model(member, checkpoint) for member in (folder, *others)]
-    (config, params), *rest = ((c.override({"decode": vars(decode)}), p) for c, _, p in models)
-    return Translator(
-        config, models[0][1], params, local, rest, _trained_on(folder, *models[0][:2])
+    (config, params), *rest = (
+        # Weights that are read-only already need no copy.
+        (own.override({"decode": vars(decode)}), jax.tree.map(read_only, weights))
+        for own, _, weights in models
     )
-
-
-def _trained_on(workdir: Workdir, config: Config, vocabulary: Vocabulary) -> TrainingText:
-    origin = workdir.read_origin()
-    if stored := origin.get("training_text"):
-        return TrainingText(**stored)
-    # An imported model or a run of format 1 has no such record, so its held-out pairs stand in.
-    pairs = workdir.read_pairs("valid")
-    sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
-    sides = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
-    lengths = np.array([list(map(len, side)) for side in sides]).T
-    text = describe_training_text(pairs, lengths, config.data.source)
-    # They tell how long its targets are, but not what a published model was trained on.
-    return text._replace(sentences=1, translates=()) if "pretrained" in origin else text
+    vocabulary = models[0][1]
+    provenance = of_run(folder, config, vocabulary, checkpoint)
+    remember(config, vocabulary, provenance)
+    return Translator(config, vocabulary, params, local, rest, provenance=provenance)
 
 
 def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:

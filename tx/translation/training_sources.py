@@ -13,7 +13,7 @@ from tx.data.prepared import read_corpus
 from tx.errors import UserError
 from tx.runtime.cache import cached
 from tx.runtime.messages import say, silenced, warn
-from tx.storage.workdir import Workdir
+from tx.storage.workdir import Origin, Workdir
 
 
 def training_sources(run: Workdir) -> Fingerprints | None:
@@ -63,10 +63,17 @@ def seen_in_training(
     return np.any([sources.among(each) for each in known], axis=0) if known else None
 
 
-def chose_checkpoint(runs: Sequence[Workdir], sources: Sources) -> bool:
-    """Whether most of the sources are those that one of these runs was validated on."""
-    validated = (run.read_pairs("valid") for run in runs if "pretrained" not in run.read_origin())
-    return any(
-        sources.among(Sources(source for source, _ in valid).fingerprints).mean() > 0.5
-        for valid in validated
-    )
+def was_chosen_on_validation(origin: Origin, checkpoint: str | int | None) -> bool:
+    """Whether tx picked these weights of a run for their score on its validation pairs."""
+    if "saved" in origin:  # It has one checkpoint, by whatever name.
+        return origin["saved"]["chosen_on_validation"]
+    return "pretrained" not in origin and (checkpoint is None or str(checkpoint).lower() == "best")
+
+
+def chose_checkpoint(
+    runs: Sequence[Workdir], sources: Sources, checkpoint: str | int | None = None
+) -> bool:
+    """Whether most of the sources are those by which one of these runs' weights were chosen."""
+    chosen = (run for run in runs if was_chosen_on_validation(run.read_origin(), checkpoint))
+    validated = (Sources(source for source, _ in run.read_pairs("valid")) for run in chosen)
+    return any(sources.among(valid.fingerprints).mean() > 0.5 for valid in validated)

@@ -1,28 +1,28 @@
-"""A loaded model: strings in, strings out."""
+"""The Translator: a model with its weights and vocabulary. Strings in, strings out."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, overload
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
 
-import jax
-import numpy as np
 from flax.core import freeze
 
 from tx.config import Config
 from tx.config.combinations import idle_in_decoding
 from tx.config.sections import DecodeConfig
-from tx.data.text import Pair, clean, clean_target
-from tx.data.training_text import TrainingText
+from tx.data.text import clean, clean_target
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import build_model
 from tx.nn.types import Params
-from tx.runtime.devices import Devices
+from tx.runtime.devices import Devices, local_devices
 from tx.runtime.messages import warn
 from tx.translation.attention import Attention
 from tx.translation.hypotheses import Hypothesis, hypotheses
 from tx.translation.inference import Inference, Query
-from tx.translation.lines import LineTranslator, name_lines, warn_of_lost_characters
+from tx.translation.lines import LineTranslator, warn_of_lost_characters
+from tx.translation.pairs import log_probs, numbered_chunks
+from tx.translation.provenance import Provenance, of_own_weights, write_workdir
+from tx.translation.weights import fitted
 
 Prefix = str | Iterable[str]  # How every translation must begin, or how each one must.
 
@@ -32,39 +32,91 @@ _MOST_SCORED = 4096  # Tokens a side, unless decode.max_length allows more.
 _ONE_BEST = {"nbest": None}  # Else a stored length of list would widen the beam.
 
 
-class Scored(NamedTuple):
-    """A target under the model, end token included."""
-
-    log_prob: float
-    tokens: int
-
-
 class Translator:
-    """What `tx.train` and `tx.load` return. `config` has the settings, `params` the weights."""
+    """A model with its weights and its vocabulary, ready to translate and score text.
+
+    `tx.train`, `tx.load` and `tx.import_model` return one. Make one yourself from weights that
+    you have trained or edited. It then treats a line as a run on the corpus of `config` would:
+    that corpus decides which lines are split or copied, and how long a translation may be.
+
+    Args:
+        config: The settings that the weights were made for.
+        vocabulary: The `vocabulary` of `tx.prepare(config)`, or of another translator.
+        params: The weights: a tree of JAX or NumPy arrays, as from `tx.init_params` or another
+            translator. They are copied, so a loop may go on changing its own.
+        devices: How many of this machine's devices to use, or the devices. By default, all.
+        others: The config and weights of each further member of an ensemble.
+        provenance: For tx's own use: what a run has recorded of these weights.
+
+    Example:
+        data = tx.prepare(tx.preset("demo"))
+        params = ...  # From a loop of your own.
+        translator = tx.Translator(data.config, data.vocabulary, params)
+        translator.translate("I am a student.")
+        translator.save("runs/mine")
+    """
 
     def __init__(
         self,
         config: Config,
         vocabulary: Vocabulary,
         params: Params,
-        devices: Devices,
-        others: Sequence[tuple[Config, Params]] = (),  # The rest of an ensemble.
-        trained_on: TrainingText | None = None,
+        devices: int | Devices | None = None,
+        others: Sequence[tuple[Config, Params]] = (),
+        *,
+        provenance: Provenance | None = None,
     ) -> None:
-        self._members, self._vocabulary = [(config, params), *others], vocabulary
-        models = [(build_model(own), weights) for own, weights in self._members]
-        self._inference = Inference(models, vocabulary, devices, trained_on)
+        members = [(config, params), *others]
+        self._configs = [own for own, _ in members]
+        _check_vocabulary(self._configs, vocabulary)
+        devices = tuple(devices) if isinstance(devices, Sequence) else local_devices(devices)
+        self._models = [build_model(own) for own in self._configs]
+        self._params = list(map(fitted, (weights for _, weights in members), self._models))
+        self._provenance = provenance or of_own_weights(config, vocabulary)
+        self._inference = Inference(
+            list(zip(self._models, self._params, strict=True)),
+            vocabulary,
+            devices,
+            self._provenance.training_text,
+        )
 
     @property
     def config(self) -> Config:
-        """Of an ensemble, its first member's."""
-        return self._members[0][0]
+        """The settings, as a `tx.Config`. Of an ensemble, its first member's."""
+        return self._configs[0]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """Turns text into ids and pieces, and ids back into text.
+
+        Example:
+            vocabulary = translator.vocabulary
+            (ids,) = vocabulary.encode_target(["我是学生。"])  # There is also encode_source.
+            vocabulary.labels(ids)  # The pieces, with "</s>" last.
+            vocabulary.decode_target(ids)  # "我是学生。"
+        """
+        return self._inference.vocabulary
 
     @property
     def params(self) -> Params:
-        """The weights, which cannot be changed. Of an ensemble, a tuple with each member's."""
-        weights = tuple(_read_only(params) for _, params in self._members)
-        return weights if len(weights) > 1 else weights[0]
+        """The weights: a frozen tree of read-only NumPy arrays. Of an ensemble, a tuple of trees.
+
+        To try other weights, make another translator.
+
+        Example:
+            halved = jax.tree.map(lambda x: x / 2, translator.params)
+            tx.Translator(translator.config, translator.vocabulary, halved)
+        """
+        return _one_or_all([freeze(params) for params in self._params])
+
+    @property
+    def model(self) -> Any:
+        """The Flax module that `params` belong to, a `tx.Model`. Of an ensemble, a tuple of them.
+
+        Example:
+            tx.loss(translator.model, translator.params, batch)
+        """
+        return _one_or_all(self._models)
 
     @overload
     def translate(self, sentences: str, prefix: Prefix = "", **decode: Any) -> str: ...
@@ -75,7 +127,20 @@ class Translator:
     def translate(
         self, sentences: Iterable[str], prefix: Prefix = "", **decode: Any
     ) -> list[str] | str:
-        """One translation for each line of text, in order. Keywords override `decode.*`."""
+        """Translates lines of text.
+
+        Args:
+            sentences: The lines, or a single one. A line may hold several sentences.
+            prefix: How every translation must begin, or a list with one beginning for each line.
+            **decode: Settings of `decode.*` for this call, such as `beam=5`.
+
+        Returns:
+            One translation for each line, in order; for a single string, a string. A blank line
+            gives "".
+
+        Example:
+            translator.translate(["I am a student.", "He has a cat."], beam=5)
+        """
         if isinstance(sentences, str):
             return self.translate([sentences], prefix, **decode)[0]
         return list(self.stream(sentences, prefix=prefix, **decode))
@@ -83,39 +148,122 @@ class Translator:
     def stream(
         self, sentences: Iterable[str], chunk: int = _CHUNK, prefix: Prefix = "", **decode: Any
     ) -> Iterator[str]:
-        """As `translate`, but in constant memory: it reads `chunk` sentences at a time."""
-        lists = self._lists(sentences, chunk, prefix, **decode | _ONE_BEST)
+        """Translates lines as they come, in constant memory.
+
+        Args:
+            sentences: Any iterable of lines, even an endless one.
+            chunk: How many lines are read and translated at a time.
+            prefix: As in `translate`.
+            **decode: As in `translate`.
+
+        Returns:
+            An iterator with one translation for each line.
+
+        Example:
+            for translation in translator.stream(open("big.en", encoding="utf-8")):
+                print(translation)
+        """
+        lists = self._find(sentences, chunk, prefix, decode | _ONE_BEST)
         return (found[0].text if found else "" for found in lists)
 
     def nbest(
         self, sentences: Iterable[str], nbest: int | None = None, prefix: Prefix = "", **decode: Any
     ) -> Any:
-        """A list of `Hypothesis` for each sentence: by default as many as the beam is wide."""
+        """Finds several translations of each line, with their scores.
+
+        Args:
+            sentences: The lines, or a single one.
+            nbest: How many translations. By default `decode.nbest`, else as many as the beam holds.
+            prefix: As in `translate`.
+            **decode: As in `translate`. With `sample=True`, the translations are samples.
+
+        Returns:
+            For each line a list of `tx.Hypothesis`, best first, which is empty for a blank line.
+            For a single string, its one list.
+
+        Example:
+            for hypothesis in translator.nbest("I am a student.", 3):
+                print(hypothesis.log_prob, hypothesis.text)
+        """
         if isinstance(sentences, str):
             return self.nbest([sentences], nbest, prefix, **decode)[0]
+        return list(self.stream_nbest(sentences, nbest, prefix=prefix, **decode))
+
+    def stream_nbest(
+        self,
+        sentences: Iterable[str],
+        nbest: int | None = None,
+        chunk: int = _CHUNK,
+        prefix: Prefix = "",
+        **decode: Any,
+    ) -> Iterator[list[Hypothesis]]:
+        """Finds several translations of each line as it comes, in constant memory.
+
+        Args:
+            sentences: Any iterable of lines, even an endless one.
+            nbest: As in `nbest`.
+            chunk: How many lines are read and translated at a time.
+            prefix: As in `translate`.
+            **decode: As in `translate`.
+
+        Returns:
+            An iterator with a list of `tx.Hypothesis` for each line.
+
+        Example:
+            for hypotheses in translator.stream_nbest(open("big.en", encoding="utf-8"), 3):
+                print([hypothesis.text for hypothesis in hypotheses])
+        """
         usual = self.config.override({"decode": decode}).decode
         count = usual.nbest or usual.mbr or usual.beam if nbest is None else nbest
-        return list(self._lists(sentences, prefix=prefix, nbest=count, **decode))
+        return self._find(sentences, chunk, prefix, decode | {"nbest": count})
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **decode: Any) -> Any:
-        """log P(target | source) of each pair in nats, end token included; None if one is blank."""
+        """Says how likely the model finds given translations.
+
+        Args:
+            sources: The sentences, or a single one.
+            targets: A translation of each.
+            **decode: `batch_size`, and `max_length` to allow sides of over 4,096 subwords.
+
+        Returns:
+            For each pair, log P(target | source) in nats, end token included. It is None if a side
+            is blank or too long. For two single strings, one such value.
+
+        Example:
+            translator.score(["I am a student."] * 2, ["我是学生。", "我是猫。"])
+        """
         if isinstance(sources, str) and isinstance(targets, str):
             return self.score([sources], [targets], **decode)[0]
         if isinstance(sources, str) or isinstance(targets, str):
             raise UserError("score takes two lists of sentences, or two single sentences.")
         settings = self._settings(decode)
+        longest = self._longest(max(settings.max_length, _MOST_SCORED))
         scores: list[float | None] = []
-        for lines in _in_chunks(sources, targets, "target", _CHUNK):
+        for lines in numbered_chunks(sources, targets, "target", _CHUNK):
             pairs = {number: pair for number, pair in lines.items() if all(pair)}
-            scored = self._log_probs(pairs, settings)
-            scores += (scored[number].log_prob if number in scored else None for number in lines)
+            scores += map(
+                log_probs(self._inference, pairs, longest, settings.batch_size).get, lines
+            )
         return scores
 
     def attention(self, text: str, target: str | None = None, **decode: Any) -> Attention:
-        """Every head's weights as the model translates `text`, or reads the given `target`."""
-        settings, vocabulary = self._settings(decode | _ONE_BEST), self._vocabulary
-        if len(self._members) > 1:
-            raise UserError("An ensemble has no attention of its own. Load one of its members.")
+        """Shows what every head attends to in one sentence and its translation.
+
+        Args:
+            text: The source sentence, of at most 256 subwords.
+            target: A translation for the decoder to read. By default, the model's own.
+            **decode: As in `translate`, for finding the model's own translation.
+
+        Returns:
+            A `tx.Attention`, with the weights and the pieces that label them.
+
+        Example:
+            attention = translator.attention("I am a student.")
+            attention.cross[-1].mean(axis=0)  # The last layer's heads, averaged.
+            attention.save("heads.png")
+        """
+        settings, vocabulary = self._settings(decode | _ONE_BEST), self.vocabulary
+        self._check_is_one_model("has no attention of its own")
         for flag, sentence in ("text", text), ("target", text if target is None else target):
             if not isinstance(sentence, str) or not clean(sentence):
                 raise UserError(f"`{flag}` must be one sentence, not {sentence!r}.")
@@ -135,10 +283,39 @@ class Translator:
         maps = weights["encoder"], weights["decoder"], weights["cross"]
         return Attention(text, vocabulary.decode_target(ids), *labels, *maps)
 
+    def save(self, workdir: str | os.PathLike[str]) -> None:
+        """Writes this model as a workdir, for `tx.load`, `tx.evaluate`, `tx.export` and the rest.
+
+        The folder holds the settings, the vocabulary, these weights, the held-out pairs and the
+        fingerprints of the training sources. It appears whole or not at all. It has no optimizer
+        state, so it cannot be resumed: to train it further, name it in `train.init_from`.
+
+        Args:
+            workdir: A new or empty folder. Nothing is ever overwritten.
+
+        Example:
+            translator.save("runs/mine")
+            tx.evaluate("runs/mine")["bleu"]
+        """
+        self._check_is_one_model("cannot be saved as one workdir")
+        write_workdir(workdir, self.config, self.vocabulary, self._params[0], self._provenance)
+
+    def _find(
+        self, sentences: Iterable[str], chunk: int, prefix: Prefix, decode: dict[str, Any]
+    ) -> Iterator[list[Hypothesis]]:
+        if isinstance(sentences, str) or chunk < 1:
+            raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
+        translate = LineTranslator(self._inference, self._settings(decode), self.config.data.source)
+        chunks = numbered_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
+        for text in prefix if isinstance(prefix, list) else [prefix]:
+            if isinstance(text, str):  # Checked now, before anything is translated or written.
+                translate.prefix_ids(clean_target(text))
+        return (found for lines in chunks for found in translate(lines))
+
     def _settings(self, decode: dict[str, Any]) -> DecodeConfig:
         """The keywords laid over `decode.*`, if they suit every member."""
         settings = self.config.override({"decode": decode}).decode
-        for config, _ in self._members[1:]:
+        for config in self._configs[1:]:
             config.override({"decode": vars(settings)})
         for flag in idle_in_decoding(settings):
             warn(f"{flag} has no effect without `decode.sample`=true.")
@@ -146,90 +323,30 @@ class Translator:
             warn("`decode.beam` has no effect with `decode.sample`=true.")
         return settings
 
-    def _lists(
-        self, sentences: Iterable[str], chunk: int = _CHUNK, prefix: Prefix = "", **decode: Any
-    ) -> Iterator[list[Hypothesis]]:
-        if isinstance(sentences, str) or chunk < 1:
-            raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
-        translate = LineTranslator(self._inference, self._settings(decode), self.config.data.source)
-        chunks = _in_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
-        for text in prefix if isinstance(prefix, list) else [prefix]:
-            if isinstance(text, str):  # Checked now, before anything is translated or written.
-                translate.prefix_ids(clean_target(text))
-        return (found for lines in chunks for found in translate(lines))
-
-    def _log_probs(
-        self, pairs: Mapping[int, Pair], decode: DecodeConfig, warned: Sequence[int] = (0, 1)
-    ) -> dict[int, Scored]:
-        """Of each numbered pair, whole. One that is too long for that is left out.
-
-        `warned` has the sides whose unknown characters get a warning.
-        """
-        texts = [clean(s) for s, _ in pairs.values()], [t for _, t in pairs.values()]
-        sides = self._vocabulary.encode_source(texts[0]), self._vocabulary.encode_target(texts[1])
-        for side in warned:
-            numbered = list(zip(pairs, texts[side], sides[side], strict=True))
-            warn_of_lost_characters(self._vocabulary, numbered, side)
-        most = self._longest(max(decode.max_length, _MOST_SCORED))
-        encoded = dict(zip(pairs, zip(*sides, strict=True), strict=True))
-        kept = {n: pair for n, pair in encoded.items() if max(map(len, pair)) <= most}
-        if too_long := [number for number in pairs if number not in kept]:
-            warn(
-                f"{name_lines(too_long)}: no log-probability, as a side has over {most:,} "
-                "subwords. Split such pairs, or raise `decode.max_length` above that."
-            )
-        sources, targets = ([pair[side] for pair in kept.values()] for side in (0, 1))
-        log_probs = self._inference.log_probs(sources, targets, decode.batch_size).tolist()
-        return dict(zip(kept, map(Scored, log_probs, map(len, targets)), strict=True))
-
     def _longest(self, most: int) -> int:
-        """Learned positions may end sooner."""
-        models = (config.model for config, _ in self._members)
+        """`most` tokens, or fewer if a member's learned positions end sooner."""
+        models = (config.model for config in self._configs)
         return min([most, *(m.max_positions for m in models if m.positions == "learned")])
 
+    def _check_is_one_model(self, lack: str) -> None:
+        if len(self._models) > 1:
+            raise UserError(f"An ensemble {lack}. Load each of its members by itself.")
 
-def _in_chunks(
-    sentences: Iterable[str], partners: Prefix, kind: str, size: int
-) -> Iterator[dict[int, Pair]]:
-    """Each line with its partner, under its number. A string is the partner of all.
 
-    Both are clean, but still have their no-break spaces.
-    """
-    if not isinstance(partners, Iterable):
-        raise UserError(f"Give one {kind} for each sentence, not {partners!r}.")
-    absent = object()
-    pairs = (
-        zip(sentences, itertools.repeat(partners))
-        if isinstance(partners, str)
-        else itertools.zip_longest(sentences, partners, fillvalue=absent)
-    )
-
-    def checked(text: object, name: str) -> str:
-        if text is absent:
-            raise UserError(f"{name} is missing. Give one {kind} for each sentence.")
-        if not isinstance(text, str):
-            raise UserError(f"{name} is {text!r}, not text.")
-        return text
-
-    numbered = (
-        (
-            n,
-            (
-                clean_target(checked(a, f"Sentence {n}")),
-                clean_target(checked(b, f"{kind.title()} {n}")),
-            ),
+def _check_vocabulary(configs: Sequence[Config], vocabulary: Vocabulary) -> None:
+    if not isinstance(vocabulary, Vocabulary) or not all(isinstance(c, Config) for c in configs):
+        raise UserError(
+            "tx.Translator takes settings, a vocabulary and weights, as in "
+            "tx.Translator(data.config, data.vocabulary, params). For a workdir, call tx.load."
         )
-        for n, (a, b) in enumerate(pairs, 1)
-    )
-    return iter(lambda: dict(itertools.islice(numbered, size)), {})
+    for config in configs:
+        if config.data.vocab_size != vocabulary.size:
+            raise UserError(
+                f"The vocabulary has {vocabulary.size:,} pieces, but the config has "
+                f"`data.vocab_size`={config.data.vocab_size}. Use the config that came with the "
+                "vocabulary, such as tx.prepare(…).config, also to build the model."
+            )
 
 
-def _read_only(params: Params) -> Params:
-    """The devices have their own copies, so an edit here would change no translation."""
-
-    def view(array: np.ndarray) -> np.ndarray:
-        array = np.asarray(array).view()
-        array.flags.writeable = False
-        return array
-
-    return freeze(jax.tree.map(view, params))
+def _one_or_all(members: list[Any]) -> Any:
+    return tuple(members) if len(members) > 1 else members[0]

@@ -1,0 +1,58 @@
+"""Checks that some weights fit a model, and keeps them from changing."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from tx.errors import UserError
+from tx.models import Model, param_shapes
+from tx.nn.types import Params
+
+_REMEDY = "Give the config that these weights were made for."
+
+
+def fitted(params: Any, model: Model) -> Params:
+    """The weights as read-only NumPy arrays, of the types that a checkpoint holds.
+
+    They are copies, unless nothing could change them: a training loop may reuse its buffers.
+    """
+    shapes = param_shapes(model)
+    given, wanted = _by_name(params), _by_name(shapes)
+    if given.keys() == {f"params/{name}" for name in wanted}:
+        raise UserError('`params` is all of Flax\'s variables. Give variables["params"].')
+    if missing := [name for name in wanted if name not in given]:
+        raise UserError(f"`params` lacks the model's {_first_of(missing)}. {_REMEDY}")
+    if extra := [name for name in given if name not in wanted]:
+        raise UserError(f"The model has no place for {_first_of(extra)} in `params`. {_REMEDY}")
+    for name, array in given.items():
+        if not isinstance(array, np.ndarray | np.generic | jax.Array):
+            raise UserError(f"In `params`, {name} is a {type(array).__name__}, not an array.")
+        if array.shape != wanted[name].shape:
+            raise UserError(
+                f"In `params`, {name} has the shape {array.shape}, and the model needs "
+                f"{wanted[name].shape}. {_REMEDY}"
+            )
+    arrays = [_unchanging(given[name], shape.dtype) for name, shape in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(shapes), arrays)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view through which the array cannot be edited."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _unchanging(array: Any, dtype: np.dtype) -> np.ndarray:
+    is_safe = isinstance(array, np.ndarray) and not array.flags.writeable and array.dtype == dtype
+    return array if is_safe else read_only(np.array(array, dtype))
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
+
+
+def _first_of(names: list[str]) -> str:
+    return names[0] + f" and {len(names) - 1:,} more arrays" * (len(names) > 1)
