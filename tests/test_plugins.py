@@ -38,14 +38,16 @@ def test_the_example_sweeps_in_workers_and_its_runs_ask_for_it(tmp_path, cli):
         process = start(command, f"--workdir={folder}", stdin=-3)
         message = process.communicate()[1]
         assert process.returncode == 1 and len(message.splitlines()) == 1
-        assert "needs the plug-in that adds --model.attention=top_k. Give --plugin" in message
+        assert "plug-in that adds --model.attention=top_k: load its file with --plugin" in message
 
 
-def test_a_setting_of_a_plug_in_that_was_not_chosen_gets_a_warning(tmp_path, capsys):
+def test_a_setting_of_a_plug_in_that_was_not_chosen_gets_a_warning(tmp_path):
     tx.load_plugin(EXAMPLE)
-    with pytest.raises(tx.UserError, match="missing.tsv"):  # It stops before any long work.
+    with (
+        pytest.warns(tx.TxWarning, match="kept_keys has no effect without model.attention=top_k"),
+        pytest.raises(tx.UserError, match="missing.tsv"),  # It stops before any long work.
+    ):
         tx.train(small({"custom.kept_keys": 2, "data.train": "missing.tsv"}), tmp_path, devices=1)
-    assert "kept_keys has no effect without --model.attention=top_k" in capsys.readouterr().err
 
 
 def test_flags_and_help_come_with_the_plug_in(cli):

@@ -8,6 +8,7 @@ from .config.registry import register as register
 from .contract.checks import check_contract as check_contract
 from .data.corpus import corpus as corpus
 from .data.vocabulary import Vocabulary as Vocabulary
+from .errors import TxWarning as TxWarning
 from .errors import UserError as UserError
 from .interop.export import export as export
 from .interop.importing import import_model as import_model

@@ -102,14 +102,15 @@ def test_corpus_prints_the_pairs_or_names_the_fault(case, cli, monkeypatch):
         assert status == 1 and all(word in messages for word in case["error_names"])
 
 
-def test_translate_keeps_lines_through_a_pipe_in_any_locale(trained, capsys):
+def test_translate_keeps_lines_through_a_pipe_in_any_locale(trained, recwarn):
     lines = ["I am a student.", "", "a\u2028b\rc 🙂", "no line end"]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     process = start("translate", f"--workdir={trained}", "--devices=1", env=env, **options)
     out, messages = process.communicate("\n".join(lines), timeout=120)
     assert out.split("\n") == [*tx.load(trained, devices=1).translate(lines), ""]
-    assert messages == capsys.readouterr().err
+    ours = [w for w in recwarn if w.category is tx.TxWarning]
+    assert messages == "".join(f"Warning: {w.message}\n" for w in ours)
 
 
 def test_a_line_typed_at_a_terminal_is_answered_at_once(trained):

@@ -149,6 +149,7 @@ def test_tatoeba(shared_data):
         assert next(turned) == ("嗨。", "Hi.")
 
 
+@pytest.mark.filterwarnings("error::tx.TxWarning")
 def test_guarani_without_names_is_read_quietly(shared_data, tmp_path, capsys):
     for split in "train", "dev":
         for name, code in ("a", "es"), ("b", "gn"):

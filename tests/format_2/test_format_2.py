@@ -12,11 +12,11 @@ HERE = Path(__file__).parent
 PAIRS = HERE.parent / "format_1" / "pairs.tsv"
 
 
-def test_it_translates_and_knows_what_it_was_trained_on(capsys):
+def test_it_translates_and_knows_what_it_was_trained_on(recwarn):
     translations = tx.load(HERE / "run", devices=1).translate(["one and two", "six and five"])
     assert translations == ["zwei nach eins", "fünf nach sechs"]
     assert tx.evaluate(HERE / "run", PAIRS, devices=1)["seen_in_training"] == 30
-    assert "damaged" not in capsys.readouterr().err
+    assert not any("damaged" in str(each.message) for each in recwarn)
 
 
 def test_it_resumes_with_the_same_batches_dropout_and_optimizer_state(tmp_path, cli):

@@ -227,17 +227,16 @@ def test_an_import_into_the_current_directory_keeps_it(t5, tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-def test_characters_that_the_vocabulary_lacks_are_named(t5, tmp_path, capsys):
+def test_characters_that_the_vocabulary_lacks_are_named(t5, tmp_path):
     model = tx.import_model(t5[0], tmp_path / "t5", ZH | {"decode.max_length": 20}, task="")
-    capsys.readouterr()
-    model.translate(["I am.", "Łó am.", "", "I < a."])
-    assert "Lines 2, 4: the model cannot read 'Ł', 'ó', '<'," in capsys.readouterr().err
-    model.score("I am.", "我Š")
-    assert "Line 1: the model cannot write 'Š'," in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="Lines 2, 4: the model cannot read 'Ł', 'ó', '<',"):
+        model.translate(["I am.", "Łó am.", "", "I < a."])
+    with pytest.warns(tx.TxWarning, match="Line 1: the model cannot write 'Š',"):
+        model.score("I am.", "我Š")
 
 
 @pytest.mark.slow
-def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli, capsys):
+def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli):
     source = tx.import_model(t5[0], tmp_path / "t5", ZH | {"decode.max_length": 20}, task="")
     with pytest.raises(tx.UserError, match="has a character that this model lacks"):
         source.translate("I am.", "Š")
@@ -247,8 +246,8 @@ def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli, capsys):
     assert cli("corpus", *flags)[1].startswith('["I am a student.", "我是学生。"]')
     train = {"init_from": tmp_path / "t5", "steps": 1, "precision": "float32"}
     config = tx.preset().override({"train": train, "data": {"train": pairs, "valid": pairs}})
-    tx.sweep(config, tmp_path / "sweep", seeds=2, devices=1)
-    assert "1 of 3 training pairs hold characters" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="1 of 3 training pairs hold characters"):
+        tx.sweep(config, tmp_path / "sweep", seeds=2, devices=1)
     _, tuned = tx.compare([tmp_path / "t5", tmp_path / "sweep"], pairs, devices=1).systems
     assert list(tuned.settings) == ["data.valid", "train.init_from"]
     assert tuned.difference.p_seeds is not None

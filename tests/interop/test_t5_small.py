@@ -36,9 +36,9 @@ def test_ids_logits_and_greedy_translations(pairs, tmp_path, capsys):
         print(f"{same} of {len(sources)} greedy translations are equal.")
     assert same >= 0.99 * len(sources)
     sentences = ["The shop opens at nine.", "Austria is small.", "Come early."]
-    lines = ours.translate([*sentences, " ".join(sentences)], beam=1)
+    with pytest.warns(tx.TxWarning, match="Lines 2, 4: a character is missing"):
+        lines = ours.translate([*sentences, " ".join(sentences)], beam=1)
     assert lines[3] == " ".join(lines[:3]) and lines[1].startswith("sterreich")
-    assert "Lines 2, 4: a character is missing" in capsys.readouterr().err
 
 
 def test_ids_and_logits_of_flan(pairs, tmp_path):

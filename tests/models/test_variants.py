@@ -287,10 +287,10 @@ def test_variants_combine_or_are_refused_with_the_reason(changes, words):
 
 
 @pytest.mark.slow
-def test_an_lstm_is_drawn_reported_and_refused_for_export(tmp_path, cli, capsys):
+def test_an_lstm_is_drawn_reported_and_refused_for_export(tmp_path, cli):
     config = tx.preset("demo").override(small({"model.arch": "lstm", "train.steps": 2}).to_dict())
-    attention = tx.train(config, tmp_path / "run", devices=1).attention("I am a student.")
-    assert "--model.heads has no effect on an LSTM" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="model.heads has no effect on an LSTM"):
+        attention = tx.train(config, tmp_path / "run", devices=1).attention("I am a student.")
     assert len(attention.encoder) == len(attention.decoder) == 0
     close(attention.cross.sum(axis=-1), np.ones((1, 1, len(attention.target))))
     attention.save(tmp_path / "heads.png")

@@ -8,7 +8,7 @@ from tx.runtime.devices import failures_explained
 @pytest.mark.parametrize(
     ("error", "words"),
     [
-        (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 9 GB"), "--train.accumulation"),
+        (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 9 GB"), "Raise train.accumulation"),
         (tx.UserError("Cannot write: RESOURCE_EXHAUSTED"), "^Cannot write"),  # A full disk.
     ],
 )

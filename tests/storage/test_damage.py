@@ -3,6 +3,7 @@
 import errno
 import json
 import random
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -97,14 +98,15 @@ def test_a_flipped_bit_in_any_file_of_a_checkpoint_sends_the_run_back_one(copy):
             assert progress.step == 30 or is_same_json, (path, bit)
 
 
-def test_a_flipped_bit_in_the_log_costs_one_line_and_is_told(copy, capsys):
+def test_a_flipped_bit_in_the_log_costs_one_line_and_is_told(copy, recwarn):
     lines = (run := Workdir(copy)).read_metrics()
     for path in run.metrics, copy / "metrics.checksums":
         for bit in each_flip(path, 300):
+            recwarn.clear()
             read = run.read_metrics()
             lost = [line for line in lines if line not in read]
             assert read == [line for line in lines if line not in lost], bit
-            assert len(lost) <= 1 and (not lost or "damaged" in capsys.readouterr().err), bit
+            assert len(lost) <= 1 and (not lost or "damaged" in str(recwarn.pop().message)), bit
 
 
 def test_a_flipped_bit_in_a_sweeps_summary_is_refused_or_changes_nothing(swept, tmp_path):
@@ -117,13 +119,13 @@ def test_a_flipped_bit_in_a_sweeps_summary_is_refused_or_changes_nothing(swept, 
             assert "sweep.json" in str(error) and "damaged" in str(error), bit
 
 
-def test_a_damaged_journal_is_set_aside_and_changes_no_result(swept, tmp_path, capsys):
+def test_a_damaged_journal_is_set_aside_and_changes_no_result(swept, tmp_path):
     copy = shutil.copytree(swept, tmp_path / "sweep")
     journal = copy / "sweep.journal"
     flip(journal, 8 * (journal.read_bytes().rindex(b'"loss":') + len(b'"loss":')))
     damaged, before = journal.read_bytes(), files(copy / "trials")
-    tx.sweep(small(), copy, devices=1)
-    assert "sweep.journal is damaged" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="sweep.journal is damaged"):
+        tx.sweep(small(), copy, devices=1)
     assert (copy / "results.csv").read_text() == (swept / "results.csv").read_text()
     assert (copy / "damaged" / "sweep.journal").read_bytes() == damaged
     assert files(copy / "trials") == before
@@ -176,11 +178,11 @@ def test_a_damaged_cache_is_made_again_and_a_large_one_is_checked_in_little_memo
     assert len(builds) == 42 and peak < 2_000_000
 
 
-def test_damaged_weights_give_way_to_others_until_there_are_none(trained, copy, capsys):
+def test_damaged_weights_give_way_to_others_until_there_are_none(trained, copy):
     flip(damaged := arrays(copy / "checkpoints" / "40" / "weights"))
-    last = tx.load(copy, checkpoint="last", devices=1)
+    with pytest.warns(tx.TxWarning, match=re.escape(f"{damaged} does not match its checksum")):
+        last = tx.load(copy, checkpoint="last", devices=1)
     assert checksum(last.params) == checksum(tx.load(trained, checkpoint=30, devices=1).params)
-    assert f"{damaged} does not match its checksum" in capsys.readouterr().err
     with pytest.raises(tx.UserError, match="checkpoint=40 is damaged"):
         tx.load(copy, checkpoint=40)
     for step in Workdir(copy).checkpoint_steps()[1:]:
@@ -355,11 +357,11 @@ def test_a_run_with_a_backslash_in_its_name_is_an_ordinary_one(trained, tmp_path
     assert outcome(tmp_path / "runs\\de") == outcome(trained)
 
 
-def test_the_log_of_a_run_whose_checkpoints_are_gone_is_kept(copy, capsys):
+def test_the_log_of_a_run_whose_checkpoints_are_gone_is_kept(copy):
     log = (copy / "metrics.jsonl").read_bytes()
     shutil.rmtree(copy / "checkpoints")
     (copy / "training_sources.bin").unlink()
-    tx.train(small({"train.steps": 1}), copy, devices=1)
-    assert "The log goes beyond the checkpoints" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="The log goes beyond the checkpoints"):
+        tx.train(small({"train.steps": 1}), copy, devices=1)
     assert (copy / "damaged" / "metrics.jsonl").read_bytes() == log
     assert tx.evaluate(copy, devices=1)["seen_in_training"] == 0

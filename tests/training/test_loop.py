@@ -103,7 +103,8 @@ def test_a_profile_is_written_and_changes_nothing(trained, tmp_path):
     assert logged(tmp_path / "run") == logged(trained)
 
 
-def test_a_presets_language_and_an_end_inside_the_warm_up_are_pointed_out(tmp_path, capsys):
-    tx.train(small({"data.train": "demo", "train.steps": 4}), tmp_path, devices=1)
-    messages = capsys.readouterr().err
+def test_a_presets_language_and_an_end_inside_the_warm_up_are_pointed_out(tmp_path):
+    with pytest.warns(tx.TxWarning) as warned:
+        tx.train(small({"data.train": "demo", "train.steps": 4}), tmp_path, devices=1)
+    messages = " ".join(str(each.message) for each in warned)
     assert "language is the preset's, zh" in messages and "inside its warm-up of 5" in messages

@@ -86,14 +86,14 @@ def test_a_run_goes_on_with_other_devices_intervals_and_accumulation(trained, un
 
 
 @pytest.mark.parametrize(("schedule", "warns"), [("inverse_sqrt", False), ("linear", True)])
-def test_a_run_can_be_made_longer(schedule, warns, tmp_path, capsys):
+def test_a_run_can_be_made_longer(schedule, warns, tmp_path, recwarn):
     for steps in (8, 16):
         tx.train(small({"optimizer.schedule": schedule, "train.steps": steps}), tmp_path, devices=1)
     assert [line["step"] for line in logged(tmp_path) if "loss" in line] == [4, 8, 12, 16]
-    assert ("differ from a fresh run" in capsys.readouterr().err) == warns
+    assert any("differ from a fresh run" in str(w.message) for w in recwarn) == warns
 
 
-def test_any_file_cut_short_or_missing_sends_the_run_back_one_checkpoint(trained, copy, capsys):
+def test_any_file_cut_short_or_missing_sends_the_run_back_one_checkpoint(trained, copy):
     paths = [path for path in (copy / "checkpoints" / "40").rglob("*") if path.is_file()]
     assert len(paths) > 5
     for path in paths:
@@ -104,9 +104,8 @@ def test_any_file_cut_short_or_missing_sends_the_run_back_one_checkpoint(trained
         assert checkpoints.resumable(Workdir(copy)).step == 30
         path.write_bytes(content)
     max(paths, key=lambda path: path.stat().st_size).write_bytes(b"")
-    capsys.readouterr()
-    tx.train(small(), copy, devices=1)
-    assert "Warning: Checkpoint 40 is incomplete or damaged" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="Checkpoint 40 is incomplete or damaged"):
+        tx.train(small(), copy, devices=1)
     assert outcome(copy) == outcome(trained)
 
 
@@ -117,9 +116,9 @@ def test_losing_an_earlier_checkpoint_costs_only_that_one(lost, tmp_path, capsys
     tx.train(config, tmp_path, devices=1)
     shutil.rmtree(tmp_path / "checkpoints" / str(lost))
     assert tx.load(tmp_path).params
-    tx.train(config.override({"train.steps": 44}), tmp_path, devices=1)
-    messages = capsys.readouterr().err
-    assert f"Checkpoint {lost} is missing" in messages and "Resuming from step 40" in messages
+    with pytest.warns(tx.TxWarning, match=f"Checkpoint {lost} is missing"):
+        tx.train(config.override({"train.steps": 44}), tmp_path, devices=1)
+    assert "Resuming from step 40" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -61,13 +61,13 @@ def test_validation_in_training_is_greedy_evaluation(trained):
     assert (result["bleu"], result["loss"]) == (last["valid_bleu"], last["valid_loss"])
 
 
-def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path, capsys):
+def test_references_stay_aligned_when_a_test_pair_is_dropped(trained, tmp_path):
     sources = ["I am a student.", "", "He has two cats and three books.", "Is my friend a nurse?"]
     spec = f"{write(tmp_path / 'a.en', sources)},{write(tmp_path / 'a.zh', 'wxyz')}"
     ours = write(tmp_path / "ours", tx.load(trained, devices=1).translate(sources))
-    result = tx.evaluate(trained, spec, references=[ours], devices=1)
+    with pytest.warns(tx.TxWarning, match=r"1 dropped \(blank side\)"):
+        result = tx.evaluate(trained, spec, references=[ours], devices=1)
     assert (result["chrf"], result["sentences"]) == (100, 3)
-    assert "1 dropped (blank side)" in capsys.readouterr().err
     with pytest.raises(tx.UserError, match="ours has 4 lines for 10 pairs"):
         tx.evaluate(trained, references=[ours])
 
@@ -122,10 +122,10 @@ def test_a_run_of_format_1_finds_its_training_pairs_if_the_corpus_is_there(tmp_p
     assert tx.evaluate(folder / "run", folder / "pairs.tsv", devices=1)["seen_in_training"] == 30
 
 
-def test_the_pairs_that_chose_the_checkpoint_are_known_by_their_content(trained, capsys):
+def test_the_pairs_that_chose_the_checkpoint_are_known_by_their_content(trained):
     assert not tx.evaluate(trained, devices=1)["chose_checkpoint"]
-    assert tx.evaluate(trained, trained / "valid.jsonl", devices=1)["chose_checkpoint"]
-    assert "chose the checkpoint" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="chose the checkpoint"):
+        assert tx.evaluate(trained, trained / "valid.jsonl", devices=1)["chose_checkpoint"]
     assert "chose the checkpoints" in str(tx.compare([trained] * 2, split="valid", devices=1))
 
 
@@ -153,12 +153,13 @@ def test_held_out_pairs_that_were_cut_short_are_not_scored(trained, tmp_path):
         tx.evaluate(copy)
 
 
-def test_a_run_that_format_1_trained_the_wrong_way_round_says_so(trained, tmp_path, capsys):
+def test_a_run_that_format_1_trained_the_wrong_way_round_says_so(trained, tmp_path, recwarn):
     run, copy = Workdir(trained), Workdir(tmp_path / "run")
     shutil.copytree(trained, copy.path)
     for source, is_backwards in ("en", False), ("zh", True):
         config = run.read_config().override({"data.source": source})
         origin, valid = run.read_origin() | {"corpus_format": 1}, run.read_pairs("valid")
         copy.write_run(config, origin, run.read_vocabulary(), valid, [])
+        recwarn.clear()
         tx.load(copy.path, devices=1)
-        assert ("was trained into that language" in capsys.readouterr().err) == is_backwards
+        assert any("was trained into that" in str(w.message) for w in recwarn) == is_backwards

@@ -197,8 +197,8 @@ def test_mistakes_are_named(call, words, translator):
         call(translator)
 
 
-def test_a_setting_for_sampling_warns_where_there_is_none(translator, capsys):
-    translator.translate([], top_p=0.9)
-    assert "--decode.top_p has no effect without --decode.sample" in capsys.readouterr().err
-    translator.translate([], beam=3, sample=True)
-    assert "--decode.beam has no effect with --decode.sample" in capsys.readouterr().err
+def test_a_setting_for_sampling_warns_where_there_is_none(translator):
+    with pytest.warns(tx.TxWarning, match="decode.top_p has no effect without decode.sample"):
+        translator.translate([], top_p=0.9)
+    with pytest.warns(tx.TxWarning, match="decode.beam has no effect with decode.sample"):
+        translator.translate([], beam=3, sample=True)

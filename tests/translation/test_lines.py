@@ -58,16 +58,16 @@ def test_a_prefix_begins_a_paragraph_once(translator):
 
 
 @pytest.mark.parametrize("split", ["auto", "false"])
-def test_a_long_sentence_is_translated_in_parts(translator, split, capsys):
+def test_a_long_sentence_is_translated_in_parts(translator, split):
     clauses = ["He has two cats and three books,"] * 2
     most = len(translator.vocabulary.encode_source(clauses)[0]) + 1
     parts = translator.translate(clauses, max_length=most)
-    capsys.readouterr()
-    assert translator.translate(" ".join(clauses), max_length=most, split=split) == "".join(parts)
-    assert "Line 1: too long for decode.max_length" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="Line 1: too long for decode.max_length"):
+        whole = translator.translate(" ".join(clauses), max_length=most, split=split)
+    assert whole == "".join(parts)
 
 
-def test_a_long_pair_is_scored_whole_or_not_at_all(translator, trained, tmp_path, capsys):
+def test_a_long_pair_is_scored_whole_or_not_at_all(translator, trained, tmp_path):
     pair = PARAGRAPH, "我是学生。" * 3
     whole = translator.score(*pair)
     assert translator.score(*pair, max_length=4) == whole
@@ -75,8 +75,8 @@ def test_a_long_pair_is_scored_whole_or_not_at_all(translator, trained, tmp_path
     tokens = len(translator.vocabulary.encode_target([pair[1]])[0])
     loss = tx.evaluate(trained, test, max_length=24, devices=1)["loss"]
     assert loss == pytest.approx(-whole / tokens)
-    assert translator.score([pair[0], "a " * 5000], [pair[1]] * 2) == [whole, None]
-    assert "Line 2: no log-probability" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="Line 2: no log-probability"):
+        assert translator.score([pair[0], "a " * 5000], [pair[1]] * 2) == [whole, None]
 
 
 def test_lines_without_words_are_copied_and_invisible_ones_are_blank(translator):
@@ -86,13 +86,12 @@ def test_lines_without_words_are_copied_and_invisible_ones_are_blank(translator)
     assert translator.translate(f"{SENTENCES[0]} {copied[1]}").endswith(copied[1])
 
 
-def test_translations_that_reach_the_limit_are_counted(translator, capsys):
+@pytest.mark.filterwarnings("error::tx.TxWarning")
+def test_translations_that_reach_the_limit_are_counted(translator):
     translator.translate(SENTENCES)
-    assert capsys.readouterr().err == ""
-    translator.translate(["I", "", "He", "2048"], extra_length=0)
-    assert "2 translations reached the length limit, and may be cut short (lines 1, 3)" in (
-        capsys.readouterr().err
-    )
+    told = r"2 translations reached the length limit, and may be cut short \(lines 1, 3\)"
+    with pytest.warns(tx.TxWarning, match=told):
+        translator.translate(["I", "", "He", "2048"], extra_length=0)
 
 
 def test_the_weights_cannot_be_edited(translator):

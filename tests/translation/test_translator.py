@@ -26,11 +26,11 @@ def translator(trained):
     return tx.load(trained, devices=1)
 
 
-def test_one_line_out_for_each_line_in(translator, capsys):
-    lines = translator.translate(ODD, max_length=64)
+def test_one_line_out_for_each_line_in(translator):
+    with pytest.warns(tx.TxWarning, match="^Line 6: too long for decode.max"):
+        lines = translator.translate(ODD, max_length=64)
     assert len(lines) == len(ODD) and lines[0] == lines[2] == "" and lines[1] and lines[-1]
     assert all(len(line.splitlines()) == 1 for line in lines if line)
-    assert capsys.readouterr().err.startswith("Warning: Line 6: too long for decode.max")
     assert lines == [translator.translate(line, max_length=64) for line in ODD]
     assert translator.translate([]) == []
 

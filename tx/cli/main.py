@@ -1,18 +1,21 @@
 """`tx COMMAND`: picks the command, and turns a user's mistake into a line or two."""
 
+import contextlib
 import dataclasses
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tx.cli.commands import COMMANDS
 from tx.cli.common import PLUGIN
 from tx.cli.flags import Command, help_text, only, parse, setting_flags
 from tx.cli.spelling import as_typed
 from tx.config.registry import load_plugin
-from tx.errors import UserError, names_spelled_by, suggestion
+from tx.errors import TxWarning, UserError, names_spelled_by, suggestion
 from tx.runtime.messages import without_passwords
 
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
@@ -29,7 +32,7 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line, and returns its exit status."""
     try:
-        with names_spelled_by(as_typed):
+        with names_spelled_by(as_typed), _plain_warnings():
             _dispatch(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has had enough, as `head` does.
@@ -41,6 +44,22 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+@contextlib.contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Shows each of tx's warnings as one line, without the place in the code."""
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, TxWarning):
+            sys.stderr.write(f"Warning: {message}\n")
+        else:
+            show_others(message, category, *place, **more)
+
+    with warnings.catch_warnings(action="always", category=TxWarning):
+        warnings.showwarning = show
+        yield
 
 
 def _dispatch(arguments: Sequence[str]) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
-from tx.runtime.messages import is_silent, say
+from tx.runtime.messages import may_show_bar, quote, say
 from tx.storage.progress import Progress, Validation
 
 
 class Display:
     def __init__(self, start: Progress, total_steps: int) -> None:
         is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-        is_watched = (sys.stderr.isatty() or is_notebook) and not is_silent()
+        is_watched = (sys.stderr.isatty() or is_notebook) and may_show_bar()
         self._bar = tqdm(
             total=total_steps, initial=start.step, unit="step", leave=False, disable=not is_watched
         )
@@ -49,7 +49,7 @@ class Display:
         step, bleu, loss = validation
         say(f"step {step}: validation loss {loss:.3f}, BLEU {bleu:.2f}")
         for source, translation, reference in samples:
-            say(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
+            quote(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
         self._shown = self._latest[0], time.monotonic()  # Validation is no part of the speed.
 
     def close(self) -> None:

@@ -111,6 +111,7 @@ def test_source_and_target_come_before_labels_that_only_mention_a_language(read_
         read_files({"a.tsv": [(*others, "input", "output"), *rows]}, "en", "de")
 
 
+@pytest.mark.filterwarnings("error::tx.TxWarning")
 def test_columns_that_are_not_the_first_two_or_plainly_named_are_told(read_files, capsys, tmp_path):
     rows = with_column(PAIRS, 0, str)
     for name, header, told in (
@@ -245,6 +246,7 @@ def _tasks():
 
 @pytest.mark.parametrize("task", _tasks())
 @pytest.mark.parametrize("given", [(), ("en", "en"), ("en",), ("in", "out")], ids=str)
+@pytest.mark.filterwarnings("error::tx.TxWarning")
 def test_tasks_that_are_not_language_are_read_as_they_are(read_files, capsys, task, given):
     pairs = _tasks()[task]
     sources, targets = map(list, zip(*pairs, strict=True))

@@ -2,6 +2,7 @@
 
 import pytest
 
+import tx
 from tests.sentences import CHINESE, ENGLISH, GERMAN, PINYIN, RUSSIAN
 from tx.errors import UserError
 
@@ -130,6 +131,7 @@ def test_the_text_of_a_table_overrules_its_name(read_files):
         ("zh", "zh-Latn", CHINESE, PINYIN),
     ],
 )
+@pytest.mark.filterwarnings("error::tx.TxWarning")
 def test_scripts_turn_a_corpus_round_and_that_is_said_once(
     read_files, capsys, tmp_path, source, target, sources, targets
 ):
@@ -145,10 +147,10 @@ def test_scripts_turn_a_corpus_round_and_that_is_said_once(
         assert capsys.readouterr().err.count("the other way round") == 1
 
 
-def test_given_columns_are_obeyed_with_a_warning(read_files, capsys, tmp_path):
+def test_given_columns_are_obeyed_with_a_warning(read_files, tmp_path):
     rows = pairs(ENGLISH, CHINESE)
-    assert read_files({f"{tmp_path}/a.tsv": rows}, "zh", "en", columns="1,2") == rows
-    assert "--data.columns=2,1" in capsys.readouterr().err
+    with pytest.warns(tx.TxWarning, match="data.columns=2,1"):
+        assert read_files({f"{tmp_path}/a.tsv": rows}, "zh", "en", columns="1,2") == rows
 
 
 def test_identification_alone_only_refuses(read_files):
@@ -175,6 +177,7 @@ QUIET = {
 
 
 @pytest.mark.parametrize("case", QUIET)
+@pytest.mark.filterwarnings("error::tx.TxWarning")
 def test_order_decides_where_the_text_cannot_tell(read_files, capsys, case):
     source, target, sources, targets = QUIET[case]
     assert read_files({"a.tsv": pairs(sources, targets)}, source, target) == pairs(sources, targets)
