@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import shutil
 import threading
+import time
 
 import pytest
 
@@ -20,6 +21,14 @@ def read(spec, **settings):
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if not self.server.faults:
+            return super().do_GET()
+        self.send_response(self.server.faults.pop(0))
+        self.send_header("Content-Length", "9")
+        self.end_headers()
+        return self.wfile.write(b"a do")  # It breaks off.
+
     def log_request(self, *details):
         self.server.requests.append(self.path)
 
@@ -37,6 +46,8 @@ def host(tmp_path, monkeypatch, cache):
     handler = functools.partial(Handler, directory=tmp_path / "host")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         server.requests, server.folder = [], tmp_path / "host/tok"
+        server.faults = []
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)  # Between retries.
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(multi30k, "ADDRESS", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -59,6 +70,24 @@ def test_it_is_downloaded_once(small, cache):
     assert {path.name for path in (cache / "tok").iterdir()} == FILES.keys()
 
 
+def test_a_busy_host_and_a_broken_connection_are_tried_again(small):
+    small.faults += [503, 200]
+    assert read(SPEC) == [("a dog .", "ein hund .")]
+    assert len(small.requests) == 4
+
+
+def test_files_in_the_cache_need_no_host(small, cache, capsys):
+    shutil.copytree(small.folder, cache / "tok")
+    assert len(read(SPEC)) == 1
+    assert (small.requests, capsys.readouterr().err) == ([], "")
+
+
+def test_a_download_is_as_readable_as_any_new_file(small, cache):
+    read(SPEC)
+    for name in FILES:
+        assert (cache / "tok" / name).stat().st_mode == (small.folder / name).stat().st_mode
+
+
 def test_a_damaged_copy_is_replaced(small, cache):
     pairs = read(SPEC)
     (cache / "tok/val.lc.norm.tok.de").write_bytes(b"ein\n")
@@ -69,7 +98,7 @@ def test_a_wrong_download_is_not_kept(small, cache):
     (small.folder / "val.lc.norm.tok.en").write_bytes(b"<html>Sign in to the network</html>")
     with pytest.raises(UserError, match="checksum"):
         read(SPEC)
-    assert not cache.exists()
+    assert not [path for path in cache.rglob("*") if path.is_file()]
 
 
 def test_with_the_host_down_the_advice_works(small, cache):
@@ -79,7 +108,7 @@ def test_with_the_host_down_the_advice_works(small, cache):
         read(SPEC)
     assert f"{multi30k.ADDRESS}/tok/val.lc.norm.tok.en" in str(refusal.value)
     assert str(cache / "tok") in str(refusal.value)
-    shutil.copytree(small.folder, cache / "tok")
+    shutil.copytree(small.folder, cache / "tok", dirs_exist_ok=True)
     assert len(read(SPEC)) == 1
 
 

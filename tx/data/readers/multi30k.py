@@ -1,20 +1,15 @@
 """Multi30k (Elliott, Frank, Sima'an and Specia, 2016): downloaded once, checked and cached."""
 
-import hashlib
-import http.client
-import urllib.request
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from tx.data.downloads import fetch
 from tx.data.text import Pair, read_lines
-from tx.errors import UserError
 from tx.runtime.cache import cache_folder
 
 COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
 ADDRESS = f"https://raw.githubusercontent.com/multi30k/dataset/{COMMIT}/data/task1"
 _STEMS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
-_TIMEOUT = 30  # Seconds of silence from the host.
 SHA256 = {
     "test_2016_flickr.de.gz":
         "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
@@ -51,44 +46,5 @@ def multi30k_pairs(split: str, *, tokenised: bool) -> Iterator[Pair]:
 
 
 def _fetch(name: str) -> Path:
-    """The cached copy of a file, downloaded if it is missing or damaged."""
     path = cache_folder("multi30k") / name
-    address = f"{ADDRESS}/{name}"
-
-    def is_intact(content: bytes) -> bool:
-        return hashlib.sha256(content).hexdigest() == SHA256[path.name]
-
-    def refuse(cause: object) -> UserError:
-        damaged = " The copy that is there has the wrong checksum." if path.exists() else ""
-        return UserError(
-            f"Cannot download {address} ({cause}).\n"
-            f"Try again, or put that file and its neighbours in {path.parent} yourself.{damaged}"
-        )
-
-    if path.is_file() and is_intact(path.read_bytes()):
-        return path
-    try:
-        with urllib.request.urlopen(address, timeout=_TIMEOUT) as response:
-            content = response.read()
-    except (OSError, http.client.HTTPException) as error:
-        raise refuse(getattr(error, "reason", error)) from None
-    if not is_intact(content):
-        raise refuse("what came has the wrong checksum")
-    _store(content, path)
-    return path
-
-
-def _store(content: bytes, path: Path) -> None:
-    """Writes atomically, so that runs which start together never see half a file."""
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}. Set TX_CACHE to a folder with room."
-        ) from None
+    return fetch(f"{ADDRESS}/{name}", SHA256[path.name], path)
