@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 
 Rows = Sequence[Sequence[str]]  # The header first.
@@ -23,18 +22,14 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
+    """A cell such as "31.20 ± 0.15". `figure` names what was measured: a loss has three digits."""
     digits = 3 if figure == "loss" else 2
     return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
 
 
 def text(rows: Rows) -> str:
-    rows = [[_one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    padded = (
-        (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-        for row in rows
-    )
-    return "\n".join("  ".join(row).rstrip() for row in padded)
+    """Aligned columns, in which a Chinese character takes two places and an accent none."""
+    return _tabulated([[_one_line(cell) for cell in row] for row in rows], "plain")
 
 
 def markdown(rows: Rows) -> str:
@@ -48,9 +43,10 @@ def markdown_text(cell: str) -> str:
 
 
 def latex(rows: Rows) -> str:
-    header, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in rows)
-    begin = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+    # tabulate's own escapes miss "|", "[" and "*".
+    header, *body = ([latex_text(cell) for cell in row] for row in rows)
+    blank = [[""] * len(header)]  # With no row at all, it would declare no columns.
+    return _tabulated(body or blank, "latex_raw", header)
 
 
 def latex_text(cell: str) -> str:
@@ -74,13 +70,15 @@ FORMATS: dict[str, Callable[[Rows], str]] = {
 }
 
 
+def _tabulated(rows: Rows, style: str, header: Sequence[str] = ()) -> str:
+    from tabulate import tabulate  # `tx --help` imports this module, and must stay quick.
+
+    return tabulate(rows, header, tablefmt=style, disable_numparse=True)
+
+
 def _is_formula(cell: str) -> bool:
     return cell.startswith(tuple("=+-@")) and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?", cell)
 
 
 def _one_line(cell: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", cell).strip()
-
-
-def _width(cell: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", cell).strip()
