@@ -55,7 +55,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: setup.cfg requirements.txt | $(BIN)/python
-	$(INSTALL) .
+	$(INSTALL) '.[formats,pictures,pretrained]'
 	@touch $@
 
 $(VENV)/installed-dev: setup.cfg requirements.txt | $(BIN)/python

@@ -88,7 +88,7 @@ def main(_: list[str]) -> None:
     sizes = [1000] if results.QUICK.value else sorted(set(map(int, SIZES.value)))
     smaller = [n for n in sizes if n in SMALLER]
     if smaller and not importlib.util.find_spec("gensim"):
-        raise app.UsageError("word2vec needs gensim: pip install gensim")
+        raise app.UsageError('word2vec needs an extra: pip install ".[word2vec]"')
     if T5.value:
         pretrained()  # A download that fails should do so before hours of training.
     scores = {n: compared(n, "Transformer", "LSTM") for n in sizes}

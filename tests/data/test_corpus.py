@@ -39,7 +39,7 @@ def test_case(case, monkeypatch):
     else:
         with pytest.raises(UserError) as refusal:
             read(spec, **settings)
-        assert all(name in str(refusal.value) for name in case["error_names"])
+        assert all(name.removeprefix("--") in str(refusal.value) for name in case["error_names"])
         assert str(refusal.value).count("\n") <= 1
 
 
@@ -61,12 +61,12 @@ def test_corpora_are_joined_in_order_and_drops_counted():
         ("multi30K:test", "Did you mean the built-in corpus multi30k:test"),
         ("multi30k_tok", "Did you mean the built-in corpus multi30k-tok"),
         ("demo:dev", "no split dev"),
-        ("demo,credit.txt", "repeat --data.train"),
+        ("demo,credit.txt", "its own data.train"),
         (".", "is a folder"),
         ("clean.en", "give both aligned files: clean.en,OTHER"),
         ("clean.en,", "neither one table nor two"),
         ("clean.en,clean.zh,joined.en", "neither one table nor two"),
-        ("header.tsv,quotes.tsv", "repeat --data.train"),
+        ("header.tsv,quotes.tsv", "its own data.train"),
         ("tfds:", "tfds:NAME/CONFIG:SPLIT"),
     ],
     ids=lambda value: value[:30],
@@ -82,7 +82,7 @@ def test_an_empty_corpus_is_refused_among_others():
 
 
 def test_two_tables_are_not_taken_for_aligned_files():
-    with pytest.raises(UserError, match="repeat data.train"):
+    with pytest.raises(UserError, match="its own data.train"):
         read("credit.txt,credit.txt")
 
 
@@ -116,7 +116,7 @@ def test_built_in_corpora_have_two_directions_and_no_other_language():
     assert read("demo:test", source="zh")[0] == ("我是学生。", "I am a student.")
     assert read("demo:test", target="en") == read("demo:test", source="zh")
     for wrong in ({"target": "de"}, {"source": "en", "target": "en"}):
-        with pytest.raises(UserError, match="between en and zh.*--data.target"):
+        with pytest.raises(UserError, match="between en and zh.*data.target"):
             read("demo", **wrong)
 
 

@@ -58,7 +58,7 @@ def test_undecodable_text_is_refused_by_its_line(good_lines, bad):
 
 
 def test_utf_16_without_a_mark_is_refused():
-    with pytest.raises(UserError, match="line 1.*--data.encoding"):
+    with pytest.raises(UserError, match="line 1.*data.encoding"):
         list(stream_lines(io.BytesIO("a\n".encode("utf-16-le")), "pipe", "utf-16"))
 
 

@@ -104,7 +104,7 @@ def test_only_the_bots_open_conversion_of_this_commit_counts(hub, shards, is_mir
         fetched()
     hub.pull_request(weights(5))
     hub.commit({"README.md": b"Retrained."})
-    with pytest.raises(tx.UserError, match="not converted from this commit.*--revision=refs/pr/5"):
+    with pytest.raises(tx.UserError, match="not converted from this commit.*revision=refs/pr/5"):
         fetched()
     hub.pull_request(weights(6, shards))
     assert fetched() == 6
@@ -171,7 +171,7 @@ def test_mistakes_are_named_before_any_weights_come(hub, tmp_path):
         (NAME, "v9", "has no revision v9"),
         ("nobody/nothing", None, "Cannot fetch nobody/nothing, which is no folder"),
         ("./no/such/folder", None, "which is no folder"),
-        (tmp_path, "v1", "--revision is for a model on the Hub"),
+        (tmp_path, "v1", "revision is for a model on the Hub"),
     ]:
         with pytest.raises(tx.UserError, match=words):
             tx.import_model(name, tmp_path / "run", revision=revision)

@@ -1,6 +1,7 @@
 """The global batch, as a pure function of corpus, settings and step."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ class Batches:
             (rows, _rows_a_step(rows, int(lengths[rows.members, 1].sum()), batch_tokens))
             for rows in plan_rows(lengths, kept, batch_tokens)
         ]
-        self.steps_per_epoch = sum(-(-len(rows) // size) for rows, size in self._shapes)
+        self.steps_per_epoch = sum(math.ceil(len(rows) / size) for rows, size in self._shapes)
         self._epoch = functools.lru_cache(maxsize=1)(self._deal)
 
     def at(self, step: int) -> Batch:
@@ -62,7 +63,7 @@ class Batches:
         steps = [
             (rows, size, chosen)
             for rows, size in self._shapes
-            for chosen in np.array_split(random.permutation(len(rows)), -(-len(rows) // size))
+            for chosen in np.array_split(random.permutation(len(rows)), math.ceil(len(rows) / size))
         ]
         return [steps[i] for i in random.permutation(len(steps))]
 

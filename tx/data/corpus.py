@@ -1,4 +1,4 @@
-"""SPECs → clean pairs."""
+"""Reads the pairs of a SPEC: the name of a corpus, as a file, two files or a built-in one."""
 
 import dataclasses
 import difflib
@@ -17,8 +17,9 @@ from tx.data.readers.labels import in_language
 from tx.data.readers.multi30k import multi30k_pairs
 from tx.data.readers.records import record_pairs
 from tx.data.readers.tfds import tfds_pairs
-from tx.data.text import Pair, clean, clean_target
+from tx.data.text import LIST_EACH, Pair, clean, clean_target
 from tx.errors import UserError
+from tx.runtime.extras import MissingExtra
 from tx.runtime.messages import silenced
 
 __all__ = [
@@ -58,6 +59,8 @@ def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
             with silenced():
                 reading = _reader(_paths(spec), asked)(asked, Counter())
                 next(reading.pairs, None)
+        except MissingExtra:  # The answer must not depend on what is installed.
+            raise
         except UserError:
             continue
         source, target = reading.languages
@@ -94,7 +97,9 @@ def read_pairs(
     `corpus_format` is that of the run which is to be given the pairs that it began with.
     """
     if not specs:
-        raise UserError("Give a corpus, as in `data.train`=train.en,train.de, or `preset`=demo.")
+        raise UserError(
+            "Give a corpus, as in `data.train`=train.en,train.de, or take the preset named demo."
+        )
     counts = Counter() if counts is None else counts
     cleaners = (format_1.clean, format_1.clean) if corpus_format == 1 else (clean, clean_target)
     corpora = [
@@ -105,7 +110,29 @@ def read_pairs(
 
 
 def corpus(config: Config, dropped: Counter[str] | None = None) -> Iterator[Pair]:
-    """Each pair of `data.train` as training reads it. `dropped` gains the counts, by reason."""
+    """Reads the pairs of `data.train` as training does, to let you check them before a run.
+
+    The text is cleaned and the direction settled. Nothing is held out, cut to `data.max_pairs`
+    or dropped for its length: training does that later.
+
+    Args:
+        config: The settings. Only those under `data` matter.
+        dropped: A `collections.Counter`, to which the number of dropped pairs is added under
+            each reason, such as "blank side". It is complete once all pairs have been read.
+
+    Returns:
+        An iterator of (source, target) strings in the corpus's order. It reads the files as it
+        goes, so a corpus may be larger than memory.
+
+    Raises:
+        UserError: A file is missing, broken or ambiguous. A fault inside a file is raised when
+            the iterator reaches it.
+
+    Example:
+        >>> config = tx.preset().override({"data.train": "train.en,train.de"})
+        >>> next(tx.corpus(config))
+        ('A dog runs along the beach.', 'Ein Hund rennt am Strand entlang.')
+    """
     return read_pairs(config.data.train, config.data, dropped)
 
 
@@ -158,7 +185,7 @@ def _paths(spec: str) -> list[Path]:
     if len(names) > 2 or not all(name.strip() for name in names):
         raise UserError(
             f"{spec!r} is neither one table nor two aligned files (train.en,train.de). "
-            "To join corpora, repeat `data.train`."
+            f"To join corpora, {LIST_EACH}."
         )
     return [_existing(name.strip()) for name in names]
 
@@ -171,7 +198,7 @@ def _existing(name: str) -> Path:
     if os.path.exists(path):  # noqa: PTH110
         return path
     if languages(name):
-        raise UserError(f"A comma does not join {name} to other corpora: repeat `data.train`.")
+        raise UserError(f"A comma does not join {name} to other corpora: {LIST_EACH}.")
     corpus, colon, split = name.lower().partition(":")
     nearest = difflib.get_close_matches(corpus, _BUILT_IN, n=1, cutoff=0.7)
     hint = f" Did you mean the built-in corpus {nearest[0]}{colon}{split}?" if nearest else ""

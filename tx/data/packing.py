@@ -51,21 +51,23 @@ def _row_lengths(least: np.ndarray, means: np.ndarray) -> tuple[int, int]:
 
 
 def pack(
-    lengths: Int[np.ndarray, "pairs 2"], pairs: Int[np.ndarray, " chosen"], room: tuple[int, int]
+    lengths: Int[np.ndarray, "pairs 2"],
+    pairs: Int[np.ndarray, " chosen"],
+    row_lengths: tuple[int, int],
 ) -> Rows:
     """Greedy bin packing on both sides at once.
 
     Pairs of equal lengths form a class. A row's pattern of classes is found once and repeated
     while those classes last, so the search grows with the classes and not with the corpus.
     """
-    codes = lengths[pairs].astype(np.int64) @ (room[1] + 1, 1)
+    codes = lengths[pairs].astype(np.int64) @ (row_lengths[1] + 1, 1)
     by_class = pairs[np.argsort(codes, kind="stable")]
     classes, left = np.unique(codes, return_counts=True)
-    sources, targets = np.divmod(classes, room[1] + 1)
+    sources, targets = np.divmod(classes, row_lengths[1] + 1)
     ends = np.cumsum(left)
     blocks = []
     while len(left):
-        pattern = _fill_row(sources, targets, left, room)
+        pattern = _fill_row(sources, targets, left, row_lengths)
         repeats = min(left[member] // pattern.count(member) for member in pattern)
         columns = []
         for member in pattern:
@@ -75,22 +77,22 @@ def pack(
         sources, targets, ends, left = (x[left > 0] for x in (sources, targets, ends, left))
     row_sizes = np.concatenate([np.full(*block.shape) for block in blocks])
     members = np.concatenate([block.ravel() for block in blocks])
-    return Rows(room, members, np.concatenate([[0], np.cumsum(row_sizes)]))
+    return Rows(row_lengths, members, np.concatenate([[0], np.cumsum(row_sizes)]))
 
 
 def _fill_row(
-    sources: np.ndarray, targets: np.ndarray, left: np.ndarray, room: tuple[int, int]
+    sources: np.ndarray, targets: np.ndarray, left: np.ndarray, row_lengths: tuple[int, int]
 ) -> list[int]:
-    """Classes for one row: each time, the one that fits and best matches the room that is left."""
+    """Classes for one row: each time, the one that fits and best matches the space that is left."""
     pattern: list[int] = []
-    (source_room, target_room), left = room, left.copy()
+    (source_free, target_free), left = row_lengths, left.copy()
     fitting = np.arange(len(left))
     while len(fitting):
-        match = sources[fitting] * source_room + targets[fitting] * target_room
+        match = sources[fitting] * source_free + targets[fitting] * target_free
         member = int(fitting[match.argmax()])
         pattern.append(member)
         left[member] -= 1
-        source_room, target_room = source_room - sources[member], target_room - targets[member]
-        fits = (sources[fitting] <= source_room) & (targets[fitting] <= target_room)
+        source_free, target_free = source_free - sources[member], target_free - targets[member]
+        fits = (sources[fitting] <= source_free) & (targets[fitting] <= target_free)
         fitting = fitting[fits & (left[fitting] > 0)]
     return pattern

@@ -67,7 +67,7 @@ def read_corpus(data: DataConfig, corpus_format: int = CORPUS_FORMAT) -> Corpus:
     dropped: dict[str, Counter[str]] = {name: Counter() for name in ("train", "valid", "test")}
     pairs = read_pairs(data.train, data, dropped["train"], corpus_format)
     specs = {"valid": data.valid, "test": data.test}
-    held = {
+    held_out = {
         name: list(read_pairs([held_out_spec(spec, name)], data, dropped[name], corpus_format))
         for name, spec in specs.items()
         if spec
@@ -90,23 +90,23 @@ def read_corpus(data: DataConfig, corpus_format: int = CORPUS_FORMAT) -> Corpus:
     if (taken := splits.valid | splits.test).any():
         taken_pairs = list(_select(data, corpus_format, taken, contents["train"]))
         for name, mask in ("valid", splits.valid), ("test", splits.test):
-            held.setdefault(name, list(itertools.compress(taken_pairs, mask[taken])))
-    held.setdefault("test", [])
+            held_out.setdefault(name, list(itertools.compress(taken_pairs, mask[taken])))
+    held_out.setdefault("test", [])
     fingerprints = fingerprints[splits.train]
     return Corpus(
         data=data,
         format=corpus_format,
         trained_on=splits.train,
         fingerprints=fingerprints,
-        valid=held["valid"],
-        test=held["test"],
-        contents=contents | {name: content_of(members) for name, members in held.items()},
+        valid=held_out["valid"],
+        test=held_out["test"],
+        contents=contents | {name: content_of(members) for name, members in held_out.items()},
         characters=int(characters * splits.train.mean()),
         dropped=dropped,
         first_pair=first_pair,
         overlaps={
             name: int(Sources(source for source, _ in members).among(fingerprints).sum())
-            for name, members in held.items()
+            for name, members in held_out.items()
         },
     )
 

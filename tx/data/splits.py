@@ -32,7 +32,7 @@ def split(
 ) -> Splits:
     """Holds out whole groups of pairs with the same source, so that none is on both sides.
 
-    The hash of a group's first pair is its lot. A repeat of a held-out pair is in no split.
+    The hash of a group's first pair orders the groups. A repeat of a held-out pair is in no split.
     """
     distinct = len(hashes) - int(is_repeat.sum())
     valid_size = 0 if data.valid else data.valid_size or min(max(distinct // 20, 1), 1000)
@@ -66,11 +66,11 @@ def repeated(values: np.ndarray) -> Bool[np.ndarray, " values"]:
 
 def _take(sizes: np.ndarray, wanted: int) -> list[int]:
     """The first groups that fit into `wanted` pairs, or the smallest if none does."""
-    taken, room = [], wanted
+    taken, missing = [], wanted
     for group, size in enumerate(sizes):
-        if room == 0:
+        if missing == 0:
             break
-        if size <= room:
+        if size <= missing:
             taken.append(group)
-            room -= size
+            missing -= size
     return taken if taken or not wanted else [int(sizes.argmin())]

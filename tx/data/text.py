@@ -23,6 +23,7 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 _CHUNK = 1 << 16
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cc} ]*")
 _NO_BREAK_SPACE = re.compile(r"(?<=\S)([\u00a0\u202f])(?=\S)")
+LIST_EACH = "give each as its own `data.train` (in Python, as a list)"  # How corpora are joined.
 NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding with `data.encoding` (utf-16, cp1252, gb18030, ...)."
 )

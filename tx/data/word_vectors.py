@@ -1,6 +1,5 @@
 """Embeddings that start from word vectors: trained on the run's subwords, or read from a file."""
 
-import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from tx.data.prepared import TokenisedPairs
 from tx.data.readers.vectors import Vector, read_vectors
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 from tx.errors import UserError
+from tx.runtime.extras import require
 from tx.runtime.messages import say
 
 Table = Float[np.ndarray, "vocabulary d_model"]
@@ -22,8 +22,7 @@ _SAMPLE_TOKENS = 20_000_000  # word2vec runs on one thread, to be repeatable, so
 def check_source(source: str) -> None:
     """Finds what is missing before the corpus is prepared."""
     if source == WORD2VEC:
-        if importlib.util.find_spec("gensim") is None:
-            raise UserError("`model.word_vectors`=word2vec needs gensim: pip install gensim")
+        require("word2vec", f"`model.word_vectors`={WORD2VEC}")
     elif not Path(source).expanduser().is_file():
         raise UserError(f"`model.word_vectors`={source} is neither a file nor the word {WORD2VEC}.")
 

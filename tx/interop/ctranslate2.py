@@ -8,21 +8,15 @@ import numpy as np
 from tx import nn
 from tx.config import Config
 from tx.data.vocabulary import Vocabulary
-from tx.errors import UserError
 from tx.nn.types import Params
 
 _POSITIONS = 1024  # CTranslate2 cuts its input at this length by default.
 
 
 def write_ctranslate2(config: Config, vocabulary: Vocabulary, params: Params, folder: Path) -> None:
-    model = config.model
-    try:
-        from ctranslate2.specs import TransformerSpec
-    except ImportError:
-        raise UserError(
-            "`format`=ctranslate2 needs that library: pip install ctranslate2"
-        ) from None
+    from ctranslate2.specs import TransformerSpec
 
+    model = config.model
     layers = model.encoder_layers, model.decoder_layers
     spec = TransformerSpec.from_config(layers, model.heads, pre_norm=model.norm_position == "pre")
     positions = nn.sinusoids(np.arange(max(_POSITIONS, config.decode.max_length)), model.d_model)  # type: ignore[arg-type]

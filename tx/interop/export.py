@@ -10,6 +10,7 @@ from tx.config.setting import shown
 from tx.errors import UserError
 from tx.interop import ctranslate2, marian_export
 from tx.runtime.devices import local_devices
+from tx.runtime.extras import require
 from tx.storage.outputs import new_folder
 from tx.storage.workdir import Workdir
 from tx.translation.loading import read_model
@@ -18,6 +19,7 @@ _FORMATS: dict[str, Any] = {
     "ctranslate2": (ctranslate2.write_ctranslate2, {}),
     "marian": (marian_export.write_marian, marian_export.HOLDS),
 }
+_EXTRAS = {"ctranslate2": "ctranslate2", "marian": "pretrained"}
 
 
 def export(
@@ -27,9 +29,25 @@ def export(
     *,
     checkpoint: str | int | None = None,
 ) -> None:
-    """Writes a workdir's model to a new folder, for another runtime."""
+    """Writes a workdir's model to a new folder, in a format that another library runs.
+
+    Args:
+        workdir: A trained or imported model.
+        format: "ctranslate2", which needs the extra of that name, or "marian", which
+            transformers loads as a `MarianMTModel` and which needs the extra `pretrained`.
+        output: The folder to write. It must be new or empty, and appears only when it is whole.
+        checkpoint: Which weights to take, as in `tx.load`. By default, those that the workdir
+            translates with.
+
+    Raises:
+        UserError: The format cannot hold this model. The message names the settings in the way.
+
+    Example:
+        >>> tx.export("runs/demo", "ctranslate2", "demo-ct2")
+    """
     if format.lower() not in _FORMATS:
         raise UserError(f"`format` must be {' or '.join(_FORMATS)}, not {format!r}.")
+    require(_EXTRAS[format.lower()], f"`format`={format}")
     (write, holds), source = _FORMATS[format.lower()], Workdir(workdir)
     if flags := _misfits(source.read_config().model, holds):
         raise UserError(

@@ -1,11 +1,11 @@
-"""The files of one commit of a model on the Hugging Face Hub. tx only ever reads there."""
+"""The files of one commit of a model on the Hugging Face Hub. tx only ever reads there.
+
+The Hub's client belongs to an extra, so it is imported where it is used.
+"""
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-
-import huggingface_hub
-from huggingface_hub import constants, errors
 
 from tx.errors import UserError
 from tx.runtime.cache import cache_folder
@@ -25,6 +25,8 @@ class Snapshot:
 
     def find(self, file: str) -> Path | None:
         """The file in the Hub's cache, downloaded if need be. None if the commit has none."""
+        from huggingface_hub import errors
+
         with _fetching(f"{file} of {self.name}"):
             try:
                 return _download(self.name, file, self.commit, self.is_online)
@@ -52,7 +54,9 @@ class Snapshot:
         return reference, Snapshot(self.name, commit, self.is_online)
 
     def _find_conversion(self) -> tuple[str, str] | None:
-        api, others = huggingface_hub.HfApi(), []
+        from huggingface_hub import HfApi
+
+        api, others = HfApi(), []
         with _fetching(f"the pull requests of {self.name}, which has no safetensors of its own,"):
             for each in api.get_repo_discussions(self.name, author=_BOT, discussion_status="open"):
                 is_conversion = (each.author, each.title, each.status) == (_BOT, _TITLE, "open")
@@ -71,6 +75,9 @@ class Snapshot:
 
 def snapshot(name: str, revision: str | None) -> Snapshot:
     """The commit that the revision names now or, without a connection, named when last fetched."""
+    import huggingface_hub
+    from huggingface_hub import constants, errors
+
     with _fetching(
         f"revision {revision} of {name}" if revision else f"{name}, which is no folder,"
     ):
@@ -93,8 +100,9 @@ def snapshot(name: str, revision: str | None) -> Snapshot:
 
 
 def _download(name: str, file: str, revision: str | None, is_online: bool) -> Path:
-    download = huggingface_hub.hf_hub_download
-    return Path(download(name, file, revision=revision, local_files_only=not is_online))
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(name, file, revision=revision, local_files_only=not is_online))
 
 
 def _status(error: BaseException) -> int | None:

@@ -20,6 +20,7 @@ from tx.interop.tensors import Tensors
 from tx.models import build_model, count_parameters, param_shapes
 from tx.nn.types import Params
 from tx.runtime.devices import local_devices
+from tx.runtime.extras import require
 from tx.runtime.messages import say
 from tx.storage import checkpoints
 from tx.storage.outputs import new_folder
@@ -40,12 +41,29 @@ def import_model(
     task: str | None = None,
     revision: str | None = None,
 ) -> Translator:
-    """Makes a workdir of a Marian or T5 model, given by its name on the Hub or as a folder.
+    """Makes an ordinary workdir of a published Marian or T5 model, to run or to fine-tune.
 
-    `settings` give the direction, as in {"data.source": "en", "data.target": "de"}, and perhaps
-    pairs to keep and `decode.*`. `task` is what T5 reads before each source, if not its own prefix.
-    `revision` is a branch, tag, commit or pull request (refs/pr/3) on the Hub, if not main.
+    It needs the extra `pretrained`. Only safetensors are read, and none of the model's code runs.
+
+    Args:
+        pretrained: The model's name on the Hugging Face Hub, or a folder that transformers'
+            `save_pretrained` wrote.
+        workdir: The folder to write. It must be new or empty.
+        settings: The direction, as "data.source" and "data.target", if the model has several.
+            They may also give pairs to keep ("data.valid", "data.test") and any "decode.*".
+        task: The text that T5 reads before each source. By default, the prefix that the model
+            itself lists for the direction.
+        revision: A branch, tag, commit or pull request ("refs/pr/3") on the Hub; by default main.
+
+    Returns:
+        The model's `Translator`, as `tx.load(workdir)` gives it.
+
+    Example:
+        >>> direction = {"data.source": "en", "data.target": "de"}
+        >>> translator = tx.import_model("google-t5/t5-small", "runs/t5", direction)
+        >>> translator.translate(["A dog runs along the beach."])
     """
+    require("pretrained", "Importing a model")
     given = parse_settings(settings or {})
     for name in given.keys() - set(IMPORT_SETTINGS):
         raise UserError(f"An imported model has no use for `{name}`. Give it when you fine-tune.")
@@ -65,23 +83,23 @@ def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike
         raise UserError(f"The tokeniser of {files.name} is damaged. Fetch it again.") from None
     data = {"source": source, "target": target, "vocab_size": vocabulary.size}
     config = asked.override({"model": shape, "data": data})
-    held = {split: _held_out(config.data, split) for split in ("valid", "test")}
+    held_out = {split: _held_out(config.data, split) for split in ("valid", "test")}
     local_devices()
     config, params = _weights(family, config)
     origin = Origin(
         preset=None,
         asked={},
-        corpus={split: content_of(pairs) for split, pairs in {"train": [], **held}.items()},
+        corpus={split: content_of(pairs) for split, pairs in {"train": [], **held_out}.items()},
         bleu_tokenizers={
             split: bleu_tokenizer(config.data, getattr(config.data, split), [t for _, t in pairs])
-            for split, pairs in held.items()
+            for split, pairs in held_out.items()
             if pairs
         },
         launches=[],
         pretrained=files.provenance,
     )
     folder = Workdir(path)
-    folder.write_run(config, origin, vocabulary, held["valid"], held["test"])
+    folder.write_run(config, origin, vocabulary, held_out["valid"], held_out["test"])
     checkpoints.save(folder, Progress(choice="best"), params, training=None)
     direction = f", {source} → {target}" if source and target else ""
     say(f"Imported {files.name}: {count_parameters(config):,} parameters{direction}.")

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from tx.config import Config
@@ -23,6 +22,8 @@ _POSITIONS = 512  # At least. Marian's table has a fixed length.
 
 
 def write_marian(config: Config, vocabulary: Vocabulary, params: Params, folder: Path) -> None:
+    import safetensors.numpy
+
     model, decode, pieces = config.model, config.decode, vocabulary.pieces
     weights = {OUTPUT_BIAS: np.zeros(len(pieces), np.float32)} | flatten_dict(params)
     tensors = {name_of(path): to_marian(path, x) for path, x in weights.items()}

@@ -6,7 +6,6 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  With it, NumPy knows bfloat16.
 import numpy as np
-import safetensors
 
 from tx.errors import UserError
 from tx.interop.hub import Snapshot, snapshot
@@ -66,6 +65,8 @@ class Pretrained:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """All weights, in float32."""
+        import safetensors
+
         if not self.has(_WEIGHTS) and not self.has(_INDEX):
             self._go_to_conversion()
         index = {} if self.has(_WEIGHTS) else self.json(_INDEX, optional=True)

@@ -1,4 +1,4 @@
-"""Fonts that come with tx's requirements, so that no picture depends on the system's."""
+"""Fonts that come with the extra `pictures`, so that no picture depends on the system's."""
 
 import functools
 import importlib.resources
@@ -6,11 +6,12 @@ import io
 from pathlib import Path
 
 import matplotlib
+import noto_cjk_sans_otc
 from fontTools import subset
 from fontTools.ttLib import TTFont
 
 _PLAIN = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-_CJK = Path(str(importlib.resources.files("noto_cjk_sans_otc")), "NotoSansCJK-Regular.ttc")
+_CJK = Path(str(importlib.resources.files(noto_cjk_sans_otc)), "NotoSansCJK-Regular.ttc")
 _SIMPLIFIED_CHINESE = 2  # Each face in the collection has all characters, in one region's shapes.
 
 

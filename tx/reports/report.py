@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 
 from tx.errors import UserError
-from tx.reports.run_page import run_page
-from tx.reports.sweep_page import sweep_page
+from tx.runtime.extras import require
 from tx.storage.outputs import check_writable, new_file, output_path
 from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
@@ -18,6 +17,10 @@ def report(
     devices: int | None = None,
 ) -> Path:
     """Writes a page that works offline, also while training goes on, and returns its path."""
+    require("pictures", "A report")
+    from tx.reports.run_page import run_page
+    from tx.reports.sweep_page import sweep_page
+
     run, sweep = Workdir(workdir), SweepFolder(workdir)
     if not sweep.holds_sweep():
         run.read_config()

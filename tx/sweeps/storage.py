@@ -17,6 +17,7 @@ from optuna.exceptions import StorageInternalError
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 
 from tx.errors import UserError
+from tx.runtime.extras import require
 from tx.runtime.messages import without_passwords
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.journal import Journal
@@ -110,12 +111,10 @@ class _PostgreSQL:
     def __init__(self, url: sqlalchemy.URL, study: str) -> None:
         self._url, self._study = url, study
         self._options = {"connect_args": {"connect_timeout": 20}}
-        try:
-            self._engine = sqlalchemy.create_engine(
-                url, poolclass=sqlalchemy.NullPool, isolation_level="AUTOCOMMIT", **self._options
-            )
-        except ImportError:
-            raise UserError("PostgreSQL needs a driver: pip install 'psycopg[binary]'") from None
+        require("postgres", "A sweep on PostgreSQL")
+        self._engine = sqlalchemy.create_engine(
+            url, poolclass=sqlalchemy.NullPool, isolation_level="AUTOCOMMIT", **self._options
+        )
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BaseStorage]:

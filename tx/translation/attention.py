@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tx.errors import UserError
+from tx.runtime.extras import require
 from tx.storage.outputs import new_file, output_path
 
 TITLES = {
@@ -100,6 +101,7 @@ class Attention:
         return panels
 
     def _page(self) -> str:
+        require("pictures", "Showing attention")
         from tx.pictures.pages import page
 
         if not len(self.cross):
@@ -108,6 +110,7 @@ class Attention:
 
 
 def check_output(output: str | os.PathLike[str], kinds: Sequence[str] = ()) -> Path:
+    require("pictures", "Drawing attention")
     path = output_path("output", output)
     if path.suffix.lower() not in _SUFFIXES:
         raise UserError(f"`output`={output} must end in one of {', '.join(_SUFFIXES)}.")

@@ -204,7 +204,7 @@ def test_fields_with_usual_names_are_put_in_their_usual_order(read_files):
 def test_suggested_columns_are_right(read_files, rows):
     with pytest.raises(UserError) as refusal:
         read_files({"a.tsv": rows}, "en", "de")
-    (columns,) = re.findall(r"--data.columns=(\d,\d)", str(refusal.value))
+    (columns,) = re.findall(r"data.columns=(\d,\d)", str(refusal.value))
     assert read_files({"a.tsv": rows}, "en", "de", columns=columns) == PAIRS
 
 

@@ -91,7 +91,7 @@ WORDS = pairs(
 def test_short_rows_are_identified_together(read_files, name):
     for rows in WORDS, WORDS * 100 + pairs(ENGLISH, GERMAN):
         assert read_files({name: rows}, "en", "de") == rows
-        with pytest.raises(UserError, match="other way round.*--data.columns=2,1"):
+        with pytest.raises(UserError, match="other way round.*data.columns=2,1"):
             read_files({name: rows}, "de", "en")
 
 
@@ -156,7 +156,7 @@ def test_given_columns_are_obeyed_with_a_warning(read_files, tmp_path):
 def test_identification_alone_only_refuses(read_files):
     with pytest.raises(UserError, match="other way round.*give a.2,a.1"):
         read_files({"a.1": GERMAN, "a.2": ENGLISH}, "en", "de")
-    with pytest.raises(UserError, match="other way round.*--data.columns=2,1"):
+    with pytest.raises(UserError, match="other way round.*data.columns=2,1"):
         read_files({"a.tsv": pairs(GERMAN, ENGLISH)}, "en", "ay")
     with pytest.raises(UserError, match="target side is not in fr; it reads as de"):
         read_files({"a.tsv": pairs(ENGLISH, GERMAN)}, "en", "fr")

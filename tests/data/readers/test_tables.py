@@ -110,14 +110,14 @@ def test_columns_by_name_or_number(read, kind, columns):
 def test_a_missing_column_lists_the_columns_found(read, kind, given):
     with pytest.raises(UserError, match=rf"a\.{kind}.*'en', 'zh'") as refusal:
         read(kind, [HEADER, *PAIRS], **given)
-    assert "--data.columns" in str(refusal.value)
+    assert "data.columns" in str(refusal.value)
 
 
 @every_format
 def test_two_columns_in_one_language_are_ambiguous_unless_one_is_exact(read, kind):
     rows = [("en", "zh-TW", "zh-CN")] + [(a, "別的", b) for a, b in PAIRS]
     assert read(kind, rows, target="zh-cn") == PAIRS
-    with pytest.raises(UserError, match="more than one column.*--data.columns=1,3"):
+    with pytest.raises(UserError, match="more than one column.*data.columns=1,3"):
         read(kind, rows)
 
 
@@ -168,7 +168,7 @@ def test_a_repeated_header_is_no_pair_and_may_turn_the_columns(read, kind):
 @every_grid
 @pytest.mark.parametrize("header", [("de", "fr"), ("en", "tlh"), ("English", "Mine")])
 def test_a_header_of_other_languages_is_never_a_pair(read, kind, header):
-    with pytest.raises(UserError, match=r"(line|row) 1: .*--data.columns"):
+    with pytest.raises(UserError, match=r"(line|row) 1: .*data.columns"):
         read(kind, [header, *PAIRS])
 
 
@@ -188,7 +188,7 @@ def test_a_first_pair_is_not_taken_for_a_header(read, first):
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
 def test_a_spreadsheet_without_a_header_needs_numbers_unless_it_starts_with_sentences(read, kind):
     rows = [("学生", "student"), *(pair[::-1] for pair in PAIRS)]
-    with pytest.raises(UserError, match="whether this is a header.*--data.columns=2,1"):
+    with pytest.raises(UserError, match="whether this is a header.*data.columns=2,1"):
         read(kind, rows)
     assert read(kind, rows, columns="2,1") == [("student", "学生"), *PAIRS]
     assert read(kind, PAIRS) == PAIRS
@@ -210,7 +210,7 @@ def test_a_tab_separated_file_with_the_quotes_of_csv_is_unquoted(read, text):
 def test_quoting_that_starts_far_down_is_undone_unless_quotes_were_kept_above(read):
     plain, late = "a\tb\n" * 1500, 'c\t"""d"" e"\n'
     assert read("tsv", plain + late)[-1] == ("c", '"d" e')
-    with pytest.raises(UserError, match=r"line 1502: .*\.csv.*--data.columns=1,2"):
+    with pytest.raises(UserError, match=r"line 1502: .*\.csv.*data.columns=1,2"):
         read("tsv", '"Go."\tb\n' + plain + late)
 
 
@@ -226,14 +226,14 @@ def test_encodings_marks_and_gzip(read, kind):
     assert read(f"{kind}.gz", gzip.compress(text.encode())) == PAIRS
     for encoding in ("gb18030", "utf-16"):
         assert read(kind, text.encode(encoding), encoding=encoding) == PAIRS
-        with pytest.raises(UserError, match=r"line \d: .*--data.encoding"):
+        with pytest.raises(UserError, match=r"line \d: .*data.encoding"):
             read(kind, text.encode(encoding))
 
 
 @pytest.mark.parametrize(
     ("kind", "text", "message"),
     [
-        ("tsv", "a\tb\nc\td\te\n", "line 2: 3 columns, but line 1 has 2.*--data.columns=1,2"),
+        ("tsv", "a\tb\nc\td\te\n", "line 2: 3 columns, but line 1 has 2.*data.columns=1,2"),
         ("tsv", "a\tb\tcredit\nc  d\tcredit\n", "line 2: 2 columns, but line 1 has 3"),
         ("tsv", "a  b\nc\td\n", "line 1: no column 2"),
         ("txt", "one\ntwo\n", "line 1: no tab.*a.txt,OTHER"),
@@ -249,7 +249,7 @@ def test_encodings_marks_and_gzip(read, kind):
         ("jsonl", '{"en": "\\ud83d", "zh": "b"}\n', "line 1: broken Unicode"),
         ("jsonl", '"a"\n', "line 1: not an object"),
         ("jsonl", '[{"en": "a", "zh": "b"}, {"en": "c", "zh": "d"}]', "line 1: .* is a dict"),
-        ("jsonl", '["a", "b", "c"]\n', "line 1: .*--data.columns"),
+        ("jsonl", '["a", "b", "c"]\n', "line 1: .*data.columns"),
     ],
 )
 def test_a_broken_row_is_refused_by_its_line(read, kind, text, message):

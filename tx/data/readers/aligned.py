@@ -11,7 +11,7 @@ from tx.data.readers.contents import has_letters
 from tx.data.readers.delimited import BARS
 from tx.data.readers.direction import Reading, directed, names_disagree, peek, tell_once
 from tx.data.readers.labels import given_languages, languages_of_files
-from tx.data.text import File, Pair, clean, read_lines
+from tx.data.text import LIST_EACH, File, Pair, clean, read_lines
 from tx.errors import UserError
 from tx.runtime.messages import warn
 
@@ -29,7 +29,7 @@ def aligned_pairs(first: File, second: File, data: DataConfig, counts: Counter[s
     if has_tabs or (_holds_pairs(head) and _holds_pairs(other_head)):
         raise UserError(
             f"{names} have {'a tab' if has_tabs else BARS} in every line, as tables do. To join "
-            "two tables, repeat `data.train`; aligned files hold nothing but one sentence a line."
+            f"two tables, {LIST_EACH}. Aligned files hold nothing but one sentence a line."
         )
     segments = None
     if sgml.has_segments(head):

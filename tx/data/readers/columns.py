@@ -83,7 +83,7 @@ def numbered_places(data: DataConfig) -> Places | None:
     return source, target
 
 
-def flag(places: Places) -> str:
+def as_setting(places: Places) -> str:
     return f"`data.columns`={places[0] + 1},{places[1] + 1}"
 
 
@@ -121,7 +121,7 @@ def only(found: Candidates, labels: Sequence[str], where: str) -> Places:
         example = next((a, b) for a in sources for b in targets[::-1] if a != b)
         raise UserError(
             f"{where}: more than one column fits a side, among {listing(labels)}. "
-            f"Choose by number, as in {flag(example)}."
+            f"Choose by number, as in {as_setting(example)}."
         )
     return sources[0], targets[0]
 
@@ -186,12 +186,14 @@ def _without_labels(
         stated = direction.checked(hinted, sides) if any(hinted) else hinted
         reverse = direction.reversed_by_names(stated, data)
         if reverse and stated == hinted:
-            remedy = f"If it lies otherwise, give {flag(places)}."
+            remedy = f"If it lies otherwise, give {as_setting(places)}."
             direction.tell_turned_by_name(table.name, stated, remedy)
             return stated, True
         if reverse is False:
             return stated, False
-    remedy = f"If so, give {flag(places[::-1])}; if not, add a header that names the languages."
+    remedy = (
+        f"If so, give {as_setting(places[::-1])}; if not, add a header that names the languages."
+    )
     return stated, direction.reversed_by_text(sides, data, table.name, remedy)
 
 
@@ -208,7 +210,7 @@ def _as_given(table: Table, data: DataConfig) -> Layout:
         if by_names or direction.reversed_by_scripts(sides, data.source, data.target):
             direction.tell_once(
                 f"`data.columns`={data.columns} reads {table.name} against the languages given. "
-                f"For their direction, give {flag(places[::-1])}.",
+                f"For their direction, give {as_setting(places[::-1])}.",
                 warn,
             )
     return Layout(places, stated)
@@ -331,7 +333,7 @@ def _check_skipped(table: Table, places: Places) -> None:
         raise UserError(
             f"{table.where}: cannot tell whether column {skipped[0] + 1} is a side of the pairs. "
             f"For the first two columns, give `data.columns`=1,2; for columns {places[0] + 1} "
-            f"and {places[1] + 1}, give {flag(places)}."
+            f"and {places[1] + 1}, give {as_setting(places)}."
         )
 
 
@@ -371,7 +373,7 @@ def _among_several(table: Table, places: Sequence[int], data: DataConfig) -> Pla
     if not table.labels and list(places[:2]) == [0, 1] and not elsewhere:
         return 0, 1
     if len(fitting) == 2 and _if_two((fitting[0], fitting[1])) and max(map(len, fitting)) == 1:
-        advice = f"By their text, you want {flag((fitting[0][0], fitting[1][0]))}."
+        advice = f"By their text, you want {as_setting((fitting[0][0], fitting[1][0]))}."
     elif _ends_in_tags(table):
         advice = "If the first two are the pairs all the same, give `data.columns`=1,2."
     else:

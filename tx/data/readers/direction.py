@@ -132,12 +132,12 @@ def reversed_by_text(sides: Sides, data: DataConfig, where: str, remedy: str) ->
     ):
         return False
     if _reversed_by_identification(sides, source, target):
-        flags = " and ".join(
+        settings = " and ".join(
             f"`data.{side}`={name}"
             for side, name in (("source", source), ("target", target))
             if name
         )
-        raise UserError(f"{where} seems to lie the other way round from {flags}. {remedy}")
+        raise UserError(f"{where} seems to lie the other way round from {settings}. {remedy}")
     for side, name, texts in ("source", source, sides[0]), ("target", target, sides[1]):
         if name and contradicts(name, texts):
             found = identified(texts)

@@ -19,8 +19,9 @@ from tx.data.readers.records import json_pairs, jsonl_pairs, parquet_pairs
 from tx.data.readers.sgml import has_segments
 from tx.data.readers.spreadsheet import xlsx_pairs
 from tx.data.readers.xml_formats import xml_pairs
-from tx.data.text import File, compression, read_chunks
+from tx.data.text import LIST_EACH, File, compression, read_chunks
 from tx.errors import UserError
+from tx.runtime.extras import require
 
 Reader = Callable[[DataConfig, Counter[str]], Reading]  # One that has its files.
 
@@ -73,6 +74,8 @@ def one_file(path: File, data: DataConfig) -> Reader:
     extension = _extension(path)
     if extension in _NOT_STREAMED and (compression(path) or not isinstance(path, Path)):
         raise UserError(f"{path} cannot be read while it is packed. Unpack it first.")
+    if extension in (".xlsx", ".po"):
+        require("formats", f"Reading {path}")
     if extension == ".zip":
         assert isinstance(path, Path)
         return _in_zip(path, data)
@@ -84,7 +87,7 @@ def two_files(first: File, second: File) -> Reader:
     if any(_extension(path) in {*_READERS, ".zip"} - {".txt", ".xml"} for path in (first, second)):
         raise UserError(
             f"{first},{second}: a comma joins two aligned files of plain text, not tables. "
-            "To join tables, repeat `data.train`."
+            f"To join tables, {LIST_EACH}."
         )
     for path in first, second:
         if _extension(path) in _MARKED_UP:

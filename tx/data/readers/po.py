@@ -8,7 +8,7 @@ from typing import Any
 from tx.config.sections import DataConfig
 from tx.data.readers.direction import Reading
 from tx.data.readers.units import Unit, unit_pairs
-from tx.data.text import File, clean, read_whole
+from tx.data.text import LIST_EACH, File, clean, read_whole
 from tx.errors import UserError
 
 _CHARSET = re.compile(rb"(?im)^[^#\n]*Content-Type:[^\n]*charset=\s*([\w-]+)")
@@ -18,7 +18,7 @@ def po_pairs(path: File, data: DataConfig, counts: Counter[str]) -> Reading:
     """The finished translations of a PO file, whose header names its encoding and language."""
     from translate.storage import pypo
 
-    content = read_whole(path, "Split it, and repeat `data.train`.")
+    content = read_whole(path, f"Split it into parts, and {LIST_EACH}.")
     try:
         catalogue = pypo.pofile.parsestring(_in_utf_8(content))
     except (ValueError, LookupError) as error:

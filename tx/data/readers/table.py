@@ -207,7 +207,7 @@ def _check_no_header(
         raise UserError(
             f"{table.where}: cannot tell whether this is a header: {columns.listing(cells)}. "
             "If it is, name two columns with `data.columns`=SOURCE,TARGET; "
-            f"if it is a pair, give their numbers: {columns.flag(layout.places)}."
+            f"if it is a pair, give their numbers: {columns.as_setting(layout.places)}."
         )
 
 
@@ -235,5 +235,5 @@ def _check_width(
     if tabs and (too_wide or any(map(fold, lacking))) and not columns.numbered_places(data):
         raise UserError(
             f"{fault} Look for a stray or missing tab; if rows do differ in width, "
-            f"give {columns.flag(layout.places)}."
+            f"give {columns.as_setting(layout.places)}."
         )

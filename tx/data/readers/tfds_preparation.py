@@ -45,8 +45,8 @@ def prepare(builder: Any, name: str) -> None:
 
 def needs_package(name: str, package: str) -> UserError:
     return UserError(
-        f"Preparing tfds:{name} needs {package}. Install it and try again, or run this "
-        "command once where it is installed, and copy TFDS_DATA_DIR (~/tensorflow_datasets) here."
+        f"Preparing tfds:{name} needs {package}. Install it and try again, or read the corpus "
+        "once on a machine that has it, and copy TFDS_DATA_DIR (~/tensorflow_datasets) here."
     )
 
 
