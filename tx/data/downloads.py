@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from tx.errors import UserError
-from tx.runtime.messages import say
+from tx.runtime.messages import quote
 
 _RETRIES = 2
 _TIMEOUT = 30  # Seconds of silence from the host.
@@ -37,7 +37,7 @@ def fetch(address: str, sha256: str, path: Path) -> Path:
 
 def _as_our_message(record: logging.LogRecord) -> bool:
     """pooch would print past tx's progress bars, and also when tx is silenced."""
-    say(record.getMessage())
+    quote(record.getMessage())
     return False
 
 
