@@ -15,7 +15,7 @@ from tx.nn.types import Batch, Tokens
 
 
 class Batches:
-    """Rows are packed once, and dealt out to the steps in a new order each epoch."""
+    """Rows are packed once, and shared out among the steps in a new order each epoch."""
 
     def __init__(
         self, pairs: TokenisedPairs, start_id: int, max_length: int, batch_tokens: int, seed: int
@@ -32,7 +32,7 @@ class Batches:
             for rows in plan_rows(lengths, kept, batch_tokens)
         ]
         self.steps_per_epoch = sum(math.ceil(len(rows) / size) for rows, size in self._shapes)
-        self._epoch = functools.lru_cache(maxsize=1)(self._deal)
+        self._epoch = functools.lru_cache(maxsize=1)(self._plan_epoch)
 
     def at(self, step: int) -> Batch:
         """The batch of this step, counted from 1."""
@@ -58,7 +58,7 @@ class Batches:
                 break
         return list(first.values())
 
-    def _deal(self, epoch: int) -> list[tuple[Rows, int, np.ndarray]]:
+    def _plan_epoch(self, epoch: int) -> list[tuple[Rows, int, np.ndarray]]:
         random = np.random.RandomState([self._seed, epoch])  # Unlike Generator, a frozen stream.
         steps = [
             (rows, size, chosen)

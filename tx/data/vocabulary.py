@@ -105,8 +105,9 @@ class Vocabulary(abc.ABC):
     def decode(self, ids: Iterable[Any], side: Side = "source") -> Any:
         """Turns ids back into text.
 
-        A sentence ends at its first `end_id`, so padding after that does no harm. The special ids
-        and a source's task prefix give no text.
+        A sentence ends at its first `end_id`, so padding after that does no harm. (A row of a
+        training batch packs several sentences: pick one by its `segments`.) The special ids and
+        a source's task prefix give no text.
 
         Args:
             ids: The ids of a sentence, or a row of them for each of several. Lists and NumPy or
