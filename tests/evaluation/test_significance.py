@@ -8,14 +8,15 @@ import pytest
 import scipy.stats
 
 from tx.evaluation import significance
-from tx.evaluation.metrics import bleu_metric
+from tx.evaluation.counts import CountedBleu, CountedChrf
+from tx.evaluation.metrics import bleu, chrf
 from tx.reports.comparison import Comparison
 from tx.reports.differences import LEVEL, Measured
 from tx.reports.differences import tested as rows_of
 from tx.reports.systems import System, possible_comparisons
 from tx.translation.scored_pairs import ScoredPairs
 
-BLEU = bleu_metric("none")
+BLEU = CountedBleu("none")
 
 
 def references(random, count):
@@ -36,6 +37,21 @@ def comparison(lines, *systems):
     ]
     pairs = ScoredPairs("test", [(line, line) for line in lines], [lines], "none")
     return Comparison("test", len(lines), "", rows_of(measured, pairs), [])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_summed_counts_give_sacrebleus_scores_for_short_blank_and_missing_lines(seed):
+    random = np.random.default_rng(seed)
+
+    def lines():
+        return ["".join(random.choice(list("ab ,学"), random.integers(25))) for _ in range(6)]
+
+    ours, given = lines(), [lines(), [line or None for line in lines()]][: 1 + seed % 2]
+    for metric, expected in [
+        (CountedChrf(), chrf(ours, given)),
+        *((CountedBleu(name), bleu(ours, given, name)[0]) for name in ("13a", "zh", "char")),
+    ]:
+        assert significance.score(metric, metric.counts(ours, given)) == pytest.approx(expected)
 
 
 def test_seeds_against_an_imported_model_get_the_one_sample_test():
@@ -79,9 +95,7 @@ def test_equal_systems_are_called_different_as_rarely_as_the_level_says():
     """600 experiments of two systems against a third, all drawn alike, with 1 and 3 seeds."""
     random = np.random.default_rng(0)
     lines = references(random, 80)
-    pool = np.array(
-        [significance.counts(BLEU, garbled(random, lines, 0.2), [lines]) for _ in range(200)]
-    )
+    pool = np.array([BLEU.counts(garbled(random, lines, 0.2), [lines]) for _ in range(200)])
 
     def system(seeds):
         return [pool[random.integers(200, size=80), np.arange(80)] for _ in range(seeds)]
@@ -104,9 +118,7 @@ def test_repeated_sources_raise_no_false_findings():
     """600 experiments on 40 sources, of which a quarter come five times."""
     random = np.random.default_rng(0)
     lines = references(random, 40)
-    pool = np.array(
-        [significance.counts(BLEU, garbled(random, lines, 0.2), [lines]) for _ in range(200)]
-    )
+    pool = np.array([BLEU.counts(garbled(random, lines, 0.2), [lines]) for _ in range(200)])
     sources, p_values = np.repeat(np.arange(40), [5, 1, 1, 1] * 10), []
     for _ in range(600):
         systems = [pool[random.integers(200, size=40), np.arange(40)][sources] for _ in range(2)]

@@ -8,6 +8,8 @@ from jaxtyping import Float
 from sacrebleu.metrics import CHRF
 from sacrebleu.metrics.helpers import extract_all_char_ngrams
 
+from tx.evaluation.counts import f_score
+
 
 def pairwise_chrf(texts: Sequence[str]) -> Float[np.ndarray, "translations references"]:
     by_text = [extract_all_char_ngrams(text, CHRF.CHAR_ORDER) for text in texts]
@@ -16,8 +18,7 @@ def pairwise_chrf(texts: Sequence[str]) -> Float[np.ndarray, "translations refer
     # An order that either text is too short for is left out of the mean.
     orders = np.maximum(((sizes[:, :, None] > 0) & (sizes[:, None] > 0)).sum(axis=0), 1)
     precision = (shared / np.maximum(sizes, 1)[:, :, None]).sum(axis=0) / orders
-    recall, weight = precision.T, CHRF.BETA**2
-    return 100 * (1 + weight) * precision * recall / np.maximum(weight * precision + recall, 1e-16)
+    return f_score(precision, precision.T)
 
 
 def _shared(counts: Sequence[Counter[str]]) -> Float[np.ndarray, "texts texts"]:

@@ -10,19 +10,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy.stats
 from jaxtyping import Float, Shaped
-from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import estimate_ci
 
-Counts = Float[np.ndarray, "sentences counts"]  # A corpus's score follows from their sum.
+from tx.evaluation.counts import CountedMetric, Counts
 
 _SEED = 12345
 _RESAMPLES = 1_000
 _SHUFFLES = 10_000
 _BLOCK = 160  # Draws at a time. Bits come 32 to a word, so this leaves the stream as it is.
-
-
-def counts(metric: Metric, translations: Sequence[str], references: Sequence[Sequence]) -> Counts:
-    return np.array(metric._extract_corpus_statistics(translations, references), float)
 
 
 def by_source(system: Counts, sources: Shaped[np.ndarray, " sentences"]) -> Counts:
@@ -33,15 +28,15 @@ def by_source(system: Counts, sources: Shaped[np.ndarray, " sentences"]) -> Coun
     return sums[np.argsort(firsts)]
 
 
-def score(metric: Metric, system: Counts) -> float:
-    return float(_scores(metric, system.sum(axis=0, keepdims=True))[0])
+def score(metric: CountedMetric, system: Counts) -> float:
+    return float(metric.scores(system.sum(axis=0, keepdims=True))[0])
 
 
-def resampled(metric: Metric, system: Counts) -> Float[np.ndarray, " resamples"]:
+def resampled(metric: CountedMetric, system: Counts) -> Float[np.ndarray, " resamples"]:
     """The scores on bootstrap resamples of the test set, which are the same for every system."""
     random, size = np.random.default_rng(_SEED), len(system)
     draws = (random.choice(size, size) for _ in range(_RESAMPLES))
-    return _scores(metric, np.array([np.bincount(d, minlength=size) @ system for d in draws]))
+    return metric.scores(np.array([np.bincount(d, minlength=size) @ system for d in draws]))
 
 
 def margin(scores: Float[np.ndarray, " resamples"]) -> float:
@@ -49,17 +44,19 @@ def margin(scores: Float[np.ndarray, " resamples"]) -> float:
     return float(estimate_ci(scores)[1])
 
 
-def sentences_p(metric: Metric, first: Counts, other: Counts, shuffles: int = _SHUFFLES) -> float:
+def sentences_p(
+    metric: CountedMetric, first: Counts, other: Counts, shuffles: int = _SHUFFLES
+) -> float:
     """sacreBLEU's paired approximate randomisation: the two systems swap sentences at random.
 
     Unlike there, a tie counts as at least as large. Otherwise equal outputs would get p = 0.0001.
     """
     totals, swapped = np.array([first.sum(axis=0), other.sum(axis=0)]), first - other
-    observed = abs(np.subtract(*_scores(metric, totals)))
+    observed = abs(np.subtract(*metric.scores(totals)))
     as_large = 0
     for keeps in _coin_flips(shuffles, len(first)):
         moved = keeps @ swapped
-        differences = _scores(metric, totals[1] + moved) - _scores(metric, totals[0] - moved)
+        differences = metric.scores(totals[1] + moved) - metric.scores(totals[0] - moved)
         as_large += int(np.sum(np.abs(differences) >= observed - 1e-9))
     return (as_large + 1) / (shuffles + 1)
 
@@ -91,8 +88,3 @@ def _coin_flips(rows: int, size: int) -> Iterator[np.ndarray]:
     random = np.random.default_rng(_SEED)
     for start in range(0, rows, _BLOCK):
         yield random.integers(2, size=(min(_BLOCK, rows - start), size), dtype=bool)
-
-
-def _scores(metric: Metric, totals: Float[np.ndarray, "corpora counts"]) -> np.ndarray:
-    scores = [metric._compute_score_from_stats(total).score for total in totals.tolist()]
-    return np.minimum(scores, 100.0)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from sacrebleu.metrics import CHRF
-from sacrebleu.metrics.base import Metric
 
-from tx.evaluation import metrics, significance
+from tx.data.fingerprints import Fingerprints
+from tx.evaluation import significance
+from tx.evaluation.counts import CountedBleu, CountedChrf, CountedMetric, Counts
+from tx.evaluation.metrics import References
 from tx.translation.scored_pairs import ScoredPairs
 
 LEVEL = 0.05
@@ -82,15 +83,15 @@ def tested(
     Choosing on validation has `passed_over` other comparisons. The winner's lucky seeds stay
     lucky on any pairs, but the luck of the sentences counts only with those that `chose`.
     """
-    bleu, chrf = metrics.bleu_metric(pairs.tokenizer), CHRF()
-    bleus, pooled, resampled = zip(*(_scored(bleu, s, pairs) for s in systems), strict=True)
+    bleu, against = CountedBleu(pairs.tokenizer), (pairs.references, pairs.sources.fingerprints)
+    bleus, pooled, resampled = zip(*(_scored(bleu, s, *against) for s in systems), strict=True)
     rows = [
         Row(
             system.name,
             system.settings,
             system.parameters,
             bleu=figure,
-            chrf=_scored(chrf, system, pairs)[0],
+            chrf=_scored(CountedChrf(), system, *against)[0],
             loss=Figure.of(system.losses),
             seconds=Figure.of(system.seconds),
             seen_in_training=system.seen_in_training,
@@ -115,11 +116,11 @@ def tested(
 
 
 def _scored(
-    metric: Metric, system: Measured, pairs: ScoredPairs
-) -> tuple[Figure, significance.Counts, Float[np.ndarray, " resamples"]]:
+    metric: CountedMetric, system: Measured, references: References, sources: Fingerprints
+) -> tuple[Figure, Counts, Float[np.ndarray, " resamples"]]:
     """A system's seeds are pooled sentence by sentence, so more seeds make no more sentences."""
-    seeds = [significance.counts(metric, lines, pairs.references) for lines in system.translations]
-    pooled = significance.by_source(np.mean(seeds, axis=0), pairs.sources.fingerprints)
+    seeds = [metric.counts(lines, references) for lines in system.translations]
+    pooled = significance.by_source(np.mean(seeds, axis=0), sources)
     resampled = significance.resampled(metric, pooled)
     values = [significance.score(metric, seed) for seed in seeds]
     return Figure.of(values, significance.margin(resampled)), pooled, resampled
