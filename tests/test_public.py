@@ -11,7 +11,7 @@ from tx.config import SETTINGS
 DOCS = Path(__file__).parents[1] / "docs"
 KEPT = Path(__file__).with_name("public.txt")
 METHODS = {
-    "Attention": ["save"],
+    "Attention": ["labels", "save"],
     "Comparison": ["format", "to_dict"],
     "Config": ["override", "to_dict"],
     "Translator": ["translate", "stream", "nbest", "stream_nbest", "score", "attention", "save"],

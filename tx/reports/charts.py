@@ -10,7 +10,9 @@ import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 COLOURS = "#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#ca8a04", "#78350f"
 GREY = "#b6bfcc"
@@ -36,6 +38,7 @@ _STYLE = {
 class Chart(NamedTuple):
     title: str
     svg: Markup
+    note: str = ""
 
 
 class Curve(NamedTuple):
@@ -44,6 +47,14 @@ class Curve(NamedTuple):
     name: str
     colour: str
     seeds: Sequence[dict[float, float]]
+
+
+class Norms(NamedTuple):
+    """A curve on a logarithmic scale. One without a label is not in the legend."""
+
+    label: str
+    colour: str
+    values: dict[float, float]
 
 
 def curves(title: str, lines: Sequence[Curve], has_legend: bool = False) -> Chart:
@@ -62,10 +73,57 @@ def curves(title: str, lines: Sequence[Curve], has_legend: bool = False) -> Char
         axes.set_xlim(left=0)
         if has_legend:
             axes.legend()
-        elif len(lines) == 1:
+        elif len(lines) == 1 and axes.dataLim.ymin >= 0:
             axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
 
     return _chart(title, draw)
+
+
+def norms(title: str, lines: Sequence[Norms]) -> Chart:
+    """Curves on a logarithmic scale, with a gap wherever a value is zero."""
+
+    def draw(axes: Axes) -> None:
+        legend: dict[str, Any] = {}
+        for label, colour, values in lines:
+            shown = [value if 0 < value < np.inf else np.nan for value in values.values()]
+            marker, width = "o" if len(values) < 30 else "", 1.5 if len(lines) < 10 else 0.8
+            (line,) = axes.plot(
+                list(values), shown, c=colour, lw=width, marker=marker, ms=2 * width
+            )
+            legend |= {_shortened(label): line} if label else {}
+        axes.set(xlabel="step")
+        axes.set_xlim(left=0)
+        if np.isfinite(axes.dataLim.ymax):
+            _make_logarithmic(axes)
+        if legend:
+            place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0.2}
+            key = axes.legend(legend.values(), legend, fontsize=8, handlelength=1.2, **place)
+            for sample in key.get_lines():
+                sample.set(linewidth=2.5, marker="")
+
+    return _chart(title, draw)
+
+
+def shade(colour: str, depth: float) -> str:
+    """A lighter colour at depth 0, the same at 0.5, and a darker one at 1."""
+    share, towards = 1.2 * abs(depth - 0.5), float(depth < 0.5)
+    return to_hex(tuple((1 - share) * np.array(to_rgb(colour)) + share * towards))
+
+
+def _make_logarithmic(axes: Axes) -> None:
+    """With plain numbers on the axis, and enough of them however narrow the range is."""
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    if high < 10 * low:
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+    elif high < 300 * low:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_locator(NullLocator())
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= 20 else f"…{label[-19:]}"
 
 
 def bars(title: str, labels: Sequence[str], values: Sequence[float], axis: str) -> Chart:
@@ -86,7 +144,7 @@ def effect_of_list(title: str, groups: dict[str, list[float]], axis: str) -> Cha
             axes.plot([place] * len(values), values, "o", color=COLOURS[0], alpha=0.45, mew=0)
         means = list(map(np.mean, groups.values()))
         axes.plot(means, "_-", color=COLOURS[1], ms=22, mew=2, lw=1)
-        labels = [label if len(label) <= 20 else f"…{label[-19:]}" for label in groups]
+        labels = list(map(_shortened, groups))
         axes.set_xticks(range(len(groups)), labels, rotation=30 * (len("".join(labels)) > 45))
         axes.set(xlim=(-0.5, len(groups) - 0.5), ylabel=axis)
 

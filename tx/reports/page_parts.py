@@ -5,7 +5,7 @@ from typing import Any
 from tx.config import SETTINGS, flatten
 from tx.config.presets import PRESETS, preset
 
-Log = list[dict[str, float]]
+Log = list[dict[str, Any]]
 
 
 def settings_rows(values: dict[str, Any], preset_name: str | None) -> dict[str, Any]:
@@ -17,4 +17,5 @@ def settings_rows(values: dict[str, Any], preset_name: str | None) -> dict[str, 
 
 
 def series(log: Log, name: str) -> dict[float, float]:
-    return {line["step"]: line[name] for line in log if name in line}
+    """The numbers under this name, by step. A callback may also log text, a flag or null."""
+    return {line["step"]: line[name] for line in log if type(line.get(name)) in (int, float)}

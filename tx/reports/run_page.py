@@ -1,6 +1,5 @@
 """The page of one run. It shows validation pairs, and leaves the test set unseen."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +10,14 @@ from tx.config import Config
 from tx.errors import UserError
 from tx.evaluation import metrics
 from tx.models import count_parameters
+from tx.pictures.attention import explorer_data
 from tx.pictures.pages import page
 from tx.reports import charts
-from tx.reports.page_parts import Log, series, settings_rows
+from tx.reports.page_parts import settings_rows
+from tx.reports.run_curves import further_curves, layer_curves, training_curves
 from tx.runtime.messages import say, silenced
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
-from tx.translation.attention import for_explorer
 from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
 from tx.translation.scored_pairs import ScoredPairs, stored_pairs
@@ -40,7 +40,7 @@ def run_page(folder: Workdir, devices: int | None) -> str:
     config, origin, log = folder.read_config(), folder.read_origin(), folder.read_metrics()
     progress, absent, model = checkpoints.newest(folder), "There is no checkpoint yet.", None
     if not folder.read_pairs("valid"):
-        absent = "There are no validation pairs to translate. Import with `data.valid`=SPEC."
+        absent = "There are no validation pairs to translate."
     elif progress:
         try:
             model = _model_sections(folder, config, devices)
@@ -61,35 +61,13 @@ def run_page(folder: Workdir, devices: int | None) -> str:
         saved=origin.get("saved"),
         chose_weights=was_chosen_on_validation(origin, None),
         launch=origin["launches"][-1] if origin["launches"] else None,
-        curves=_curves(log),
+        curves=training_curves(log),
+        layer_curves=layer_curves(log),
+        further_curves=further_curves(log),
         model=model,
         absent=absent,
         settings=settings_rows(folder.read_settings(), origin["preset"]),
     )
-
-
-def _curves(log: Log) -> list[charts.Chart]:
-    speeds = {
-        now["step"]: (now["target_tokens"] - then["target_tokens"]) / elapsed
-        for then, now in itertools.pairwise(line for line in log if "loss" in line)
-        if (elapsed := now["seconds"] - then["seconds"]) > 0
-    }
-    blue, orange = charts.COLOURS[:2]
-    losses = [
-        charts.Curve("training objective", blue, [series(log, "loss")]),
-        charts.Curve("validation", orange, [series(log, "valid_loss")]),
-    ]
-    single = {
-        "Validation BLEU, greedy": series(log, "valid_bleu"),
-        "Learning rate": series(log, "learning_rate"),
-        "Speed, in target tokens a second": speeds,
-    }
-    drawn = [charts.curves("Loss, in nats a token", losses, has_legend=True)] if log else []
-    return drawn + [
-        charts.curves(title, [charts.Curve(title, blue, [values])])
-        for title, values in single.items()
-        if values
-    ]
 
 
 def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
@@ -117,7 +95,7 @@ def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dic
         "by_length": _by_length(pairs, outcome.translations, lengths),
         "best": ranked[::-1][: count or 1],
         "worst": ranked[:count],
-        "explorer": for_explorer(explored),
+        "explorer": explorer_data(explored),
     }
 
 
