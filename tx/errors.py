@@ -22,6 +22,11 @@ def spelled(message: str) -> str:
     return _NAME.sub(lambda name: _spellings[-1](name[1]), message)
 
 
+def spelling() -> Callable[[str], str]:
+    """How this caller writes a name, for a process that speaks on its behalf."""
+    return _spellings[-1]
+
+
 @contextlib.contextmanager
 def names_spelled_by(spelling: Callable[[str], str]) -> Iterator[None]:
     """Within this, messages show `spelling(name)` for each name."""

@@ -11,7 +11,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from filelock import FileLock
 
 import tx
 from tests.runs import checksum, files, logged, outcome, small, train_flags
@@ -22,7 +21,6 @@ from tx.storage import checkpoints, orbax_arrays
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
-from tx.sweeps.journal import Journal
 from tx.training.loop import Loop
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
@@ -117,33 +115,6 @@ def test_a_flipped_bit_in_a_sweeps_summary_is_refused_or_changes_nothing(swept, 
             assert folder.read() == before, bit
         except tx.UserError as error:
             assert "sweep.json" in str(error) and "damaged" in str(error), bit
-
-
-def test_a_damaged_journal_is_set_aside_and_changes_no_result(swept, tmp_path):
-    copy = shutil.copytree(swept, tmp_path / "sweep")
-    journal = copy / "sweep.journal"
-    flip(journal, 8 * (journal.read_bytes().rindex(b'"loss":') + len(b'"loss":')))
-    damaged, before = journal.read_bytes(), files(copy / "trials")
-    with pytest.warns(tx.TxWarning, match="sweep.journal is damaged"):
-        tx.sweep(small(), copy, devices=1)
-    assert (copy / "results.csv").read_text() == (swept / "results.csv").read_text()
-    assert (copy / "damaged" / "sweep.journal").read_bytes() == damaged
-    assert files(copy / "trials") == before
-
-
-def test_a_worker_stops_when_its_journal_is_damaged_or_set_aside(tmp_path):
-    def opened():
-        return Journal(tmp_path / "sweep.journal", FileLock(tmp_path / "lock"))
-
-    (first := opened()).append_logs([{"worker": 1, "value": 2}])
-    assert list(first.read_logs(0)) == [{"worker": 1, "value": 2}]
-    first.append_logs([{"worker": 1, "value": 4}])
-    (path := tmp_path / "sweep.journal").write_text(path.read_text().replace(":4,", ":5,"))
-    with pytest.raises(WorkdirError, match="damaged while the sweep ran"):
-        list(first.read_logs(1))
-    opened().append_logs([{"worker": 2}])
-    with pytest.raises(WorkdirError, match="damaged while the sweep ran"):
-        first.append_logs([{"worker": 1}])
 
 
 def test_a_changed_record_in_a_sweeps_database_is_refused(tmp_path):

@@ -63,20 +63,11 @@ def test_a_moved_sweep_runs_only_what_is_new(swept, tmp_path):
     assert sorted(point.settings[RATE] for point in result.points) == [0.0001, 0.01, 0.02]
 
 
-@pytest.mark.parametrize("kept", [0.0, 0.7])
-def test_a_journal_that_was_cut_short_loses_no_trial(swept, tmp_path, kept):
-    copy = shutil.copytree(swept, tmp_path / "copy")
-    journal, before = (copy / "sweep.journal").read_bytes(), files(copy / "trials")
-    (copy / "sweep.journal").write_bytes(journal[: int(len(journal) * kept)])
-    tx.sweep(small(), copy, devices=1)
-    assert (rows(copy), files(copy / "trials")) == (rows(swept), before)
-
-
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, WorkdirError], ids=["Ctrl-C", "full disk"])
 def test_an_interrupted_trial_goes_on_from_its_checkpoint(stop, trained, tmp_path, monkeypatch):
     def interrupt(_, progress):
         if progress.step == 27:
-            raise stop
+            raise stop("It broke off.")
 
     with monkeypatch.context() as patch, pytest.raises(stop):
         patch.setattr(_Leader, "step", interrupt)

@@ -3,21 +3,39 @@
 import csv
 import json
 import os
+import signal
 import socket
 import subprocess
+import textwrap
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import optuna
 import psutil
 import pytest
 
 import tx
 from tests.runs import outcome, small, start, train_flags
-from tx.sweeps import trial, workers
+from tx.runtime import hardware
+from tx.sweeps import trial
 
 DATABASE = os.environ.get("TX_TEST_DATABASE")
 LONG = {"train.steps": 160, "train.eval_every": 200, "train.checkpoint_every": 40}
+
+STAND_IN = """
+import multiprocessing, os, sys, time, types
+import tx
+
+def run_trial(config, path, *_):
+{body}
+    return dict(state="complete", bleu=1.0, chrf=1.0, loss=1.0)
+
+tx.register("loss", "stand_in", lambda logits, labels, smoothing: 0)
+if multiprocessing.current_process().name != "MainProcess":
+    sys.modules["tx.sweeps.trial"] = types.SimpleNamespace(run_trial=run_trial)
+"""
 
 needs_postgresql = pytest.mark.skipif(not DATABASE, reason="needs .ci/with-postgres")
 
@@ -45,9 +63,19 @@ def launches(run):
     return json.loads((run / "tx-run.json").read_text())["launches"]
 
 
+def workers_of(pid):
+    """loky also starts two small processes that clean up after this one."""
+    children = psutil.Process(pid).children()
+    return [child for child in children if "resource_tracker" not in " ".join(child.cmdline())]
+
+
 def wait_for_a_checkpoint(run, process):
+    wait_until((run / "checkpoints" / "40" / "progress.json").exists, process)
+
+
+def wait_until(is_time, process):
     deadline = time.monotonic() + 200
-    while not (run / "checkpoints" / "40" / "progress.json").exists():
+    while not is_time():
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.005)
@@ -58,7 +86,7 @@ def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(sweep, tmp_path
     process = sweep(tmp_path / "sweep", "--seeds=2", "--workers=2")
     runs = [tmp_path / "sweep" / "trials" / f"001-seed{seed}" for seed in (0, 1)]
     wait_for_a_checkpoint(runs[0], process)
-    children = psutil.Process(process.pid).children()
+    children = workers_of(process.pid)
     cores = [set(child.cpu_affinity()) for child in children]
     for child in children:
         child.kill()
@@ -83,15 +111,82 @@ def test_sigterm_saves_the_trial_that_is_under_way(sweep, tmp_path):
     assert f"saved at step {saved}." in messages and states(tmp_path) == []
 
 
-def test_a_trial_that_crashes_its_process_twice_has_failed(tmp_path, monkeypatch):
-    (python := tmp_path / "python").write_text("#!/bin/sh\nsleep 0.2\nkill -SEGV $$\n")
-    python.chmod(0o755)
-    monkeypatch.setattr(workers.sys, "executable", str(python))
-    with pytest.raises(
-        tx.UserError, match="No trial is complete.*crashed twice, last with SIGSEGV"
-    ):
-        tx.sweep(small(), tmp_path / "sweep", seeds=2, workers=1)
-    assert states(tmp_path / "sweep") == [("001-seed0", "failed"), ("001-seed1", "failed")]
+@pytest.fixture
+def plugin(tmp_path, registry):
+    """Settings whose workers run this code in place of training, with no JAX to import."""
+
+    def load(*lines):
+        body = textwrap.indent("\n".join(lines), "    ")
+        (file := tmp_path / "stand_in.py").write_text(STAND_IN.format(body=body))
+        tx.load_plugin(file)
+        return small({"train.loss": "stand_in"})
+
+    return load
+
+
+def test_a_trial_that_crashes_its_process_twice_has_failed(plugin, tmp_path):
+    config = plugin("if config.train.seed == 0: os.abort()")
+    result = tx.sweep(config, tmp_path / "sweep", seeds=2, workers=1)
+    assert [trial.state for trial in result.trials] == ["failed", "complete"]
+    assert result.trials[0].reason == "Its process crashed twice, last with SIGABRT."
+
+
+def test_a_worker_that_cannot_start_fails_no_trial(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "cores", lambda: [10**6])
+    with pytest.raises(tx.UserError, match="without a trial to blame"):
+        tx.sweep(small(), tmp_path, workers=1)
+    assert states(tmp_path) == []
+
+
+def test_an_error_in_one_worker_stops_all_and_leaves_nothing_behind(plugin, tmp_path, cli):
+    plugin(
+        "if config.train.seed == 0: time.sleep(100)",
+        "raise tx.UserError('Lower `train.steps`.')",
+    )
+
+    def process_state():
+        handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+        threads = {thread for thread in threading.enumerate() if not thread.daemon}
+        return dict(os.environ), optuna.logging.get_verbosity(), handlers, threads
+
+    _, *flags = train_flags(tmp_path / "sweep", {"train.loss": "stand_in"})
+    before, began = process_state(), time.monotonic()
+    flags += "--vary=model.dropout=0:0.5", "--trials=2", "--seeds=2", "--workers=2"
+    status, _, messages = cli("sweep", *flags)
+    assert status == 1 and "Lower --train.steps." in messages and time.monotonic() - began < 90
+    assert process_state() == before and not workers_of(os.getpid())
+    assert states(tmp_path / "sweep") == []
+
+
+SCRIPT = """
+import os, signal, sys
+import tx
+print("once")
+for module, names in (os, "sched_getaffinity killpg setsid fork"), (signal, "SIGHUP SIGUSR1"):
+    for name in names.split():
+        delattr(module, name)
+tx.load_plugin("stand_in.py")
+tx.sweep(tx.preset("demo").override({"train.loss": "stand_in"}), "sweep", seeds=3, workers=2)
+"""
+
+
+@pytest.mark.parametrize("end", [None, "SIGKILL", "SIGTERM", "Ctrl-C"])
+def test_a_script_needs_no_guard_and_leaves_no_orphan(end, plugin, tmp_path):
+    plugin(f"os.makedirs(path); time.sleep({100 if end else 0})")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "start_new_session": True}
+    process = start(program=["script.py"], **options)
+    if end:
+        wait_until(lambda: len(list(tmp_path.glob("sweep/trials/*"))) == 2, process)
+        assert len(workers_of(process.pid)) == 2
+        if end == "Ctrl-C":
+            os.killpg(process.pid, signal.SIGINT)
+        else:
+            process.send_signal(getattr(signal, end))
+    output, messages = process.communicate(timeout=60)  # Its children hold these pipes too.
+    assert output == "once\n" and "Trying once more" not in messages
+    assert process.returncode == {None: 0, "SIGKILL": -9, "SIGTERM": 143, "Ctrl-C": -2}[end]
+    assert len(states(tmp_path / "sweep")) == (0 if end else 3)
 
 
 @needs_postgresql
@@ -101,7 +196,7 @@ def test_a_machine_takes_up_the_trial_of_one_that_was_killed(sweep, tmp_path):
     folder, run = tmp_path / "sweep", tmp_path / "sweep" / "trials" / "001-seed0"
     doomed = sweep(folder, *flags)
     wait_for_a_checkpoint(run, doomed)
-    (child,) = psutil.Process(doomed.pid).children()
+    (child,) = workers_of(doomed.pid)
     child.suspend()  # It holds its trial until the other machine has done all the rest.
     survivor = sweep(folder, *flags)
     wait_for_a_checkpoint(run.with_name("001-seed1"), survivor)

@@ -49,7 +49,7 @@ def _sweep(values: Values) -> None:
         vary[name] = text
     folder = SweepFolder(values["workdir"])
     config = _shared_settings(
-        values, vary, folder.read()[2].config if folder.holds_sweep() else None
+        values, vary, folder.results().config if folder.holds_sweep() else None
     )
     options = {flag.name: values[flag.name] for flag in _SWEEP_OPTIONS if flag.name in values}
     options.setdefault("workers", 1)  # So that a crash costs one trial, and not the sweep.

@@ -10,7 +10,7 @@ from tx.pictures.pages import page
 from tx.reports import charts
 from tx.reports.page_parts import series, settings_rows
 from tx.sweeps.folder import SweepFolder
-from tx.sweeps.plan import Plan, quiet_optuna, wanted
+from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
 from tx.training.fine_tuning import is_shape
@@ -24,14 +24,14 @@ _MOST_DRAWN = 40  # Points, from the best.
 
 
 def sweep_page(folder: SweepFolder) -> str:
-    basis, launch, sweep = folder.read()
+    record = folder.read()
+    basis, launch, sweep = record.basis, record.launch, folder.results(record)
     points, space = sweep.points, parse_space(launch["space"])
     colours = dict(zip((point.name for point in points), charts.COLOURS, strict=False))
     has_winner = bool(points and points[0].complete)
     options = launch["seeds"], launch["trials"], sweep.objective, "random"
     plan = Plan(sweep.config, space, *options, basis.get("corpus_format", 1))
-    with quiet_optuna():
-        waiting = sum(trial.state == "waiting" for trial in wanted(plan, sweep.trials))
+    waiting = sum(trial.state == "waiting" for trial in wanted(plan, sweep.trials))
     return page(
         "sweep.html",
         folder.path.name,

@@ -58,7 +58,7 @@ def _run(folder: Workdir) -> System:
 
 
 def _points(folder: SweepFolder, all_points: bool) -> list[System]:
-    points = [point for point in folder.read()[2].points if point.complete]
+    points = [point for point in folder.results().points if point.complete]
     if not points:
         raise UserError(f"No trial in {folder.name} is complete yet.")
     if len(points) > 1 and not all_points:

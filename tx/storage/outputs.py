@@ -28,7 +28,7 @@ _RUN_FILES = (
 )
 _SWEEP_FILES = (
     *("sweep.json", "sweep.journal", "sweep.locks", "sweep.locks/*", "results.csv", "trials"),
-    *(DAMAGED, f"{DAMAGED}/*"),
+    *("sweep.backup.json", DAMAGED, f"{DAMAGED}/*"),
 )
 _SCRATCH = ".tx-partial-"
 _MOVES = "moves.json"  # In a scratch folder: the names that are being moved out of it.
@@ -146,7 +146,7 @@ def _is_run(folder: Path) -> bool:
 
 def _is_sweep(folder: Path) -> bool:
     has_trials = (folder / "sweep.json").exists() and (folder / "trials").exists()
-    return has_trials or (folder / "sweep.journal").exists()
+    return has_trials or any((folder / x).exists() for x in ("sweep.backup.json", "sweep.journal"))
 
 
 def _nearest(path: Path) -> Path:

@@ -1,7 +1,8 @@
-"""`tx.sweep`: checks everything, joins the study, and runs what is left of it."""
+"""`tx.sweep`: checks everything, joins the record, and runs what is left of it."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tx.config import SETTINGS, Config, flatten
@@ -9,14 +10,18 @@ from tx.config.setting import shown
 from tx.data.corpus import CORPUS_FORMAT
 from tx.data.prepared import read_corpus
 from tx.errors import UserError
-from tx.runtime.messages import say, warn
-from tx.sweeps.folder import Basis, Launch, SweepFolder, basis_config
-from tx.sweeps.ledger import Ledger, stored_basis
-from tx.sweeps.plan import MOST_TRIALS, Plan, quiet_optuna, wanted
+from tx.runtime import hardware
+from tx.runtime.messages import is_silent, say, warn
+from tx.sweeps.database import Database
+from tx.sweeps.folder import SweepFolder
+from tx.sweeps.migration import migrated
+from tx.sweeps.plan import MOST_TRIALS, Plan, wanted
+from tx.sweeps.record import Basis, Launch, Record, basis_config
 from tx.sweeps.results import Sweep, Trial
-from tx.sweeps.running import run_all
+from tx.sweeps.running import Runner
 from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
-from tx.sweeps.storage import storage_for
+from tx.sweeps.store import Store
+from tx.sweeps.workers import run_in_workers, shares
 from tx.training.fine_tuning import source_of, with_inherited_languages
 from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
 
@@ -63,7 +68,8 @@ def sweep(
     folder.check_free_or_ours()
     if not folder.holds_sweep():  # Stored, so that the corpus reads the same without the source.
         config = with_inherited_languages(config)
-    first, before, earlier = _earlier(folder, config, objective, bool(storage))
+    known = _known(folder, config, objective, bool(storage))
+    before, earlier = known.launch, list(known.trials.values())
     asked = asked_space(vary or {}, space)
     seed_list = _seeds(asked.pop("train.seed", None), seeds, config) or before["seeds"]
     is_same_space = not asked or asked == parse_space(before["space"])
@@ -78,7 +84,7 @@ def sweep(
         study=study or before["study"],
         in_database=bool(storage),
     )
-    plan = _plan(first, launch, config, objective)
+    plan = _plan(known.basis, launch, config, objective)
     for name in (name for name, file in plan.plugins.items() if workers and not file):
         raise UserError(
             f"Workers cannot see {name}, which was registered in this process. Put it in a file "
@@ -89,32 +95,83 @@ def sweep(
     _warn_of_unlike_scores(plan)
     for name in (name for name in before["space"] if name not in plan.space):
         warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")
-    with quiet_optuna():
-        if dry_run:
-            return _dry_run(plan, folder, earlier, retry_failed)
-        if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:
-            _check_new(folder, before)
-        place = storage_for(storage, folder, launch["study"])
-        contents = _corpus(plan)
-        first["corpus"] = first["corpus"] or contents
-        with place.opened() as backend:
-            basis = stored_basis(place, backend, launch["study"], first)
-            plan = _plan(basis, launch, config, objective)
-            if plan.corpus_format != first.get("corpus_format", 1):  # Begun on another machine.
-                contents = _corpus(plan)
-            if basis["corpus"]:
-                check_same_corpus(basis["corpus"], contents)
-            folder.path.mkdir(parents=True, exist_ok=True)
-            ledger = Ledger(place, backend, folder, basis, launch, plan)
-            ledger.restore(earlier, retry_failed)
-            run_all(ledger, plan, folder, workers, devices)
-            results = ledger.results()
+    if dry_run:
+        return _dry_run(plan, folder, earlier, retry_failed)
+    if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:
+        _check_new(folder, before)
+    store = Database(folder, storage, launch["study"]) if storage else Store(folder)
+    plan = _join(store, known, launch, lambda x: _plan(x, launch, config, objective), retry_failed)
+    _run(Runner(plan, store, devices, launch["prune"]), workers)
+    with store.locked() as record:
+        folder.write(record)  # Other machines may have ended the last trials.
+    results = plan.results(folder.name, list(record.trials.values()))
     if not results.points[0].complete:
         raise UserError(
             f"No trial is complete. The first: {results.trials[0].reason}\n"
             "`retry_failed` runs them again."
         )
     return results
+
+
+def _join(
+    store: Store, known: Record, launch: Launch, plan_on: Callable[[Basis], Plan], retry: bool
+) -> Plan:
+    """Enters this launch in the store's record. If there is none, it starts from `known`."""
+    first = plan_on(known.basis)
+    contents = _corpus(first)
+    known.basis["corpus"] = known.basis["corpus"] or contents
+    if isinstance(store, Database):
+        store.create_table()
+    with store.record_lock():
+        if not (record := store.find()):
+            record = migrated(known, store)
+        _check_nothing_is_lost(known, record)
+        plan = plan_on(record.basis)
+        if plan.corpus_format != first.corpus_format:  # Begun on another machine.
+            contents = _corpus(plan)
+        if record.basis["corpus"]:
+            check_same_corpus(record.basis["corpus"], contents)
+        record.launch = launch
+        for trial in wanted(plan, list(record.trials.values())) if retry else ():
+            if trial.state == "failed":
+                record.trials[trial.name] = Trial(trial.name, trial.settings, trial.seed, "running")
+        store.write(record)
+        if not isinstance(store, Database):
+            store.folder.journal.unlink(missing_ok=True)  # The record has taken it over.
+    return plan
+
+
+def _check_nothing_is_lost(copy: Record, record: Record) -> None:
+    """The folder's copy of a database's record is about to be replaced."""
+    for name, trial in copy.trials.items():
+        if name not in record.trials or record.trials[name].settings != trial.settings:
+            raise UserError(
+                f"The database in `storage` lacks trial {name} of sweep.json, so it is an old "
+                "copy or holds another sweep. Give a new database: it is filled from sweep.json."
+            )
+
+
+def _run(runner: Runner, workers: int | None) -> None:
+    platform, count = _accelerators() if workers else ("", 0)
+    if workers and workers > 1 and platform == "tpu":
+        say("One process owns a TPU, so the trials run in turn.")
+    if not workers or platform == "tpu":
+        runner.run(hopeless={})
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
+    all_shares = shares(workers, hardware.cores(), visible.split(",") if platform == "gpu" else [])
+    with runner.store.locked() as record:
+        needed = [share for share, _ in zip(all_shares, runner.unended(record), strict=False)]
+    run_in_workers(dataclasses.replace(runner, is_quiet=workers > 1 or is_silent()), needed)
+
+
+def _accelerators() -> tuple[str, int]:
+    if not hardware.has_accelerator_plugin():
+        return "cpu", 0  # So this process need not import JAX.
+    from tx.runtime.devices import local_devices
+
+    devices = local_devices()
+    return devices[0].platform, len(devices)
 
 
 def _check_counts(**counts: int | None) -> None:
@@ -124,13 +181,10 @@ def _check_counts(**counts: int | None) -> None:
             raise UserError(f"`{name}` must be a whole number from 1 to {most:,}, not {count!r}.")
 
 
-def _earlier(
-    folder: SweepFolder, config: Config, objective: str | None, in_database: bool
-) -> tuple[Basis, Launch, list[Trial]]:
+def _known(folder: SweepFolder, config: Config, objective: str | None, in_database: bool) -> Record:
     """What the folder holds, or the defaults of a new sweep."""
     if folder.holds_sweep():
-        basis, launch, results = folder.read()
-        return basis, launch, results.trials
+        return folder.read()
     basis = Basis(
         settings=config.to_dict(),
         preset=config._preset,
@@ -148,7 +202,7 @@ def _earlier(
         study=folder.path.name if in_database else "sweep",
         in_database=in_database,
     )
-    return basis, launch, []
+    return Record(basis, launch)
 
 
 def _seeds(listed: Range | list[int] | None, count: int | None, config: Config) -> list[int]:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import random
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ MOST_TRIALS = 10_000
 SAMPLERS = "tpe", "random"
 _RANDOM_POINTS = 5  # TPE starts when this many points have a result.
 _DRAWS = 100  # A range of whole numbers counts as used up after so many repeats in a row.
+_VERBOSITY_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,8 @@ def _sample(plan: Plan, history: list[tuple[Settings, float]], seed: int) -> Set
         for name, (low, high, log) in plan.ranges.items()
     }
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_POINTS, seed=seed)
-    study = optuna.create_study(direction="maximize", sampler=sampler)
+    with _quiet_optuna():  # It would announce each study.
+        study = optuna.create_study(direction="maximize", sampler=sampler)
     for values, value in history:
         study.add_trial(
             optuna.create_trial(params=values, distributions=distributions, value=value)
@@ -194,10 +197,11 @@ def _is_inside(plan: Plan, settings: Settings) -> bool:
 
 
 @contextlib.contextmanager
-def quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
+def _quiet_optuna() -> Iterator[None]:
+    with _VERBOSITY_LOCK:
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            yield
+        finally:
+            optuna.logging.set_verbosity(level)

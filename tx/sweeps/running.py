@@ -1,117 +1,119 @@
-"""Keeps each worker supplied with trials, until all of the plan's have ended."""
+"""A worker's loop: lock a trial that has not ended, run it, and record how it ended.
+
+The loop is the same in the caller's process, in a worker's and on another machine. They know of
+each other only through the store.
+"""
 
 import contextlib
 import dataclasses
-import functools
-import os
-import threading
-from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tx.config.setting import shown
 from tx.errors import UserError
 from tx.pictures import tables
-from tx.runtime import hardware, signals
-from tx.runtime.messages import say
-from tx.sweeps.folder import SweepFolder
-from tx.sweeps.ledger import Claim, Ledger
-from tx.sweeps.plan import Plan
-from tx.sweeps.results import OBJECTIVES, point_config
-from tx.sweeps.workers import Stopped, Worker, shares
-
-Runner = Callable[..., dict[str, Any]]  # Such as `run_trial`.
+from tx.runtime.messages import say, silenced
+from tx.storage.progress import Validation
+from tx.sweeps import pruning
+from tx.sweeps.plan import Plan, wanted
+from tx.sweeps.record import Record
+from tx.sweeps.results import ENDED, OBJECTIVES, Trial, point_config
+from tx.sweeps.store import Store
 
 _POLL_SECONDS = 1.0
 
 
-def run_all(
-    ledger: Ledger, plan: Plan, folder: SweepFolder, workers: int | None, devices: int | None
-) -> None:
-    work = functools.partial(_work, ledger, plan, folder, devices, stop := threading.Event())
-    platform, count = _accelerators() if workers else ("", 0)
-    if workers and workers > 1 and platform == "tpu":
-        say("One process owns a TPU, so the trials run in turn.")
-    if not workers or platform == "tpu":
-        from tx.sweeps.trial import run_trial
+@dataclass(frozen=True)
+class Runner:
+    """Runs the trials of a plan. Any number of them may work on one store at a time."""
 
-        work(run_trial)
-        return
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
-    gpus = visible.split(",") if platform == "gpu" else []
-    files = list(dict.fromkeys(filter(None, plan.plugins.values())))
-    pool = [Worker(share, workers > 1, files) for share in shares(workers, hardware.cores(), gpus)]
-    with signals.handled_by(_stop), ThreadPoolExecutor(workers) as threads:
+    plan: Plan
+    store: Store
+    devices: int | None
+    prune: bool
+    is_quiet: bool = False  # Whether to hide training's own progress.
+
+    def unended(self, record: Record) -> Iterator[Trial]:
+        trials = wanted(self.plan, list(record.trials.values()))
+        return (trial for trial in trials if trial.state not in ENDED)
+
+    def run(
+        self, hopeless: Mapping[str, str], on_trial: Callable[[str | None], None] = lambda _: None
+    ) -> None:
+        """Returns when every trial has ended. It waits for those of others, who may yet die.
+
+        Args:
+            hopeless: The trials to record as failed without running them, with the reasons.
+            on_trial: Is told the name of each trial as it begins, and None as it ends.
+        """
+        has_told = False
+        while True:
+            with contextlib.ExitStack() as stack:
+                trial, check_lock = self._claim(stack)
+                if not trial:
+                    return
+                if check_lock:
+                    on_trial(trial.name)
+                    failure = {"state": "failed", "reason": hopeless.get(trial.name)}
+                    ending = failure if trial.name in hopeless else self._train(trial, check_lock)
+                    check_lock()
+                    self._end(dataclasses.replace(trial, **ending))
+                    on_trial(None)
+                    continue
+            if not has_told:
+                say(f"A worker is waiting: trial {trial.name} is with another.")
+            has_told = True
+            time.sleep(_POLL_SECONDS)
+
+    def _claim(
+        self, stack: contextlib.ExitStack
+    ) -> tuple[Trial | None, Callable[[], object] | None]:
+        """The first free trial, with its lock held in `stack`. Else one that is taken, if any."""
+        trial = None
+        with self.store.locked() as record:
+            for trial in self.unended(record):
+                if check_lock := stack.enter_context(self.store.lock(trial.name, wait=False)):
+                    record.trials[trial.name] = dataclasses.replace(trial, state="running")
+                    self.store.write(record)
+                    return trial, check_lock
+                stack.close()
+        return trial, None
+
+    def _train(self, trial: Trial, check_lock: Callable[[], object]) -> dict[str, Any]:
+        from tx.sweeps.trial import run_trial  # Only a process that trains needs JAX.
+
+        plan, workdir = self.plan, self.store.folder.trial(trial)
+
+        def should_prune(validation: Validation) -> bool:
+            check_lock()
+            if not self.prune:
+                return False
+            step, bleu, loss = validation
+            log = [*workdir.read_metrics(), {"step": step, "valid_bleu": bleu, "valid_loss": loss}]
+            with self.store.locked() as record:
+                return pruning.should_prune(record, trial, pruning.curve(log, plan.objective))
+
+        values = plan.results("", [trial]).points[0].settings | {"seed": trial.seed}
+        say(f"Trial {trial.name}: " + ", ".join(f"{k}={shown(v)}" for k, v in values.items()))
         try:
-            jobs = [threads.submit(work, worker) for worker in pool]
-            for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
-                job.result()
-        finally:
-            stop.set()
-            for worker in pool:
-                worker.stop()
-            for worker in pool:
-                worker.wait()
+            config = point_config(
+                plan.config, plan.space, trial.settings | {"train.seed": trial.seed}
+            )
+        except UserError as error:
+            return {"state": "failed", "reason": str(error)}
+        with silenced(warnings=False) if self.is_quiet else contextlib.nullcontext():
+            return run_trial(config, workdir.name, self.devices, plan.corpus_format, should_prune)
 
-
-def _accelerators() -> tuple[str, int]:
-    if not hardware.has_accelerator_plugin():
-        return "cpu", 0  # So this process need not import JAX.
-    from tx.runtime.devices import local_devices
-
-    devices = local_devices()
-    return devices[0].platform, len(devices)
-
-
-def _work(
-    ledger: Ledger,
-    plan: Plan,
-    folder: SweepFolder,
-    devices: int | None,
-    stop: threading.Event,
-    runner: Runner,
-) -> None:
-    """While others hold the last trials it waits, to take them up if those workers die."""
-    has_told = False
-    with contextlib.suppress(Stopped):
-        while not stop.is_set():
-            if claim := ledger.claim():
-                with contextlib.ExitStack() as stack:
-                    stack.callback(claim.lock.release)
-                    _run(ledger, plan, folder, devices, runner, claim)
-            elif not (held := ledger.unended()):
-                return
-            else:
-                if not has_told:
-                    say(f"A worker is waiting: trial {held.name} is with another.")
-                has_told = True
-                stop.wait(_POLL_SECONDS)
-
-
-def _run(
-    ledger: Ledger,
-    plan: Plan,
-    folder: SweepFolder,
-    devices: int | None,
-    runner: Runner,
-    claim: Claim,
-) -> None:
-    trial, path = claim.trial, folder.trial(claim.trial).name
-    values = plan.results("", [trial]).points[0].settings | {"seed": trial.seed}
-    say(f"Trial {trial.name}: " + ", ".join(f"{k}={shown(v)}" for k, v in values.items()))
-    try:
-        config = point_config(plan.config, plan.space, trial.settings | {"train.seed": trial.seed})
-    except UserError as error:
-        ending: dict[str, Any] = {"state": "failed", "reason": str(error)}
-    else:
-        should_prune = functools.partial(ledger.should_prune, claim)
-        ending = runner(config, path, devices, plan.corpus_format, should_prune)
-    ledger.end(claim, trial := dataclasses.replace(trial, **ending))
-    score = tables.with_spread(getattr(trial, plan.objective), None, plan.objective)
-    outcome = trial.reason or f"validation {OBJECTIVES[plan.objective]} {score}."
-    say(f"Trial {trial.name} {trial.state}: {outcome}")
-
-
-def _stop(number: int) -> None:
-    say("Stopping. Run the same command to resume.")
-    signals.stop(number)
+    def _end(self, trial: Trial) -> None:
+        objective = self.plan.objective
+        with self.store.locked() as record:
+            record.trials[trial.name] = trial
+            if trial.state == "complete":
+                log = self.store.folder.trial(trial).read_metrics()
+                record.curves[trial.name] = pruning.curve(log, objective)
+            self.store.write(record)
+        score = tables.with_spread(getattr(trial, objective), None, objective)
+        outcome = trial.reason or f"validation {OBJECTIVES[objective]} {score}."
+        say(f"Trial {trial.name} {trial.state}: {outcome}")

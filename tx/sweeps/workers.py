@@ -1,30 +1,38 @@
-"""Worker processes, each with its share of the cores or GPUs. A crash takes only one of them."""
+"""Runs a sweep's loop in worker processes, each with its share of the cores or GPUs.
 
-import multiprocessing
+Each worker has a loky executor of its own, so a crash takes only that one. A worker imports this
+module before it is tied to its cores, so nothing that starts threads is imported at the top.
+"""
+
+import contextlib
+import multiprocessing.connection
 import os
+import re
 import signal
-import subprocess
-import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from tx.config import Config
-from tx.runtime.messages import warn
-from tx.storage.progress import Validation
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from tx import errors
+from tx.config.registry import load_plugin
+from tx.runtime import signals
+from tx.runtime.messages import Message, forwarded_to, say, warn
+
+if TYPE_CHECKING:
+    from tx.sweeps.running import Runner
 
 Item = TypeVar("Item")
+
+_POLL_SECONDS = 0.1
 
 
 class Share(NamedTuple):
     cores: list[int]  # Empty where the system cannot tie a process to cores.
     environment: dict[str, str]
-
-
-class Stopped(Exception):
-    """The sweep is stopping, and this trial stays as it is."""
 
 
 def shares(count: int, cores: list[int], gpus: list[str]) -> list[Share]:
@@ -43,76 +51,147 @@ def _part(items: list[Item], index: int, count: int) -> list[Item]:
     return items[start : max(end, start + 1)]
 
 
-class Worker:
-    """`run_trial`, in a process that starts on demand and keeps its compilations."""
+def run_in_workers(runner: "Runner", shares: Sequence[Share]) -> None:
+    """Returns when all workers are done. After a signal or an error, they first save and stop."""
+    received: list[int] = []
+    failures: list[BaseException] = []
+    crashed: set[object] = set()
+    hopeless: dict[str, str] = {}
+    with signals.handled_by(received.append), contextlib.ExitStack() as stack:
 
-    def __init__(self, share: Share, is_quiet: bool, plugins: Sequence[Path] = ()) -> None:
-        self._share, self._is_quiet, self._plugins = share, is_quiet, plugins
-        self._process: subprocess.Popen[bytes] | None = None
-        self._connection: Connection
-        self._is_stopped, self._starting = False, threading.Lock()
+        def start(share: Share) -> _Worker:
+            return stack.enter_context(contextlib.closing(_Worker(runner, share, hopeless)))
 
-    def __call__(
-        self,
-        config: Config,
-        path: str,
-        devices: int | None,
-        corpus_format: int,
-        should_prune: Callable[[Validation], bool],
-    ) -> dict[str, Any]:
-        """A trial goes on in a new process once. If that dies too, the trial is to blame."""
-        for is_last_try in False, True:
-            process = self._started()
-            answer = self._ask((config, path, devices, corpus_format))
-            while isinstance(answer, Validation):
-                answer = self._ask(should_prune(answer))
-            if isinstance(answer, Exception):
-                raise answer
-            if answer is not None:
-                return answer
-            status = process.wait()
-            if self._is_stopped:
-                raise Stopped
-            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            if not is_last_try:
-                warn(f"The process of {path} ended with {cause}. Trying once more.")
-        return {"state": "failed", "reason": f"Its process crashed twice, last with {cause}."}
+        def restart(worker: _Worker, cause: str) -> list[_Worker]:
+            """A trial goes on in a new process once. If that dies too, the trial is to blame."""
+            name, culprit = worker.trial, worker.trial or id(worker.share)
+            if culprit not in crashed:
+                crashed.add(culprit)
+                whose = f"trial {name}" if name else "a worker"
+                warn(f"The process of {whose} ended with {cause}. Trying once more.")
+            elif name:
+                hopeless[name] = f"Its process crashed twice, last with {cause}."
+            else:
+                failures.append(errors.UserError(_CANNOT_START.format(cause)))
+                return []
+            return [start(worker.share)]
+
+        workers = list(map(start, shares))
+        while workers and received.count(signal.SIGINT) < 2:  # A second Ctrl-C does not wait.
+            multiprocessing.connection.wait([each.reports for each in workers], _POLL_SECONDS)
+            for worker in list(workers):
+                if received or failures:
+                    worker.stop()
+                if worker.poll():
+                    workers.remove(worker)
+                    if not isinstance(error := worker.job.exception(), BrokenProcessPool):
+                        failures += filter(None, [error])
+                    elif not (received or failures):
+                        workers += restart(worker, _cause(error))
+    if received:
+        say("The sweep has stopped. Start it again to resume.")
+        signals.stop(received[0])
+    if failures:
+        raise failures[0]
+
+
+_CANNOT_START = (
+    "A worker's process ended twice without a trial to blame, last with {}. Check the machine's "
+    "memory and any plug-in, or give fewer `workers`."
+)
+
+
+def _cause(error: BrokenProcessPool) -> str:
+    """Such as SIGKILL. Only loky's text has it, and not on Windows."""
+    found = re.search(r"\{(\w+)\((-?\d+)\)\}", str(error))
+    if not found:
+        return "an unknown status"
+    return found[1] if found[1].startswith("SIG") else f"exit status {found[2]}"
+
+
+class _Worker:
+    """The launcher's hold on one process."""
+
+    def __init__(self, runner: "Runner", share: Share, hopeless: dict[str, str]) -> None:
+        self.share = share
+        self.trial: str | None = None  # The one that it is running.
+        self.reports, their_reports = multiprocessing.Pipe()
+        self._lifeline, their_lifeline = multiprocessing.Pipe()
+        self._is_stopping = False
+        self._executor = ProcessPoolExecutor(
+            max_workers=1,
+            initializer=_set_up,
+            initargs=(share.cores, their_reports, their_lifeline),
+            # So a file such as random.py in the current folder hides no module from Python itself.
+            env={"PYTHONSAFEPATH": "1", **share.environment},
+        )
+        plugins = list(dict.fromkeys(filter(None, runner.plan.plugins.values())))
+        with their_reports, their_lifeline:
+            self.job = self._executor.submit(
+                _work, runner, plugins, {**hopeless}, errors.spelling()
+            )
+
+    def poll(self) -> bool:
+        """Takes in what the process has reported, and says whether its job is over."""
+        is_over = self.job.done()
+        for report in _received(self.reports):
+            if callable(report):
+                report()  # A message, for this process's logging and warning filters.
+            else:
+                self.trial = report
+        if is_over:
+            self._executor.shutdown()
+        return is_over
 
     def stop(self) -> None:
         """Asks a trial that is under way to save and end."""
-        with self._starting:
-            self._is_stopped = True
-            if self._process:
-                self._process.terminate()
+        if not self._is_stopping:
+            self._is_stopping = True
+            with contextlib.suppress(ConnectionError):
+                self._lifeline.send(None)
 
-    def wait(self) -> None:
-        if self._process:
-            with self._process:  # Its standard input is closed only once it has saved.
-                self._process.wait()
+    def close(self) -> None:
+        self._executor.shutdown(kill_workers=True)
+        self._lifeline.close()
+        self.reports.close()
 
-    def _ask(self, message: object) -> Any:
-        """The process's answer, or None if it has died."""
-        try:
-            self._connection.send(message)
-            return self._connection.recv()
-        except (EOFError, ConnectionError):
-            return None
 
-    def _started(self) -> "subprocess.Popen[bytes]":
-        with self._starting:
-            if self._is_stopped:
-                raise Stopped
-            if self._process is None or self._process.poll() is not None:
-                self._connection, theirs = multiprocessing.Pipe()
-                self._connection.send((self._share.cores, self._is_quiet, self._plugins))
-                paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-                with theirs:
-                    self._process = subprocess.Popen(
-                        # With -P and these paths, it imports the modules that this process would.
-                        [sys.executable, "-P", "-m", "tx.sweeps.serve", str(theirs.fileno())],
-                        stdin=subprocess.PIPE,  # Its end tells the worker that the sweep has died.
-                        env=os.environ | paths | self._share.environment,
-                        pass_fds=[theirs.fileno()],
-                        process_group=0,  # Ctrl-C reaches the sweep alone, which passes it on.
-                    )
-            return self._process
+def _received(connection: Connection) -> Iterator[Message | str | None]:
+    with contextlib.suppress(EOFError, OSError):  # The sender has ended.
+        while connection.poll():
+            yield connection.recv()
+
+
+# The rest runs in a worker's process.
+
+_reports: Connection  # To the launcher.
+
+
+def _set_up(cores: list[int], reports: Connection, lifeline: Connection) -> None:
+    global _reports
+    _reports = reports
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher gets Ctrl-C too, and passes it on.
+    if cores:
+        os.sched_setaffinity(0, cores)
+    threading.Thread(target=_follow_launcher, args=[lifeline], daemon=True).start()
+
+
+def _follow_launcher(lifeline: Connection) -> None:
+    """Stops when the launcher says so, and dies with it, so that no orphan trains on."""
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            lifeline.recv()
+            signal.raise_signal(signal.SIGTERM)
+    os._exit(1)
+
+
+def _work(
+    runner: "Runner", plugins: list[Path], hopeless: dict[str, str], spelling: Callable[[str], str]
+) -> None:
+    try:
+        with errors.names_spelled_by(spelling), forwarded_to(_reports.send):
+            for file in plugins:
+                load_plugin(file)
+            runner.run(hopeless, _reports.send)
+    except (KeyboardInterrupt, SystemExit) as stop:  # The trial is saved by now.
+        os._exit(128 + (signal.SIGTERM if isinstance(stop, SystemExit) else signal.SIGINT))
