@@ -9,7 +9,7 @@ import scipy.stats
 
 from tx.evaluation import significance
 from tx.evaluation.counts import CountedBleu, CountedChrf
-from tx.evaluation.metrics import bleu, chrf
+from tx.evaluation.metrics import bleu, bleu_signature, chrf
 from tx.reports.comparison import Comparison
 from tx.reports.differences import LEVEL, Measured
 from tx.reports.differences import tested as rows_of
@@ -52,6 +52,7 @@ def test_summed_counts_give_sacrebleus_scores_for_short_blank_and_missing_lines(
         *((CountedBleu(name), bleu(ours, given, name)[0]) for name in ("13a", "zh", "char")),
     ]:
         assert significance.score(metric, metric.counts(ours, given)) == pytest.approx(expected)
+    assert bleu_signature(given, "zh") == bleu(ours, given, "zh")[1]
 
 
 def test_seeds_against_an_imported_model_get_the_one_sample_test():

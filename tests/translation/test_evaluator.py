@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from tx.data.batches import one_per_row, teacher_forcing
 from tx.data.prepared import read_corpus
 from tx.models import build_model
 from tx.storage.workdir import Workdir
+from tx.translation import training_sources
 
 ONE = "--devices=1"
 
@@ -163,3 +165,11 @@ def test_a_run_that_format_1_trained_the_wrong_way_round_says_so(trained, tmp_pa
         recwarn.clear()
         tx.load(copy.path, devices=1)
         assert any("was trained into that" in str(w.message) for w in recwarn) == is_backwards
+
+
+def test_resuming_a_run_the_wrong_way_round_says_so_once(tmp_path, monkeypatch, recwarn):
+    monkeypatch.chdir(folder := Path(__file__).parents[1] / "format_1")
+    copy = shutil.copytree(folder / "run", tmp_path / "run")
+    monkeypatch.setattr(training_sources, "in_script_of", mock.Mock(side_effect=[False, True] * 9))
+    tx.train(Workdir(copy).read_config(), copy, devices=1)
+    assert sum("was trained into that" in str(each.message) for each in recwarn) == 1

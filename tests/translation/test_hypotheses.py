@@ -188,7 +188,7 @@ def test_members_must_share_their_vocabulary(trained, tmp_path):
         (lambda t: t.score(["a"], ["x", "y"]), "Sentence 2 is missing"),
         (lambda t: t.translate(["a"], 5), "Give one prefix for each sentence"),
         (lambda t: t.score(["a"], "x"), "two lists"),
-        (lambda t: t.nbest(["a"], 9, mbr=4), "more than the --decode.mbr=4"),
+        (lambda t: t.nbest(["a"], 9, mbr=4), "more than the decode.mbr=4"),
         (lambda t: t.translate(["a"], sample=True, top_p=90), "at most 1"),
     ],
 )

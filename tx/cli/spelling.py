@@ -1,6 +1,6 @@
 """The library's messages use Python's names. A person at a terminal reads commands and flags."""
 
-_IRREGULAR = {"tx.import_model": "tx import", "tx.load_plugin": "--plugin"}
+_IRREGULAR = {"tx.import_model": "tx import", "tx.load_plugin": "--plugin", "test": "--data.test"}
 
 
 def as_typed(name: str) -> str:

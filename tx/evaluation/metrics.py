@@ -41,5 +41,12 @@ def bleu(translations: Sequence[str], references: References, tokenizer: str) ->
     return min(score.score, 100.0), str(metric.get_signature())
 
 
+def bleu_signature(references: References, tokenizer: str) -> str:
+    """The signature alone. Of the texts, it depends only on how many references each one has."""
+    counts = {sum(text is not None for text in own) for own in zip(*references, strict=True)}
+    stand_ins = [["a" if i < count else None for count in counts] for i in range(max(counts))]
+    return bleu(["a"] * len(counts), stand_ins, tokenizer)[1]
+
+
 def chrf(translations: Sequence[str], references: References) -> float:
     return CHRF().corpus_score(translations, references).score  # type: ignore[arg-type]

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from tx.config import Config
+from tx.data.fingerprints import Sources
 from tx.errors import UserError
-from tx.evaluation.metrics import bleu
+from tx.evaluation.metrics import bleu_signature
 from tx.models import count_parameters
 from tx.reports.comparison import Comparison
 from tx.reports.differences import Measured, tested
@@ -33,13 +34,27 @@ def compare(
     devices: int | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Runs or sweeps side by side, each tested against the first.
+    """Scores runs or sweeps on the same pairs, and tests whether each differs from the first.
 
-    They are scored on the SPEC `test`, else on their `split`: "test" if they have one, or "valid".
-    Other keywords override settings, as in `tx.evaluate`.
+    Args:
+        workdirs: Folders of runs or sweeps. Runs that differ only in `train.seed` count as the
+            seeds of one system. A sweep stands for its best point, or alone for all its points.
+        test: Pairs to score in place of the runs' own, such as "test.en,test.de".
+        split: Which of the runs' own pairs to score: "valid" or "test". By default the test
+            pairs, if there are any.
+        all_points: Whether every point of a sweep gets a row.
+        devices: How many of this machine's devices to use. By default, all.
+        **settings: Settings of `decode.*`, such as `beam=5`, or `columns`, `encoding` and
+            `bleu_tokenizer`.
+
+    Returns:
+        A `tx.Comparison`.
+
+    Example:
+        >>> print(tx.compare(["runs/default", "runs/idea"]))
     """
     if split not in (None, "valid", "test") or (split and test):
-        raise UserError("Give `split`=valid, `split`=test or `data.test`=SPEC, and only one.")
+        raise UserError("Give either `split`, as valid or test, or other pairs with `test`.")
     paths = [workdirs] if isinstance(workdirs, str | os.PathLike) else list(workdirs)
     systems, changes = find_systems(paths, all_points), keyword_settings(settings)
     configs = {run: run.read_config().override(changes) for s in systems for run in s.runs}
@@ -55,7 +70,7 @@ def compare(
 
     def on(kept: Bool[np.ndarray, " pairs"]) -> Comparison:
         own, measured = pairs.only(kept), [result.measured(kept) for result in results]
-        signature = bleu(measured[0].translations[0], own.references, own.tokenizer)[1]
+        signature = bleu_signature(own.references, own.tokenizer)
         rows = tested(measured, own, passed_over, chose)
         return Comparison(own.split, len(own.pairs), signature, rows, [], chose)
 
@@ -64,7 +79,7 @@ def compare(
     seen = np.any([~everything, *known], axis=0)
     return dataclasses.replace(
         on(everything),
-        notes=list(_notes(systems, pairs, seen, chose)),
+        notes=list(_notes(systems, sources, seen, chose)),
         seen_in_training=int(seen.sum()) if known else None,
         unseen=on(~seen) if seen.any() and not seen.all() else None,
     )
@@ -85,13 +100,19 @@ class _Result(NamedTuple):
             translations=[outcome.translations for outcome in outcomes],
             losses=[outcome.loss for outcome in outcomes],
             seconds=[run.read_seconds() for run in runs],
-            is_imported="pretrained" in runs[0].read_origin(),
+            is_imported=_is_imported(runs[0]),
             seen_in_training=None if self.seen is None else int(self.seen[kept].sum()),
         )
 
 
+def _is_imported(run: Workdir) -> bool:
+    """Whether these are a published model's own weights, and not some made from them."""
+    origin = run.read_origin()
+    return "pretrained" in origin and ("saved" not in origin or bool(origin["saved"]["run"]))
+
+
 def _notes(
-    systems: list[System], pairs: ScoredPairs, seen: Bool[np.ndarray, " pairs"], chose: bool
+    systems: list[System], sources: Sources, seen: Bool[np.ndarray, " pairs"], chose: bool
 ) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     if seen.any():
@@ -101,7 +122,7 @@ def _notes(
         )
     if chose:
         yield "These validation pairs chose the checkpoints, so the scores lean high."
-    if (distinct := len(np.unique(pairs.sources.fingerprints))) < len(pairs.pairs):
+    if (distinct := len(np.unique(sources.fingerprints))) < len(seen):
         yield f"Sources repeat, so the tests and intervals resample the {distinct:,} distinct ones."
     if len({run.read_vocabulary().checksum for system in systems for run in system.runs}) > 1:
         yield "The vocabularies differ, so the losses, which are per token, do not compare."
@@ -126,9 +147,9 @@ def _same_pairs(
     for run, own in others:
         if sorted(own.pairs) != sorted(pairs.pairs):
             advice = (
-                "They read `data.test` in different ways: check their languages and columns."
+                "They read `test` in different ways: check their languages and columns."
                 if test
-                else "Give `data.test`=SPEC with pairs that none of them has trained on."
+                else "Give `test` some pairs that none of them has trained on."
             )
             raise UserError(
                 f"{first.name} and {run.name} have different test sets ({len(pairs.pairs):,} "

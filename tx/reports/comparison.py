@@ -14,7 +14,29 @@ from tx.reports.differences import LEVEL, Figure, Row
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `tx.compare` returns. `print` gives the table and the verdicts."""
+    """The scores of several systems on one test set, as `tx.compare` returns them.
+
+    Printing it gives the tables and the verdicts. In a notebook it shows itself.
+
+    Attributes:
+        split: "test" or "valid".
+        sentences: How many pairs were scored.
+        signature: sacreBLEU's record of how BLEU was computed.
+        systems: A row for each system. It has `name`, `settings` (those that differ),
+            `parameters`, and the figures `bleu`, `chrf`, `loss` and `seconds`, each with a `mean`,
+            a `spread` and the seeds' `values`. Every row but the first has a `difference` from the
+            first, with `bleu`, `p_sentences`, `p_seeds` and `verdict`.
+        notes: What a reader must know before trusting the figures.
+        chose_checkpoint: Whether these are the pairs by which the weights were chosen.
+        seen_in_training: How many pairs have a source that some system was trained on. None if
+            none of them can tell.
+        unseen: The same comparison on the other pairs, if some were seen and some were not.
+
+    Example:
+        >>> comparison = tx.compare(["runs/default", "runs/idea"])
+        >>> comparison.systems[1].difference.verdict
+        'within noise'
+    """
 
     split: str
     sentences: int
@@ -22,10 +44,15 @@ class Comparison:
     systems: list[Row]
     notes: list[str]
     chose_checkpoint: bool = False
-    seen_in_training: int | None = None  # Pairs whose source any of the systems was trained on.
-    unseen: "Comparison | None" = None  # On the other pairs, if there are both kinds.
+    seen_in_training: int | None = None
+    unseen: "Comparison | None" = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns every figure and verdict as plain data, ready for `json.dumps`.
+
+        Example:
+            >>> [system["bleu"]["mean"] for system in comparison.to_dict()["systems"]]
+        """
         result: dict[str, Any] = dataclasses.asdict(self) | {"level": LEVEL}
         for row, fields in zip(self.systems[1:], result["systems"][1:], strict=True):
             assert row.difference
@@ -34,7 +61,17 @@ class Comparison:
         return json.loads(json.dumps(result))
 
     def format(self, format: str = "text") -> str:
-        """The comparison as text, markdown, latex or csv."""
+        """Lays out the comparison for reading, or for pasting into a paper.
+
+        Args:
+            format: "text", "markdown", "latex" or "csv".
+
+        Returns:
+            The tables with the verdicts and notes; for "csv", one row for each system.
+
+        Example:
+            >>> Path("results.tex").write_text(comparison.format("latex"))
+        """
         name = check_format(format)
         if name == "csv":
             return tables.comma_separated(self._numbers()).removesuffix("\n")
@@ -66,7 +103,9 @@ class Comparison:
         scores = [["system", "BLEU", "BLEU 95% CI", "chrF", "chrF 95% CI", "loss"]]
         tests = [["system", "BLEU gain", "gain 95% CI", "p sentences", "p seeds", "verdict"]]
         for row in self.systems:
-            sizes = str(len(row.bleu.values)), f"{row.parameters:,}", f"{row.seconds.mean / 60:.1f}"
+            # An imported or a saved model has no log that would tell.
+            minutes = f"{row.seconds.mean / 60:.1f}" if row.seconds.mean else "unknown"
+            sizes = str(len(row.bleu.values)), f"{row.parameters:,}", minutes
             systems.append([row.name, *map(shown, row.settings.values()), *sizes])
             loss = with_spread(row.loss.mean, row.loss.spread, "loss")
             scores.append([row.name, *_score(row.bleu), *_score(row.chrf), loss])
@@ -123,7 +162,7 @@ class Comparison:
         if gain.p_seeds is None:
             return (
                 f"{text}. One seed can't tell whether it would hold for others: "
-                "train each side with several, as tx sweep `seeds`=3 does."
+                "train each side with several, as a sweep can."
             )
         ending = (
             "these runs show no difference" if "noise" in gain.verdict else f"it is {gain.verdict}"

@@ -16,7 +16,22 @@ def report(
     *,
     devices: int | None = None,
 ) -> Path:
-    """Writes a page that works offline, also while training goes on, and returns its path."""
+    """Writes one HTML page about a run or a sweep. It works offline, and so can be mailed.
+
+    A run's page has its curves, its validation scores, its best and worst translations, their
+    attention and its settings. It can be made while training goes on.
+
+    Args:
+        workdir: The folder of a run or of a sweep.
+        output: The file to write. By default, report.html in that folder.
+        devices: How many of this machine's devices to translate with. By default, all.
+
+    Returns:
+        The page's path.
+
+    Example:
+        >>> webbrowser.open(tx.report("runs/demo").absolute().as_uri())
+    """
     require("pictures", "A report")
     from tx.reports.run_page import run_page
     from tx.reports.sweep_page import sweep_page

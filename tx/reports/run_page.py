@@ -21,7 +21,7 @@ from tx.storage.workdir import Workdir
 from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
 from tx.translation.scored_pairs import ScoredPairs, stored_pairs
-from tx.translation.training_sources import was_chosen_on_validation
+from tx.translation.training_sources import warn_if_backwards, was_chosen_on_validation
 
 _EXAMPLES = 6  # Of the best translations, and of the worst.
 _EXPLORED = 6  # Sentences.
@@ -71,6 +71,7 @@ def run_page(folder: Workdir, devices: int | None) -> str:
 
 
 def _model_sections(folder: Workdir, config: Config, devices: int | None) -> dict[str, Any]:
+    warn_if_backwards(folder)
     pairs = stored_pairs(folder, config.data, "valid")
     say(f"Translating {len(pairs.pairs):,} validation sentences.")
     translator = load_with(config.decode, folder, None, devices)

@@ -14,6 +14,7 @@ from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
+from tx.translation.training_sources import warn_if_backwards
 
 
 class System(NamedTuple):
@@ -54,6 +55,7 @@ def _run(folder: Workdir) -> System:
         raise UserError(f"{folder.name} has no checkpoint yet. Train it further.")
     if not progress.choice:
         warn(f"{folder.name} has not finished: it is at step {progress.step}.")
+    warn_if_backwards(folder)
     return System(os.path.normpath(folder.name), [folder])
 
 
@@ -69,6 +71,7 @@ def _points(folder: SweepFolder, all_points: bool) -> list[System]:
         for run in runs:
             if not (checkpoints.newest(run) or Progress()).choice:
                 raise UserError(f"{run.name} is not whole. Copy it from the machine that ended it.")
+        warn_if_backwards(runs[0])
         systems.append(System(f"{Path(folder.name)}:{point.name}", runs))
     best, count = systems[0], len(points)
     return [

@@ -102,7 +102,7 @@ def evaluate(
     if result["chose_checkpoint"]:
         warn(
             "These validation pairs chose the checkpoint, so the scores lean high. For a figure "
-            "to quote, give other pairs with `data.test`."
+            "to quote, give other pairs with `test`."
         )
     result["seen_in_training"] = None if seen is None else int(seen.sum())
     if seen is not None and seen.any():
@@ -121,7 +121,7 @@ def _check_held_out_by_all(first: Workdir, others: list[Workdir], split: str) ->
         if not is_same and "pretrained" not in origin:
             raise UserError(
                 f"{other.name} holds out other pairs than {first.name}, and may have trained on "
-                "these. Give `data.test`=SPEC with pairs that none of them has trained on."
+                "these. Give `test` some pairs that none of them has trained on."
             )
 
 

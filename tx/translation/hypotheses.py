@@ -11,12 +11,24 @@ from tx.translation.inference import Candidate, Inference, Query
 
 
 class Hypothesis(NamedTuple):
-    """One translation in an n-best list."""
+    """One translation in an n-best list, as `translator.nbest` returns them.
+
+    Attributes:
+        text: The translation.
+        score: What the list is ranked by: `log_prob` over the length penalty or, under
+            `decode.mbr`, the mean chrF against the other candidates and itself.
+        log_prob: The model's log-probability of it in nats, end token included.
+        ids: Its subwords' ids, without the end token.
+
+    Example:
+        >>> best, second = translator.nbest("I am a student.", 2)
+        >>> best.text, best.log_prob - second.log_prob
+    """
 
     text: str
-    score: float  # log_prob over the length penalty or, under `decode.mbr`, the expected chrF.
-    log_prob: float  # In nats, end token included.
-    ids: list[int]  # Without the end token.
+    score: float
+    log_prob: float
+    ids: list[int]
 
 
 def hypotheses(

@@ -38,14 +38,14 @@ def load(
         A `tx.Translator`.
 
     Example:
-        tx.load("runs/demo").translate("I am a student.")
+        >>> tx.load("runs/demo").translate("I am a student.")
     """
     first, *others = members(workdir)
     return load_with(first.read_config().decode, first, checkpoint, devices, others)
 
 
 def members(workdir: Workdirs) -> list[Workdir]:
-    """One workdir, or several that can predict together."""
+    """The workdirs that a caller names: one, or several that can predict together."""
     paths = [workdir] if isinstance(workdir, str | os.PathLike) else list(workdir)
     if not paths:
         raise UserError("The list of workdirs is empty.")
@@ -62,6 +62,8 @@ def members(workdir: Workdirs) -> list[Workdir]:
             raise UserError(
                 f"{first.name} translates into {data.target}, and {other.name} into {own.target}."
             )
+    for folder in folders:
+        warn_if_backwards(folder)
     return folders
 
 
@@ -72,9 +74,8 @@ def load_with(
     devices: int | None,
     others: Sequence[Workdir] = (),
 ) -> Translator:
-    """`load`, with other settings for decoding than the workdir's."""
+    """`load`, for workdirs that have been checked, and with these settings for decoding."""
     local = local_devices(devices)
-    warn_if_backwards(folder)
     models = [read_model(member, checkpoint) for member in (folder, *others)]
     (config, params), *rest = (
         # Weights that are read-only already need no copy.
@@ -88,6 +89,7 @@ def load_with(
 
 
 def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, Vocabulary, Params]:
+    """A run's settings, its vocabulary, and the weights that `checkpoint` names."""
     config, vocabulary = workdir.read_config(), workdir.read_vocabulary()
     steps = checkpoints.select(workdir, checkpoint)
     shapes = param_shapes(build_model(config))

@@ -20,6 +20,8 @@ from tx.storage.workdir import Workdir
 
 
 class ScoredPairs(NamedTuple):
+    """A test set: its pairs, their references, and how BLEU splits them into words."""
+
     split: str
     pairs: list[Pair]
     references: metrics.References  # The pairs' targets, then any further translations.
@@ -44,12 +46,14 @@ def stored_pairs(
     has_test = origin["corpus"]["test"] != content_of([])
     split = split or ("test" if has_test else "valid")
     if split == "test" and not has_test:
-        raise UserError(f"{folder.name} has no test pairs. Give `data.test`=SPEC.")
+        raise UserError(f"{folder.name} has no test pairs. Give `test` some pairs to score.")
     if origin["corpus"][split] == content_of([]):  # An imported model.
-        raise UserError(f"{folder.name} keeps no pairs to score on. Give `data.test`=SPEC.")
+        raise UserError(f"{folder.name} keeps no pairs to score on. Give `test` some.")
     pairs = folder.read_pairs(split)
     if content_of(pairs) != origin["corpus"][split]:
-        raise UserError(f"{split}.jsonl in {folder.name} has changed. Give `data.test`=SPEC.")
+        raise UserError(
+            f"{split}.jsonl in {folder.name} has changed. Give `test` some pairs to score."
+        )
     texts = _all_references(dict(enumerate(pairs)), len(pairs), references, data)
     if (tokenizer := origin["bleu_tokenizers"][split]) == "13a":  # Format 1 took it for Thai, too.
         tokenizer = metrics.tokenizer_for(data.target, [target for _, target in pairs])
@@ -71,8 +75,7 @@ def warn_of_stored_layout(data: DataConfig, given: Container[str]) -> None:
     for name in "columns", "encoding":
         if name not in given and (value := getattr(data, name)) != getattr(DataConfig, name):
             warn(
-                f"Reading with the run's `data.{name}`={value}. "
-                "Give that flag if these files differ."
+                f"Reading with the run's `data.{name}`={value}. Give another if these files differ."
             )
 
 
@@ -111,6 +114,6 @@ def _read_references(
     if len(lines) != row_count:
         raise UserError(
             f"`references`={path} has {len(lines):,} lines for {row_count:,} pairs. Give one line "
-            "for each; if the test files have blank lines, name those files with `data.test`."
+            "for each; if the test files have blank lines, name those files with `test`."
         )
     return [lines[i] for i in kept]

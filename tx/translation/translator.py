@@ -49,11 +49,11 @@ class Translator:
         provenance: For tx's own use: what a run has recorded of these weights.
 
     Example:
-        data = tx.prepare(tx.preset("demo"))
-        params = ...  # From a loop of your own.
-        translator = tx.Translator(data.config, data.vocabulary, params)
-        translator.translate("I am a student.")
-        translator.save("runs/mine")
+        >>> data = tx.prepare(tx.preset("demo"))
+        >>> params = ...  # From a loop of your own.
+        >>> translator = tx.Translator(data.config, data.vocabulary, params)
+        >>> translator.translate("I am a student.")
+        >>> translator.save("runs/mine")
     """
 
     def __init__(
@@ -87,13 +87,12 @@ class Translator:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """Turns text into ids and pieces, and ids back into text.
+        """The `tx.Vocabulary`, which turns text into ids and pieces, and ids back into text.
 
         Example:
-            vocabulary = translator.vocabulary
-            (ids,) = vocabulary.encode_target(["我是学生。"])  # There is also encode_source.
-            vocabulary.labels(ids)  # The pieces, with "</s>" last.
-            vocabulary.decode_target(ids)  # "我是学生。"
+            >>> ids = translator.vocabulary.encode("I am a student.")
+            >>> translator.vocabulary.decode(ids)
+            'I am a student.'
         """
         return self._inference.vocabulary
 
@@ -104,8 +103,8 @@ class Translator:
         To try other weights, make another translator.
 
         Example:
-            halved = jax.tree.map(lambda x: x / 2, translator.params)
-            tx.Translator(translator.config, translator.vocabulary, halved)
+            >>> halved = jax.tree.map(lambda x: x / 2, translator.params)
+            >>> tx.Translator(translator.config, translator.vocabulary, halved)
         """
         return _one_or_all([freeze(params) for params in self._params])
 
@@ -114,7 +113,7 @@ class Translator:
         """The Flax module that `params` belong to, a `tx.Model`. Of an ensemble, a tuple of them.
 
         Example:
-            tx.loss(translator.model, translator.params, batch)
+            >>> tx.loss(translator.model, translator.params, batch)
         """
         return _one_or_all(self._models)
 
@@ -139,7 +138,7 @@ class Translator:
             gives "".
 
         Example:
-            translator.translate(["I am a student.", "He has a cat."], beam=5)
+            >>> translator.translate(["I am a student.", "He has a cat."], beam=5)
         """
         if isinstance(sentences, str):
             return self.translate([sentences], prefix, **decode)[0]
@@ -160,8 +159,8 @@ class Translator:
             An iterator with one translation for each line.
 
         Example:
-            for translation in translator.stream(open("big.en", encoding="utf-8")):
-                print(translation)
+            >>> for translation in translator.stream(open("big.en", encoding="utf-8")):
+            ...     print(translation)
         """
         lists = self._find(sentences, chunk, prefix, decode | _ONE_BEST)
         return (found[0].text if found else "" for found in lists)
@@ -182,8 +181,8 @@ class Translator:
             For a single string, its one list.
 
         Example:
-            for hypothesis in translator.nbest("I am a student.", 3):
-                print(hypothesis.log_prob, hypothesis.text)
+            >>> for hypothesis in translator.nbest("I am a student.", 3):
+            ...     print(hypothesis.log_prob, hypothesis.text)
         """
         if isinstance(sentences, str):
             return self.nbest([sentences], nbest, prefix, **decode)[0]
@@ -210,8 +209,8 @@ class Translator:
             An iterator with a list of `tx.Hypothesis` for each line.
 
         Example:
-            for hypotheses in translator.stream_nbest(open("big.en", encoding="utf-8"), 3):
-                print([hypothesis.text for hypothesis in hypotheses])
+            >>> for hypotheses in translator.stream_nbest(open("big.en", encoding="utf-8"), 3):
+            ...     print([hypothesis.text for hypothesis in hypotheses])
         """
         usual = self.config.override({"decode": decode}).decode
         count = usual.nbest or usual.mbr or usual.beam if nbest is None else nbest
@@ -230,7 +229,7 @@ class Translator:
             is blank or too long. For two single strings, one such value.
 
         Example:
-            translator.score(["I am a student."] * 2, ["我是学生。", "我是猫。"])
+            >>> translator.score(["I am a student."] * 2, ["我是学生。", "我是猫。"])
         """
         if isinstance(sources, str) and isinstance(targets, str):
             return self.score([sources], [targets], **decode)[0]
@@ -258,9 +257,9 @@ class Translator:
             A `tx.Attention`, with the weights and the pieces that label them.
 
         Example:
-            attention = translator.attention("I am a student.")
-            attention.cross[-1].mean(axis=0)  # The last layer's heads, averaged.
-            attention.save("heads.png")
+            >>> attention = translator.attention("I am a student.")
+            >>> attention.cross[-1].mean(axis=0)  # The last layer's heads, averaged.
+            >>> attention.save("heads.png")
         """
         settings, vocabulary = self._settings(decode | _ONE_BEST), self.vocabulary
         self._check_is_one_model("has no attention of its own")
@@ -294,8 +293,8 @@ class Translator:
             workdir: A new or empty folder. Nothing is ever overwritten.
 
         Example:
-            translator.save("runs/mine")
-            tx.evaluate("runs/mine")["bleu"]
+            >>> translator.save("runs/mine")
+            >>> tx.evaluate("runs/mine")["bleu"]
         """
         self._check_is_one_model("cannot be saved as one workdir")
         write_workdir(workdir, self.config, self.vocabulary, self._params[0], self._provenance)
@@ -304,7 +303,7 @@ class Translator:
         self, sentences: Iterable[str], chunk: int, prefix: Prefix, decode: dict[str, Any]
     ) -> Iterator[list[Hypothesis]]:
         if isinstance(sentences, str) or chunk < 1:
-            raise UserError("stream takes an iterable of sentences, and a chunk of at least 1.")
+            raise UserError("A stream takes an iterable of sentences, and a chunk of at least 1.")
         translate = LineTranslator(self._inference, self._settings(decode), self.config.data.source)
         chunks = numbered_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
         for text in prefix if isinstance(prefix, list) else [prefix]:
