@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from tx.config import SECTIONS, SETTINGS, flatten
-from tx.config.presets import PRESETS, preset
+from tx.config import SETTINGS, flatten, preset
+from tx.config.presets import PRESETS
+from tx.config.sections import SECTIONS
 
 INTRODUCTION = """\
 # Settings
@@ -16,7 +17,24 @@ Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--c
 
 The defaults below are the paper's, and make up the `base` preset. With no `--preset`, tx starts
 from `tiny`: see [the presets](#presets). Under `tiny` and `lstm`, the length, warm-up and
-vocabulary follow a [small corpus](guide.md#small-corpora)."""
+vocabulary follow a [small corpus](guide.md#small-corpora).
+
+## What counts as given
+
+A preset's values give way where yours do not: to a workdir's when a run [resumes](runs.md), and to
+the recipe and the model when it [fine-tunes](pretrained.md#fine-tuning). On the command line, a
+setting is yours if a flag or the `--config` file gives it.
+
+In Python a `Config` is plain data, so its values have to tell. A setting is yours if it differs
+from the nearest preset, and all of a trained run's `translator.config` is yours. To insist on a
+value that is the preset's own, pass a `tx.Request`, which keeps the names that you give it:
+
+```python
+import tx
+
+request = tx.Request.from_preset("tiny").override({"optimizer.learning_rate": 0.005})
+request = request.override({"train.init_from": "runs/t5"})  # The rate stays.
+```"""
 
 
 def cell(value: Any) -> str:
@@ -31,7 +49,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def page() -> str:
     parts = [INTRODUCTION]
-    for section, kind in SECTIONS.items():
+    for section, (kind, _) in SECTIONS.items():
         rows = [
             [
                 f"`{name}`",

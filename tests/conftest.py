@@ -2,7 +2,6 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -60,11 +59,13 @@ def swept(tmp_path_factory):
 @pytest.fixture
 def registry():
     """Forgets what a test registers."""
-    from tx import config
     from tx.config import registry
 
-    with mock.patch.dict(config.SETTINGS), mock.patch.dict(registry._ENTRIES):
-        yield
+    before = registry._added()
+    yield
+    for key in registry._added():
+        del registry._PARTS[key]
+    registry._PARTS.update(before)
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 from . import nn as nn
 from .config import Config as Config
-from .config.presets import preset as preset
+from .config import Request as Request
+from .config import preset as preset
 from .config.registry import load_plugin as load_plugin
 from .config.registry import register as register
 from .contract.checks import check_contract as check_contract

@@ -9,7 +9,7 @@ from measuring import machine, spread
 import tx
 from tx.runtime.devices import local_devices
 from tx.storage.workdir import Workdir
-from tx.training.preparation import prepare
+from tx.training.preparation import prepare_run
 from tx.training.step import step_inputs
 
 CORPUS = flags.DEFINE_string("corpus", "multi30k-tok", "A SPEC.")
@@ -20,7 +20,7 @@ STEPS = 100
 def main(_: list[str]) -> None:
     config = tx.preset("base").override({"data.train": CORPUS.value, "data.vocab_size": 6144})
     with tempfile.TemporaryDirectory() as empty:
-        batches, devices = prepare(config, Workdir(empty)).batches, local_devices()
+        batches, devices = prepare_run(config, Workdir(empty)).batches, local_devices()
     speeds = []
     for first in range(1, 5 * STEPS, STEPS):
         started, tokens = time.perf_counter(), 0

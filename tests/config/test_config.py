@@ -43,8 +43,8 @@ def test_a_corpus_clears_a_presets_held_out_pairs_but_not_the_users():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model.heads": 3}, "--model.heads=3 does not divide --model.d_model=128"),
-        ({"model.dropout": 1.5}, "--model.dropout must be below 1, not 1.5"),
+        ({"model.heads": 3}, "model.heads=3 does not divide model.d_model=128"),
+        ({"model.dropout": 1.5}, "model.dropout must be below 1, not 1.5"),
         ({"model.dropout": "nan"}, "must be a number"),
         ({"model.heads": 2.5}, "whole number"),
         ({"model.heads": True}, "whole number"),

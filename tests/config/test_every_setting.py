@@ -15,7 +15,7 @@ from tx.data.corpus import read_pairs
 from tx.models import build_model, param_shapes
 from tx.runtime.devices import local_devices
 from tx.storage.workdir import Workdir
-from tx.training.preparation import prepare
+from tx.training.preparation import prepare_run
 from tx.training.step import step_inputs
 
 CORPUS = {
@@ -92,6 +92,8 @@ SAMPLING = {"temperature": 0.3, "top_k": 2, "top_p": 0.3, "seed": 1}
 # Not meant to change a healthy run's result: see training/ and test_translator.py. And
 # train.loss has one value until a plug-in adds another: see test_plugins.py.
 ELSEWHERE = {"train.patience", "train.rematerialise", "decode.batch_size", "train.loss"}
+ELSEWHERE |= {"model.layer", "model.feed_forward", "train.objective", "train.callbacks"}  # So too.
+ELSEWHERE |= {"train.provisional", "train.log_layers"}  # test_recipe.py and test_logging.py.
 ELSEWHERE |= {"decode.nbest", "train.init_from"}  # test_hypotheses.py and test_fine_tuning.py.
 ELSEWHERE |= {"model.residual"}  # It also changes a Subject's depth: see models/test_variants.py.
 
@@ -105,7 +107,7 @@ def test_every_setting_is_listed():
 @functools.cache
 def what_the_step_gets(config):
     with tempfile.TemporaryDirectory() as empty:
-        run = prepare(config, Workdir(empty))
+        run = prepare_run(config, Workdir(empty))
     batch = step_inputs(run.batches.at(1), 1, 9, config, local_devices(1))[0]
     return run.corpus.valid, run.corpus.test, run.total_steps, batch.labels.tolist()
 

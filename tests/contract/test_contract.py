@@ -11,7 +11,6 @@ import pytest
 
 from tests.runs import small
 from tx.config import SETTINGS
-from tx.config.combinations import VARIANTS
 from tx.contract import checks
 from tx.contract.subject import LENGTH, ROWS, WORDS, Subject, sentences, unpacked
 from tx.translation.inference import Inference
@@ -42,10 +41,11 @@ MIXTURES = {
 OTHER_VALUES = {"kv_heads": [1], "output_bias": [True]}
 OTHER_VALUES |= dict.fromkeys(["residual", "biases", "tie_output"], [False])
 ALONE = {
-    f"{name}={value}": {f"model.{name}": value}
-    for name in VARIANTS
-    for value in SETTINGS[f"model.{name}"].choices or OTHER_VALUES.get(name, [])
-    if value != SETTINGS[f"model.{name}"].default
+    f"{name}={value}": {name: value}
+    for name, setting in SETTINGS.items()
+    if setting.variant
+    for value in setting.choices or OTHER_VALUES.get(name.removeprefix("model."), [])
+    if value != setting.default
 }
 MODELS = ALONE if os.environ.get("TX_EVERY_VARIANT") else MIXTURES
 

@@ -81,9 +81,7 @@ def test_forwarded_messages_are_given_out_by_their_receiver(capsys):
 def test_backticks_in_a_file_name_stay():
     with errors.names_spelled_by(as_typed):
         for name in "runs/`a`", "`a`/b", "x`a`", "`a`.txt", "`a`-1":
-            assert (
-                errors.spelled(f"(`workdir`={name} {name})") == f"(--workdir={name} {name})"
-            )
+            assert errors.spelled(f"(`workdir`={name} {name})") == f"(--workdir={name} {name})"
 
 
 @pytest.mark.parametrize(

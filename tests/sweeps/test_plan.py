@@ -16,7 +16,7 @@ from tx.sweeps.results import Sweep, Trial
 from tx.sweeps.space import parse_space
 from tx.sweeps.workers import shares
 
-DEMO = tx.preset("demo")
+DEMO = tx.Request.from_preset("demo")
 
 
 def plan(vary, seeds=(0,), trials=None, sampler="tpe", objective="bleu"):
@@ -107,7 +107,7 @@ def test_points_rank_by_their_mean_and_a_lucky_survivor_does_not_win():
     sweep = Sweep("s", DEMO, ["model.heads"], "bleu", 2, trials)
     assert [point.mean for point in sweep.points] == [23, 20, 40]
     assert sweep.points[0].spread == pytest.approx(2**0.5)
-    assert sweep.winner == DEMO.override({"model.heads": 2})
+    assert sweep.winner == DEMO.override({"model.heads": 2}).config
     extra = dataclasses.replace(trials[0], seed=2, bleu=20)  # More seeds are no merit.
     assert dataclasses.replace(sweep, trials=[*trials, extra]).winner == sweep.winner
 
@@ -124,7 +124,7 @@ def test_the_winners_command_gives_the_winners_settings(changes):
     sweep = Sweep(
         "my sweep", DEMO.override(changes), [], "bleu", 1, [Trial("1", {}, 0, "complete", "", 1)]
     )
-    assert resolve(parse(COMMANDS["train"], shlex.split(sweep.command)[2:])) == sweep.winner
+    assert resolve(parse(COMMANDS["train"], shlex.split(sweep.command)[2:])).config == sweep.winner
 
 
 def test_workers_share_out_cores_and_gpus():

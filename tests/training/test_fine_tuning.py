@@ -14,7 +14,9 @@ SHORT = {"steps": 8, "batch_tokens": 256, "eval_every": 4, "checkpoint_every": 4
 
 
 def fine_tuning(source, changes=None):
-    config = tx.preset().override(OTHER_CORPUS | {"train": SHORT, "train.init_from": source})
+    config = tx.Request.from_preset().override(
+        OTHER_CORPUS | {"train": SHORT, "train.init_from": source}
+    )
     return config.override(changes or {})
 
 
@@ -60,7 +62,8 @@ def test_a_varied_value_that_is_the_presets_is_not_the_sources(trained, tmp_path
 def test_a_given_setting_beats_the_recipe_in_either_order():
     given, source = {"optimizer.learning_rate": 0.005, "train.steps": 7}, {"train.init_from": "a"}
     one, other = (
-        tx.preset().override(a).override(b) for a, b in ((given, source), (source, given))
+        tx.Request.from_preset().override(a).override(b).config
+        for a, b in ((given, source), (source, given))
     )
     assert one == other and (one.optimizer.learning_rate, one.train.steps) == (0.005, 7)
     assert one.optimizer.warmup_steps == 10 and one.train.epochs is None
@@ -79,9 +82,9 @@ def test_a_sweep_over_sources_keeps_a_rate_that_is_the_presets(trained, tmp_path
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model.d_model": 128}, "has --model.d_model=16, and fine-tuning keeps its shape"),
-        ({"data.vocab_size": 9000}, "Leave out --data.vocab_size=9000"),
-        ({"train.init_from": "nowhere"}, "--train.init_from=nowhere holds no model"),
+        ({"model.d_model": 128}, "has model.d_model=16, and fine-tuning keeps its shape"),
+        ({"data.vocab_size": 9000}, "Leave out data.vocab_size=9000"),
+        ({"train.init_from": "nowhere"}, "train.init_from=nowhere holds no model"),
         ({"model.word_vectors": "word2vec"}, "brings its own embeddings"),
     ],
 )

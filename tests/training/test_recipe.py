@@ -1,20 +1,19 @@
 """What a new run takes from its corpus. Nothing here trains."""
 
 import random
-import shlex
 
 import pytest
 
 import tx
 from tx.storage.workdir import Workdir
-from tx.training.preparation import prepare
+from tx.training.preparation import prepare_run
 
 FEW = {"data.train": "demo", "data.max_pairs": 1500}
 
 
 @pytest.fixture
 def prepared(tmp_path):
-    return lambda config, *format: prepare(config, Workdir(tmp_path / "none"), *format)
+    return lambda config, *format: prepare_run(config, Workdir(tmp_path / "none"), *format)
 
 
 def write(path, pairs):
@@ -34,7 +33,7 @@ def test_a_small_corpus_gets_enough_steps_and_a_vocabulary_of_its_size(prepared,
     assert given.vocabulary.size == 6144 and given.total_steps == 12 * given.batches.steps_per_epoch
     assert given.config.optimizer.warmup_steps == pytest.approx(given.total_steps / 10, abs=1)
     of_format_1 = prepared(config, 1).config
-    assert of_format_1 == config
+    assert of_format_1 == config.override({"train.provisional": ()})
 
 
 def test_other_presets_and_given_warm_ups_stay(prepared):
@@ -59,8 +58,8 @@ def test_the_default_length_limit_drops_no_large_part_of_a_corpus(prepared, tmp_
     config = tx.preset().override({"data.train": corpus})
     with pytest.raises(tx.UserError, match="would be dropped") as refusal:
         prepared(config)
-    flags = [word for word in shlex.split(str(refusal.value)) if word.startswith("--")]
-    keep, drop = (prepared(config.override(dict([flag[2:].split("=")]))) for flag in flags)
+    advice = [word.split("=") for word in str(refusal.value).split() if "=" in word]
+    keep, drop = (prepared(config.override({name: value})) for name, value in advice)
     assert keep.batches.too_long == 0 < drop.batches.too_long
     assert keep.config.decode.max_length == keep.config.data.max_length > 256
 

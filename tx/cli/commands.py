@@ -19,7 +19,7 @@ from tx.cli.common import (
     WORKDIRS,
 )
 from tx.cli.flags import Command, Flag, Values, setting_flags
-from tx.config import IMPORT_SETTINGS
+from tx.config import SETTINGS, Request
 from tx.config.setting import shown
 from tx.errors import UserError
 
@@ -40,13 +40,14 @@ def _train(values: Values) -> None:
     from tx.storage.workdir import Workdir
 
     workdir = Workdir(values["workdir"] if "workdir" in values else _usual_workdir(values))
-    config = resolve(values, workdir.read_config() if workdir.holds_run() else None)
+    stored = Request.in_full(workdir.read_config()) if workdir.holds_run() else None
+    request = resolve(values, stored)
     address = [values.get(name) for name in ("coordinator", "process_count", "process_index")]
     if not values.get("distributed") and 0 < address.count(None) < 3:
         raise UserError("--coordinator, --process_count and --process_index go together.")
     hosts = tx.Hosts(*address) if values.get("distributed") or None not in address else None
     tx.train(
-        config,
+        request,
         workdir.name,
         devices=values.get("devices"),
         hosts=hosts,
@@ -93,7 +94,7 @@ def _score(values: Values) -> None:
 
 
 def _import(values: Values) -> None:
-    settings = {name: value for name, value in values.items() if name in IMPORT_SETTINGS}
+    settings = {name: value for name, value in values.items() if name in SETTINGS}
     task, revision = values.get("task"), values.get("revision")
     tx.import_model(values["pretrained"], values["workdir"], settings, task=task, revision=revision)
 
@@ -107,8 +108,8 @@ def _config(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.training.fine_tuning import inherited
 
-    config = resolve(values)
-    config = config.override(inherited(config))
+    request = resolve(values)
+    config = request.override(inherited(request)).config
     parameters = tx.count_parameters(config)
     if values.get("json"):
         print(json.dumps({"config": config.to_dict(), "parameters": parameters}))
@@ -127,7 +128,7 @@ def _corpus(values: Values) -> None:
 
     dropped: Counter[str] = Counter()
     count = 0
-    for pair in tx.corpus(with_inherited_languages(resolve(values)), dropped):
+    for pair in tx.corpus(with_inherited_languages(resolve(values)).config, dropped):
         print(json.dumps(pair, ensure_ascii=False))
         count += 1
     print(f"Read {count:,} pairs. {describe_dropped(dropped)}", file=sys.stderr)
@@ -209,7 +210,7 @@ COMMANDS = {
                 Flag("workdir", "DIR", "A new or empty folder.", required=True),
                 Flag("revision", "REF", "A branch, tag, commit or pull request (refs/pr/3)."),
                 Flag("task", "TEXT", "For T5: what precedes each source, if not the model's own."),
-                *(flag for flag in ALL_SETTINGS if flag.name in IMPORT_SETTINGS),
+                *(flag for flag in ALL_SETTINGS if SETTINGS[flag.name].importable),
             ],
             _import,
         ),

@@ -15,7 +15,7 @@ from tx.cli.common import (
     WORKDIR,
 )
 from tx.cli.flags import Command, Flag, Values
-from tx.config import Config
+from tx.config import Request
 from tx.errors import UserError
 from tx.pictures.tables import FORMATS
 
@@ -49,14 +49,14 @@ def _sweep(values: Values) -> None:
         vary[name] = text
     folder = SweepFolder(values["workdir"])
     config = _shared_settings(
-        values, vary, folder.results().config if folder.holds_sweep() else None
+        values, vary, folder.results().request if folder.holds_sweep() else None
     )
     options = {flag.name: values[flag.name] for flag in _SWEEP_OPTIONS if flag.name in values}
     options.setdefault("workers", 1)  # So that a crash costs one trial, and not the sweep.
     print(tx.sweep(config, values["workdir"], vary, **options))
 
 
-def _shared_settings(values: Values, vary: dict[str, str], stored: Config | None) -> Config:
+def _shared_settings(values: Values, vary: dict[str, str], stored: Request | None) -> Request:
     """Where the preset's value of a varied setting does not fit the flags, one of its own does."""
     from tx.cli.settings import resolve
     from tx.sweeps.space import asked_space

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from absl import flags
 
-from tx.config import SETTINGS
+from tx.config import known_settings
 from tx.config.setting import Setting
 from tx.errors import UserError, suggestion
 
@@ -43,7 +43,9 @@ class Command:
 def setting_flags(*prefixes: str) -> list[Flag]:
     """The flags of the settings whose names start with one of these."""
     return [
-        _setting_flag(setting) for name, setting in SETTINGS.items() if name.startswith(prefixes)
+        _setting_flag(setting)
+        for name, setting in known_settings().items()
+        if name.startswith(prefixes)
     ]
 
 

@@ -84,7 +84,7 @@ def _with_plugins(command: Command, arguments: Sequence[str]) -> Command:
     for file in only(PLUGIN, arguments):
         load_plugin(file)
     takes_settings = any(flag.name.startswith("model.") for flag in command.flags)
-    shared = setting_flags("model.", "train.", "custom.") if takes_settings else []
+    shared = setting_flags("model.", "optimizer.", "train.", "custom.") if takes_settings else []
     flags = {flag.name: flag for flag in (*command.flags, *shared, PLUGIN)}
     return dataclasses.replace(command, flags=list(flags.values()))
 

@@ -6,29 +6,32 @@ from pathlib import Path
 from typing import Any
 
 from tx.cli.flags import Values
-from tx.config import SETTINGS, Config, parse_settings
-from tx.config.presets import DEFAULT_PRESET, preset
+from tx.config import Request, known_settings, parse_settings
+from tx.config.presets import DEFAULT_PRESET
 from tx.errors import UserError
 from tx.storage.files import parsing
 from tx.storage.workdir import stored_settings
 
 
-def resolve(values: Values, stored: Config | None = None) -> Config:
-    """The settings that these flags ask for. With no preset named, a stored run is the base."""
-    config = (
-        stored
-        if stored and "preset" not in values
-        else preset(values.get("preset", DEFAULT_PRESET))
-    )
+def resolve(values: Values, stored: Request | None = None) -> Request:
+    """The settings that these flags ask for. With no preset named, stored work is the base."""
+    if stored and "preset" not in values:
+        request = stored
+    else:
+        request = Request.from_preset(values.get("preset", DEFAULT_PRESET))
     if "config" in values:
-        config = config.override(_read_file(Path(values["config"]).expanduser()))
-    return config.override({name: value for name, value in values.items() if name in SETTINGS})
+        request = request.override(_read_file(Path(values["config"]).expanduser()))
+    return request.override(_settings_among(values))
 
 
 def keywords(values: Values) -> dict[str, Any]:
     """The given settings as the Python API takes them: checked, and without their section."""
-    given = parse_settings({name: value for name, value in values.items() if name in SETTINGS})
+    given = parse_settings(_settings_among(values))
     return {name.partition(".")[2]: value for name, value in given.items()}
+
+
+def _settings_among(values: Values) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in known_settings()}
 
 
 def _read_file(path: Path) -> dict[str, Any]:

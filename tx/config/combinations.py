@@ -1,31 +1,22 @@
 """Settings that are each right, but do not go together."""
 
+import operator
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from tx.config.sections import DataConfig, DecodeConfig, ModelConfig, TrainConfig
+from tx.config.kinds import KINDS
+from tx.config.registry import chosen_parts, known_settings
+from tx.config.sections import SETTINGS, DecodeConfig, ModelConfig
 from tx.config.setting import shown
 from tx.errors import UserError
 
-VARIANTS = (  # The Transformer's departures from the paper that no preset makes.
-    "kv_heads",
-    "norm",
-    "norm_epsilon",
-    "activation",
-    "biases",
-    "tie_output",
-    "output_bias",
-    "positions",
-    "attention",
-    "attention_scale",
-    "residual",
-    "causal_mask",
-)
+if TYPE_CHECKING:
+    from tx.config.config import Config
 
 
-def check_together(
-    data: DataConfig, model: ModelConfig, train: TrainConfig, decode: DecodeConfig
-) -> None:
-    for mistake in _lstm_mistakes(model) if model.arch == "lstm" else _attention_mistakes(model):
+def check_together(config: "Config") -> None:
+    data, model, train, decode = config.data, config.model, config.train, config.decode
+    for mistake in _lstm_mistakes(config) if model.arch == "lstm" else _attention_mistakes(model):
         raise UserError(mistake)
     for name, length in ("data", data.max_length), ("decode", decode.max_length):
         if model.positions == "learned" and length > model.max_positions:
@@ -35,6 +26,12 @@ def check_together(
             )
     if train.init_from and model.word_vectors:
         raise UserError("`train.init_from` brings its own embeddings. Drop `model.word_vectors`.")
+    if train.objective == "r_drop" and not train.consistency:
+        raise UserError("`train.objective`=r_drop needs a `train.consistency` above 0.")
+    if train.objective == "likelihood" and train.consistency:
+        raise UserError(
+            "`train.consistency` is R-Drop's. Drop it, or `train.objective`=likelihood."
+        )
     if decode.top_p > 1:
         raise UserError(f"`decode.top_p` is a probability, so at most 1, not {decode.top_p}.")
     if decode.mbr and (decode.nbest or 1) > decode.mbr:
@@ -52,44 +49,49 @@ def check_together(
         ) from None
 
 
-def idle_settings(model: ModelConfig) -> dict[str, str]:
-    """The settings that have no effect on this model, each with the reason."""
-    idle: dict[str, str] = {}
-    if model.arch == "lstm":
-        names: tuple[str, ...] = (
-            "model.heads",
-            "model.d_k",
-            "model.norm_position",
-            "train.rematerialise",
-        )
-        idle |= dict.fromkeys(names, "on an LSTM")
-    if model.attention in ("full", "linear"):
-        idle["model.window"] = "without `model.attention`=local"
-    if model.norm == "none":
-        idle["model.norm_epsilon"] = "with `model.norm`=none"
-    if model.positions != "learned":
-        idle["model.max_positions"] = "without `model.positions`=learned"
-    if model.positions != "relative":
-        names = "model.buckets", "model.bucket_distance"
-        idle |= dict.fromkeys(names, "without `model.positions`=relative")
+def variants(config: "Config") -> dict[str, object]:
+    """The settings by which this model departs from the paper's Transformer."""
+    values = {f"model.{name}": value for name, value in vars(config.model).items()}
+    return {
+        name: value
+        for name, value in values.items()
+        if (setting := SETTINGS[name]).variant
+        and value != setting.default
+        and not setting.idle(config)
+    }
+
+
+def idle_settings(config: "Config") -> dict[str, str]:
+    """The settings that have no effect on a run with this config, each with the reason."""
+    choosers = (kind.setting for kind in KINDS.values() if kind.setting)
+    parts = chosen_parts((name, operator.attrgetter(name)(config)) for name in choosers)
+    taken = {name for part in parts.values() for name in (*part.reads, *part.custom)}
+    taken |= {f"{kind}.{name}" for (kind, _), part in parts.items() for name in part.keywords}
+    idle = {}
+    for name, setting in known_settings().items():
+        reason = setting.idle(config)
+        if setting.owner and (chooser := KINDS[setting.owner[0]].setting):
+            reason = f"without `{chooser}`={setting.owner[1]}"
+        if reason and name not in taken:
+            idle[name] = reason
     return idle
 
 
 def idle_in_decoding(decode: DecodeConfig) -> list[str]:
-    """The flags that were set for sampling, where there is none."""
+    """The settings that were given for sampling, where there is none."""
     names = () if decode.sample else ("temperature", "top_k", "top_p", "seed")
     return [f"`decode.{n}`" for n in names if getattr(decode, n) != getattr(DecodeConfig, n)]
 
 
-def _lstm_mistakes(model: ModelConfig) -> Iterator[str]:
-    for name in VARIANTS:
-        if (value := getattr(model, name)) != getattr(ModelConfig, name):
+def _lstm_mistakes(config: "Config") -> Iterator[str]:
+    for name, value in variants(config).items():
+        if name != "model.arch":
             yield (
-                f"`model.{name}`={shown(value)} changes a part of the Transformer that "
+                f"`{name}`={shown(value)} changes a part of the Transformer that "
                 "`model.arch`=lstm lacks. Drop one."
             )
-    if model.d_ff % 2:
-        yield f"An LSTM's two directions share `model.d_ff`={model.d_ff}. Make it even."
+    if (d_ff := config.model.d_ff) % 2:
+        yield f"An LSTM's two directions share `model.d_ff`={d_ff}. Make it even."
 
 
 def _attention_mistakes(model: ModelConfig) -> Iterator[str]:

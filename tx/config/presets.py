@@ -1,13 +1,10 @@
 """The named recipes, each as its departures from the paper's base model."""
 
-import dataclasses
 from typing import Any
 
-from tx.config import Config, flatten
-from tx.errors import UserError, suggestion
-
 DEFAULT_PRESET = "tiny"
-GENERAL_PRESETS = "tiny", "lstm"  # Their length, warm-up and vocabulary follow a small corpus.
+# The default recipe serves any corpus, so a new run fits these to the one that it has.
+FITTED = "train.epochs", "optimizer.warmup_steps", "data.vocab_size"
 
 _TINY = {
     "data.vocab_size": 6144,
@@ -24,7 +21,8 @@ _TINY = {
     "optimizer.schedule": "linear",
     "optimizer.weight_decay": 0.1,
     "optimizer.clip_norm": 1.0,
-    "train.epochs": 12,
+    "train.steps": None,
+    "train.epochs": 12.0,
     "train.batch_tokens": 2048,
     "train.log_every": 50,
     "train.eval_every": 250,
@@ -35,11 +33,16 @@ _TINY = {
     "decode.length_penalty": 1.0,
     "decode.extra_length": None,
 }
+_FOR_ANY_CORPUS = {"train.provisional": ("preset", *FITTED, "data.max_length")}
 
 
 def _built_in(corpus: str, source: str, target: str) -> dict[str, Any]:
-    splits = {f"data.{split}": f"{corpus}:{split}" for split in ("train", "valid", "test")}
-    return splits | {"data.source": source, "data.target": target}
+    held_out = {f"data.{split}": f"{corpus}:{split}" for split in ("valid", "test")}
+    return held_out | {
+        "data.train": (f"{corpus}:train",),
+        "data.source": source,
+        "data.target": target,
+    }
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -67,20 +70,21 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.average_last": 2,
         "decode.extra_length": None,
     },
-    "tiny": _TINY,
+    "tiny": _TINY | _FOR_ANY_CORPUS,
     "multi30k": _TINY
     | _built_in("multi30k-tok", "en", "de")
     | {
         "model.dropout": 0.22,
         "optimizer.learning_rate": 0.007,
         "optimizer.weight_decay": 0.2,
-        "train.epochs": 24,
+        "train.epochs": 24.0,
         "train.eval_every": 600,
         "train.checkpoint_every": 600,
         "decode.length_penalty": 1.8,
         "decode.extra_length": 10,
     },
     "lstm": _TINY
+    | _FOR_ANY_CORPUS
     | {
         "model.arch": "lstm",
         "model.encoder_layers": 2,
@@ -101,18 +105,22 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-
-def preset(name: str = DEFAULT_PRESET) -> Config:
-    """The settings of a named recipe: demo, tiny, multi30k, lstm, base or big."""
-    if name not in PRESETS:
-        raise UserError(
-            f"There is no preset {name}.{suggestion(name, PRESETS, cutoff=0.4)} "
-            f"`preset` takes {', '.join(PRESETS)}."
-        )
-    return dataclasses.replace(Config().override(PRESETS[name]), _preset=name, _given=frozenset())
-
-
-def usual_settings(name: str, config: Config) -> dict[str, Any]:
-    """What this preset gives with no flag: for a run that fine-tunes, with that recipe."""
-    recipe = preset(name).override({"train.init_from": config.train.init_from})
-    return flatten(recipe) | {"train.init_from": None}
+# What takes the place of a preset's values in a run that starts from a trained model.
+FINE_TUNING = {
+    "model.dropout": 0.1,
+    "optimizer.name": "adamw",
+    "optimizer.learning_rate": 3e-4,
+    "optimizer.warmup_steps": 10,
+    "optimizer.schedule": "linear",
+    "optimizer.weight_decay": 0.01,
+    "optimizer.clip_norm": 1.0,
+    "train.steps": None,
+    "train.epochs": 3.0,
+    "train.batch_tokens": 1024,
+    "train.log_every": 10,
+    "train.eval_every": 100,
+    "train.checkpoint_every": 100,
+    "train.average_last": 1,
+    "train.ema_decay": 0.0,
+    "decode.extra_length": None,
+}

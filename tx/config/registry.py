@@ -1,126 +1,156 @@
-"""A researcher's own architectures, attentions and losses, and the files that bring them."""
+"""The parts that a setting can name: tx's own and those of plug-ins, registered alike."""
 
 import dataclasses
+import functools
 import importlib.util
-import inspect
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any
 
-from tx.config import SETTINGS, Config, flatten
+from tx.config.kinds import KINDS
+from tx.config.parts import Part, describe_part
+from tx.config.sections import SETTINGS
 from tx.config.setting import Setting
-from tx.errors import UserError
+from tx.errors import MissingPlugin, UserError, suggestion
 
-KINDS = {"arch": "model.arch", "attention": "model.attention", "loss": "train.loss"}
-_BUILT_IN = {kind: SETTINGS[setting].choices for kind, setting in KINDS.items()}
-_FLAX_FIELDS = "parent", "name"
+Key = tuple[str, str]  # A kind and a name.
 
-
-class _Entry(NamedTuple):
-    value: Callable[..., Any]
-    file: Path | None = None  # The plug-in that registered it, if one did.
-
-
-_ENTRIES: dict[tuple[str, str], _Entry] = {}  # By setting and name.
-
-
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    """A class or a function with its `custom.*` settings. Equal ones share a compilation."""
-
-    value: Callable[..., Any]
-    settings: tuple[tuple[str, Any], ...] = ()
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.value(*arguments, **dict(self.settings))
+_PARTS: dict[Key, Part] = {}
 
 
 def register(kind: str, name: str, value: Callable[..., Any]) -> None:
-    """Makes `name` a value of `model.arch`, `model.attention` or `train.loss`.
+    """Adds a part of your own, which a setting can then choose by its name.
 
-    `kind` is "arch", for a subclass of `tx.Model`; "attention", for one of `tx.FullAttention`; or
-    "loss", for a function like `tx.nn.cross_entropy`. Each of its own fields or parameters with a
-    default becomes a setting, `custom.NAME`. Registering a name again replaces it.
+    Each parameter or field of `value` whose default is a number, a bool or text becomes a setting,
+    `custom.NAME`. One with no default gets the setting of that name from tx: `d_ff` gets
+    `model.d_ff`, say. Registering a name again replaces the part. docs/plugins.md has examples.
+
+    Args:
+        kind: What the part is, and so what `value` must be and which setting chooses it:
+            "arch": a subclass of `tx.Model`, for `model.arch`.
+            "layer": a subclass of `tx.TransformerLayer`, for `model.layer`.
+            "attention": a subclass of `tx.FullAttention`, for `model.attention`.
+            "positions": a subclass of `tx.Positions`, for `model.positions`.
+            "feed_forward", "norm": a Linen module whose `__call__(x)` keeps the shape, for
+                `model.feed_forward` or `model.norm`.
+            "optimizer": `f(learning_rate)`, an Optax transformation, for `optimizer.name`.
+            "schedule": `f(step, total_steps, warmup_steps)`, a factor on the peak rate, for
+                `optimizer.schedule`.
+            "loss": `f(logits, labels, smoothing)`, each token's loss, for `train.loss`.
+            "objective": `f(model, params, batch, seeds)`, each token's loss, for `train.objective`.
+            "metric": `f(sources, translations, references)`, a number that is higher for better
+                translations, for `tx.evaluate` and `tx.sweep`.
+            "callback": `f(event)`, as in `tx.train`, for `train.callbacks`.
+        name: Small letters, digits and _.
+        value: The class or function.
+
+    Example:
+        >>> tx.register("optimizer", "lion", optax.lion)
+        >>> config = tx.preset().override({"optimizer.name": "lion", "custom.b1": 0.95})
     """
     if kind not in KINDS:
         raise UserError(f"tx.register takes the kinds {', '.join(KINDS)}, not {kind!r}.")
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name == "null":
         raise UserError(f"Register a name of small letters, digits and _, not {name!r}.")
-    if name in _BUILT_IN[kind]:
-        raise UserError(f"The {kind} {name} is built in. Register yours under another name.")
     if not callable(value):
         raise UserError(f"Register a class or a function as {name}, not {value!r}.")
-    if kind == "loss" and list(inspect.signature(value).parameters)[2:3] != ["smoothing"]:
-        raise UserError(
-            f"The loss {name} must take (logits, labels, smoothing), and then its own settings."
-        )
-    owner = KINDS[kind], name
-    settings = _settings_of(value, owner, given=3 * (kind == "loss"))
-    for stale in [key for key, setting in SETTINGS.items() if setting.owner == owner]:
-        del SETTINGS[stale]
-    choices = tuple(dict.fromkeys([*SETTINGS[KINDS[kind]].choices, name]))
-    SETTINGS[KINDS[kind]] = dataclasses.replace(SETTINGS[KINDS[kind]], choices=choices)
-    SETTINGS.update(settings)
-    _ENTRIES[owner] = _Entry(value)
-
-
-def _settings_of(
-    value: Callable[..., Any], owner: tuple[str, str], given: int
-) -> dict[str, Setting]:
-    """From the parameters that follow the first `given`."""
-    settings = {}
-    for parameter in list(inspect.signature(value).parameters.values())[given:]:
-        name, default = f"custom.{parameter.name}", parameter.default
-        if default is parameter.empty or parameter.name in _FLAX_FIELDS:
-            continue
-        kind = float if parameter.annotation in (float, "float") else type(default)
-        if kind not in (int, float, bool, str) or not name.islower():
+    if name in KINDS[kind].built_in and not str(getattr(value, "__module__", "")).startswith("tx."):
+        raise UserError(f"The {kind} {name} is built in. Register yours under another name.")
+    part = describe_part(kind, name, value)
+    for own in part.custom:
+        if (other := known_settings().get(own)) and other.owner and other.owner != (kind, name):
             raise UserError(
-                f"{name} must be in small letters, with a number, a bool or text as its default."
+                f"{own} is a setting of {other.owner[1]} already. Name yours otherwise."
             )
-        if name in SETTINGS and (other := SETTINGS[name].owner) and other != owner:
-            raise UserError(f"{name} is a setting of {other[1]} already. Name yours otherwise.")
-        help = f"A setting of `{owner[0]}`={owner[1]}; {default} by default."
-        settings[name] = Setting(name, kind, kind(default), help, owner=owner)
-    return settings
+    _PARTS[kind, name] = part
 
 
-def load_plugin(file: str | os.PathLike[str]) -> None:
-    """Runs a Python file that calls `tx.register`. A sweep's workers will run it too."""
-    path = Path(file).expanduser().absolute()
-    spec = importlib.util.spec_from_file_location(f"tx_plugin_{path.stem}", path)
-    if not (path.is_file() and spec and spec.loader):
-        raise UserError(f"`plugin`={file} is not a Python file.")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # Last, so that its neighbours hide no installed module.
-    before = _ENTRIES.copy()
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)  # For dataclasses.
-    spec.loader.exec_module(module)
-    new = {owner: entry for owner, entry in _ENTRIES.items() if entry is not before.get(owner)}
-    if not new:
-        raise UserError(f"`plugin`={file} registers nothing. It must call tx.register.")
-    _ENTRIES.update({owner: entry._replace(file=path) for owner, entry in new.items()})
+def part_named(kind: str, name: str) -> Part:
+    if (kind, name) not in _PARTS:
+        mistake = f"There is no {kind} {name}.{suggestion(name, names_of(kind))}"
+        raise MissingPlugin(mistake, f"the {kind} {name}")
+    return _PARTS[kind, name]
 
 
-def chosen(
-    config: Config, kind: str, built_in: Mapping[str, Callable[..., Any]], base: type | None = None
-) -> Choice:
-    """What `config` names for this kind."""
-    values = flatten(config)
-    owner = KINDS[kind], (name := values[KINDS[kind]])
-    if name in built_in:
-        return Choice(built_in[name])
-    value = _ENTRIES[owner].value
-    if base and not (isinstance(value, type) and issubclass(value, base)):
-        raise UserError(f"The {kind} {name} must be a subclass of tx.{base.__name__}.")
-    own = (key for key, setting in SETTINGS.items() if setting.owner == owner)
-    return Choice(value, tuple((key.removeprefix("custom."), values[key]) for key in own))
+def names_of(kind: str) -> tuple[str, ...]:
+    """Those that are built in, and then those of plug-ins."""
+    return (*KINDS[kind].built_in, *(name for each, name in _added() if each == kind))
+
+
+def known_settings() -> Mapping[str, Setting]:
+    """tx's own settings with the choices that plug-ins add, and then the plug-ins' settings."""
+    return _settings_with(tuple(_added().items()))
+
+
+@functools.lru_cache(maxsize=1)
+def _settings_with(added: tuple[tuple[Key, Part], ...]) -> Mapping[str, Setting]:
+    settings = dict(SETTINGS)
+    for (kind, name), part in added:
+        if chooser := KINDS[kind].setting:
+            choices = *settings[chooser].choices, name
+            settings[chooser] = dataclasses.replace(settings[chooser], choices=choices)
+        settings |= part.custom
+    return MappingProxyType(settings)
+
+
+def _added() -> dict[Key, Part]:
+    return {key: part for key, part in _PARTS.items() if key[1] not in KINDS[key[0]].built_in}
+
+
+def chosen_parts(values: Iterable[tuple[str, Any]]) -> dict[Key, Part]:
+    """The plug-ins' parts that these settings choose."""
+    kinds = {each.setting: kind for kind, each in KINDS.items()}
+    keys = (
+        (kinds[setting], name)
+        for setting, value in values
+        if setting in kinds
+        for name in (value if isinstance(value, tuple | list) else [value])
+    )
+    added = _added()
+    return {key: added[key] for key in keys if key in added}
+
+
+def chosen_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of the settings of those parts."""
+    parts = chosen_parts(values.items()).values()
+    return {name: setting.default for part in parts for name, setting in part.custom.items()}
 
 
 def plugins_for(values: Iterable[tuple[str, Any]]) -> dict[str, Path | None]:
-    """The registered names that these settings need, each with the file that brought it."""
-    owners = (SETTINGS[name].owner or (name, value) for name, value in values)
-    return {owner[1]: _ENTRIES[owner].file for owner in owners if owner in _ENTRIES}
+    """The names of the parts that these settings need, each with the file that brought it."""
+    values = list(values)
+    owners = (known_settings()[name].owner for name, _ in values)
+    parts = chosen_parts(values) | {owner: _PARTS[owner] for owner in owners if owner}
+    return {name: part.file for (_, name), part in parts.items()}
+
+
+def load_plugin(file: str | os.PathLike[str]) -> None:
+    """Runs a Python file that calls `tx.register`.
+
+    Unlike an import, this tells tx where the parts came from, so that a sweep's workers can run
+    the file too. Its folder joins the end of `sys.path`, so it can import the files beside it.
+
+    Args:
+        file: The path of the file.
+
+    Example:
+        >>> tx.load_plugin("experiments/plugins/top_k_attention.py")
+        >>> config = tx.preset("demo").override({"model.attention": "top_k"})
+    """
+    path = Path(file).expanduser().absolute()
+    spec = importlib.util.spec_from_file_location(f"tx_plugin_{path.stem}", path)
+    if not (path.is_file() and spec and spec.loader):
+        raise UserError(f"The plug-in {file} is not a Python file.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Last, so that its neighbours hide no installed module.
+    before = _added()
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)  # For dataclasses.
+    spec.loader.exec_module(module)
+    new = {key: part for key, part in _added().items() if part is not before.get(key)}
+    if not new:
+        raise UserError(f"The plug-in {file} registers nothing. It must call tx.register.")
+    _PARTS.update({key: dataclasses.replace(part, file=path) for key, part in new.items()})

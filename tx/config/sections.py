@@ -1,11 +1,35 @@
-"""The settings, section by section. The defaults are those of Vaswani et al. (2017)."""
+"""The settings, section by section. The defaults are those of Vaswani et al. (2017).
 
+A declaration says all that others ask about its setting: `Setting` explains the keywords, and
+`SECTIONS` at the end has those that hold for a whole section.
+"""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from types import MappingProxyType
+from typing import Any, Literal
 
-from tx.config.setting import field
+from tx.config.setting import Setting, describe, field
 
 MAX_TOKENS = 16_384  # In one sentence.
+
+
+def _unless(choice: str, *values: str) -> Callable[[Any], str | None]:
+    """For a setting that only these values of another one read."""
+    reason = f"without `{choice}`={' or '.join(values)}"
+    return lambda config: None if operator.attrgetter(choice)(config) in values else reason
+
+
+def _on_an_lstm(config: Any) -> str | None:
+    return "on an LSTM" if config.model.arch == "lstm" else None
+
+
+def _without_a_window(config: Any) -> str | None:
+    return (
+        "without `model.attention`=local" if config.model.attention in ("full", "linear") else None
+    )
 
 
 @dataclass(frozen=True)
@@ -16,23 +40,51 @@ class DataConfig:
         (),
         "Training pairs: two aligned files (train.en,train.de), a table or a built-in corpus. "
         "Repeat the flag to join corpora.",
+        locates_corpus=True,
     )
-    valid: str | None = field(None, "Validation pairs. Unset: held out from data.train.")
-    test: str | None = field(None, "Test pairs. Unset: data.test_size are held out.")
-    source: str | None = field(None, "Language code of the source, such as en.")
-    target: str | None = field(None, "Language code of the target, such as de or zh.")
+    valid: str | None = field(
+        None,
+        "Validation pairs. Unset: held out from data.train.",
+        locates_corpus=True,
+        changes_scale=True,
+        importable=True,
+    )
+    test: str | None = field(
+        None,
+        "Test pairs. Unset: data.test_size are held out.",
+        locates_corpus=True,
+        importable=True,
+    )
+    source: str | None = field(
+        None, "Language code of the source, such as en.", changes_scale=True, importable=True
+    )
+    target: str | None = field(
+        None, "Language code of the target, such as de or zh.", changes_scale=True, importable=True
+    )
     columns: str | None = field(
-        None, "A table's source and target columns, by name or by number from 1: english,chinese."
+        None,
+        "A table's source and target columns, by name or by number from 1: english,chinese.",
+        locates_corpus=True,
+        importable=True,
     )
-    encoding: str = field("utf-8", "Encoding of the corpus's text files, such as gb18030.")
+    encoding: str = field(
+        "utf-8",
+        "Encoding of the corpus's text files, such as gb18030.",
+        locates_corpus=True,
+        importable=True,
+    )
     vocab_size: int = field(
-        37_000, "Subwords in the joint vocabulary; adjusted if the corpus can't fit it.", low=1
+        37_000,
+        "Subwords in the joint vocabulary; adjusted if the corpus can't fit it.",
+        low=1,
+        inherited="always",
     )
     max_length: int = field(
         256,
         "Training pairs with more subwords on a side, end token included, are dropped.",
         low=2,
         below=MAX_TOKENS + 1,
+        inherited="unless_given",
     )
     max_pairs: int | None = field(
         None, "Train on this many pairs; a smaller subset lies within a larger one.", low=1
@@ -41,13 +93,16 @@ class DataConfig:
         None,
         "Pairs to hold out when data.valid is unset. Unset: 5% of the corpus, at most 1,000.",
         low=1,
+        changes_scale=True,
     )
     test_size: int = field(0, "Pairs to hold out when data.test is unset.", low=0)
-    seed: int = field(0, "Fixes the held-out pairs and the subsets.", low=0)
+    seed: int = field(0, "Fixes the held-out pairs and the subsets.", low=0, changes_scale=True)
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = field(
         None,
         "sacreBLEU's tokeniser; none suits text that is already tokenised. "
         "Unset: chosen by the target language.",
+        changes_scale=True,
+        importable=True,
     )
 
 
@@ -61,50 +116,102 @@ class ModelConfig:
         choices=("transformer", "lstm"),
         is_open=True,
     )
-    encoder_layers: int = field(6, "Layers in the encoder.", low=1)
-    decoder_layers: int = field(6, "Layers in the decoder.", low=1)
-    d_model: int = field(512, "Width of the embeddings and of every layer's output.", low=1)
-    heads: int = field(8, "Heads in each attention.", low=1)
-    d_k: int | None = field(None, "Width of a head. Unset: d_model / heads.", low=1)
+    encoder_layers: int = field(6, "Layers in the encoder.", low=1, variant=False)
+    decoder_layers: int = field(6, "Layers in the decoder.", low=1, variant=False)
+    d_model: int = field(
+        512, "Width of the embeddings and of every layer's output.", low=1, variant=False
+    )
+    heads: int = field(8, "Heads in each attention.", low=1, variant=False, idle=_on_an_lstm)
+    d_k: int | None = field(
+        None, "Width of a head. Unset: d_model / heads.", low=1, idle=_on_an_lstm
+    )
     kv_heads: int | None = field(
         None,
         "Heads of keys and values, each shared by a group of the heads; 1 is multi-query "
         "attention. Unset: as many as heads.",
         low=1,
     )
-    d_ff: int = field(2048, "Inner width of the feed-forward network, or of an LSTM.", low=1)
+    d_ff: int = field(
+        2048, "Inner width of the feed-forward network, or of an LSTM.", low=1, variant=False
+    )
     dropout: float = field(
-        0.1, "Share of the embeddings and of each sublayer's output to drop.", low=0, below=1
+        0.1,
+        "Share of the embeddings and of each sublayer's output to drop.",
+        low=0,
+        below=1,
+        variant=False,
+        inherited="never",
     )
     norm_position: Literal["post", "pre"] = field(
-        "post", "Normalise after each residual sum, as the paper does, or before each sublayer."
+        "post",
+        "Normalise after each residual sum, as the paper does, or before each sublayer.",
+        idle=_on_an_lstm,
+        exports={"ctranslate2": ("pre",)},
     )
-    norm: Literal["layer", "rms", "none"] = field("layer", "LayerNorm, RMSNorm, or an ablation.")
-    norm_epsilon: float = field(1e-5, "The norm's guard against division by zero.", low=1e-30)
+    norm: str = field(
+        "layer",
+        "LayerNorm, RMSNorm, an ablation, or a plug-in's own.",
+        choices=("layer", "rms", "none"),
+        is_open=True,
+    )
+    norm_epsilon: float = field(
+        1e-5,
+        "The norm's guard against division by zero.",
+        low=1e-30,
+        idle=_unless("model.norm", "layer", "rms"),
+    )
+    layer: str = field(
+        "transformer",
+        "How a layer wires its sublayers: as in the paper, or as a plug-in does.",
+        choices=("transformer",),
+        is_open=True,
+    )
+    feed_forward: str = field(
+        "dense",
+        "The feed-forward network: the paper's two dense layers, or a plug-in's own.",
+        choices=("dense",),
+        is_open=True,
+    )
     activation: Literal[
         "relu", "gelu", "gelu_tanh", "swish", "reglu", "geglu", "geglu_tanh", "swiglu"
     ] = field(
         "relu",
         "Of the feed-forward network. The last four are gated, and add a third matrix. "
         "_tanh is GELU's approximation by tanh.",
+        exports={"marian": ("gelu", "gelu_tanh", "swish")},
+        idle=_unless("model.feed_forward", "dense"),
     )
     biases: bool = field(True, "Whether the projections inside the layers have biases.")
     tie_output: bool = field(True, "false gives the output a matrix apart from the embeddings.")
-    output_bias: bool = field(False, "Whether a learned bias is added to the logits.")
-    positions: Literal["sinusoidal", "none", "learned", "rotary", "relative", "alibi"] = field(
-        "sinusoidal", "How the model learns of order. relative is T5's bias by buckets of distance."
+    output_bias: bool = field(
+        False, "Whether a learned bias is added to the logits.", exports={"marian": (True,)}
+    )
+    positions: str = field(
+        "sinusoidal",
+        "How the model learns of order. relative is T5's bias by buckets of distance.",
+        choices=("sinusoidal", "none", "learned", "rotary", "relative", "alibi"),
+        is_open=True,
     )
     max_positions: int = field(
-        256, "The longest sentence that learned positions can hold.", low=2, below=MAX_TOKENS + 1
+        256,
+        "The longest sentence that learned positions can hold.",
+        low=2,
+        below=MAX_TOKENS + 1,
+        idle=_unless("model.positions", "learned"),
     )
     buckets: int = field(
-        32, "Of relative positions: how many biases a head has.", low=4, below=1025
+        32,
+        "Of relative positions: how many biases a head has.",
+        low=4,
+        below=1025,
+        idle=_unless("model.positions", "relative"),
     )
     bucket_distance: int = field(
         128,
         "Of relative positions: greater distances share one bucket.",
         low=3,
         below=MAX_TOKENS + 1,
+        idle=_unless("model.positions", "relative"),
     )
     attention: str = field(
         "full",
@@ -114,7 +221,11 @@ class ModelConfig:
         is_open=True,
     )
     window: int = field(
-        16, "How many tokens to each side local attention sees.", low=1, below=MAX_TOKENS + 1
+        16,
+        "How many tokens to each side local attention sees.",
+        low=1,
+        below=MAX_TOKENS + 1,
+        idle=_without_a_window,
     )
     attention_scale: Literal["inverse_sqrt", "one", "inverse"] = field(
         "inverse_sqrt", "What multiplies QKᵀ: the paper's 1/√d_k, or as an ablation 1 or 1/d_k."
@@ -127,6 +238,9 @@ class ModelConfig:
         None,
         "Start the embeddings from word2vec, trained on the corpus's subwords, or from this "
         "word2vec, GloVe or fastText .vec file. Unset: at random.",
+        variant=False,
+        inherited="never",
+        shapes_step=False,
     )
 
     @property
@@ -149,25 +263,55 @@ class ModelConfig:
 class OptimizerConfig:
     """How a gradient becomes an update."""
 
-    name: Literal["adam", "adamw", "muon"] = field(
-        "adam", "muon updates the layers' matrices by Muon, and the rest by AdamW."
+    name: str = field(
+        "adam",
+        "muon updates the layers' matrices by Muon, and the rest by AdamW.",
+        choices=("adam", "adamw", "muon"),
+        is_open=True,
     )
     learning_rate: float | None = field(
         None,
         "The peak rate, reached at the end of the warm-up. "
         "Unset: the paper's, (d_model * warmup_steps)^-0.5.",
         low=0,
+        shapes_step=False,
     )
-    warmup_steps: int = field(4000, "Steps over which the rate rises from zero.", low=0)
-    schedule: Literal["inverse_sqrt", "linear", "cosine"] = field(
+    warmup_steps: int = field(
+        4000, "Steps over which the rate rises from zero.", low=0, shapes_step=False
+    )
+    schedule: str = field(
         "inverse_sqrt",
         "Decay after the warm-up: the paper's, or to zero by the end of the run.",
+        choices=("inverse_sqrt", "linear", "cosine"),
+        is_open=True,
+        shapes_step=False,
     )
-    beta1: float = field(0.9, "Adam's decay of the mean gradient.", low=0, below=1)
-    beta2: float = field(0.98, "Adam's decay of the mean squared gradient.", low=0, below=1)
-    epsilon: float = field(1e-9, "Adam's guard against division by zero.", low=1e-30)
+    beta1: float = field(
+        0.9,
+        "Adam's decay of the mean gradient.",
+        low=0,
+        below=1,
+        idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+    )
+    beta2: float = field(
+        0.98,
+        "Adam's decay of the mean squared gradient.",
+        low=0,
+        below=1,
+        idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+    )
+    epsilon: float = field(
+        1e-9,
+        "Adam's guard against division by zero.",
+        low=1e-30,
+        idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+    )
     weight_decay: float = field(
-        0.0, "Decay of matrices and embeddings: decoupled, but an L2 penalty under adam.", low=0
+        0.0,
+        "Decay of matrices and embeddings: decoupled, but an L2 penalty under adam.",
+        low=0,
+        idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+        shapes_step=False,
     )
     clip_norm: float = field(0.0, "Largest global norm of the gradient; 0 is no limit.", low=0)
 
@@ -176,21 +320,34 @@ class OptimizerConfig:
 class TrainConfig:
     """The length, objective and book-keeping of a run."""
 
-    steps: int | None = field(100_000, "Length of the run in updates; clears epochs.", low=1)
+    steps: int | None = field(
+        100_000,
+        "Length of the run in updates; clears epochs.",
+        low=1,
+        resumable=True,
+        shapes_step=False,
+    )
     epochs: float | None = field(
-        None, "Length of the run in passes over the corpus; clears steps.", low=1e-6
+        None,
+        "Length of the run in passes over the corpus; clears steps.",
+        low=1e-6,
+        resumable=True,
+        shapes_step=False,
     )
     batch_tokens: int = field(
         25_000,
         "Target tokens a step, over all devices, padding not counted. Steps hold whole rows, "
         "so the true count is near it.",
         low=1,
+        shapes_step=False,
     )
     accumulation: int | None = field(
         None,
         "Micro-batches into which a device splits its share of a step; more need less memory "
         "and give the same update. Unset: chosen for the device.",
         low=1,
+        affects_training=False,
+        shapes_step=False,
     )
     precision: Literal["auto", "float32", "bfloat16"] = field(
         "auto", "Type of the matmuls' inputs in training. auto is bfloat16 where that is faster."
@@ -199,11 +356,20 @@ class TrainConfig:
         "nothing",
         "What the backward pass computes again instead of keeping: layers needs less memory and "
         "more time, for the same update.",
+        idle=_on_an_lstm,
+        affects_training=False,
     )
     loss: str = field(
         "cross_entropy",
         "The loss of one token: the paper's, or a plug-in's own.",
         choices=("cross_entropy",),
+        is_open=True,
+    )
+    objective: str | None = field(
+        None,
+        "How a batch's loss follows from the model: by one pass, by R-Drop's two, or as a plug-in "
+        "says. Unset: r_drop if train.consistency is above 0, and else likelihood.",
+        choices=("likelihood", "r_drop"),
         is_open=True,
     )
     label_smoothing: float = field(
@@ -219,16 +385,40 @@ class TrainConfig:
         None,
         "Fine-tune the model in this workdir, trained or imported. It sets the shape and the "
         "vocabulary, and brings a gentler recipe for the settings that are not given.",
+        shapes_step=False,
     )
     freeze: tuple[Literal["embedding", "encoder", "decoder"], ...] = field(
         (), "A part whose weights keep their first values. Repeat the flag for several."
     )
-    seed: int = field(0, "Fixes the first weights, the order of batches and dropout.", low=0)
-    log_every: int = field(100, "Steps between logged losses.", low=1)
-    eval_every: int = field(1500, "Steps between validations.", low=1)
-    checkpoint_every: int = field(1500, "Steps between checkpoints.", low=1)
+    seed: int = field(
+        0, "Fixes the first weights, the order of batches and dropout.", low=0, shapes_step=False
+    )
+    log_every: int = field(
+        100, "Steps between logged losses.", low=1, affects_training=False, shapes_step=False
+    )
+    log_layers: bool = field(
+        False,
+        "Also log the norms of each layer's gradient, weights and update.",
+        affects_training=False,
+    )
+    callbacks: tuple[str, ...] = field(
+        (),
+        "A plug-in's function to call at each logged step and validation. Repeat it for several.",
+        is_open=True,
+        resumable=True,
+        shapes_step=False,
+    )
+    eval_every: int = field(
+        1500, "Steps between validations.", low=1, resumable=True, shapes_step=False
+    )
+    checkpoint_every: int = field(
+        1500, "Steps between checkpoints.", low=1, resumable=True, shapes_step=False
+    )
     average_last: int = field(
-        5, "How many of the latest checkpoints are kept, and averaged at the end.", low=1
+        5,
+        "How many of the latest checkpoints are kept, and averaged at the end.",
+        low=1,
+        shapes_step=False,
     )
     ema_decay: float = field(
         0.0,
@@ -236,9 +426,26 @@ class TrainConfig:
         "0 is off.",
         low=0,
         below=1,
+        shapes_step=False,
     )
     patience: int = field(
-        0, "Stop after this many validations in a row with no new best; 0 never stops.", low=0
+        0,
+        "Stop after this many validations in a row with no new best; 0 never stops.",
+        low=0,
+        resumable=True,
+        shapes_step=False,
+    )
+    provisional: tuple[
+        Literal[
+            "preset", "train.epochs", "optimizer.warmup_steps", "data.vocab_size", "data.max_length"
+        ],
+        ...,
+    ] = field(
+        ("preset", "data.max_length"),
+        "What a new run may still settle. A setting on this list is fitted to the corpus, and "
+        "leaves the list when you give it. With preset on it, a preset's own values give way to "
+        "a workdir's and to the recipe for fine-tuning. In a workdir the list is empty.",
+        shapes_step=False,
     )
 
 
@@ -265,6 +472,7 @@ class DecodeConfig:
         "A translation is at most this many subwords longer than its source. "
         "Unset: the limit follows from the lengths of the run's training pairs.",
         low=0,
+        inherited="never",
     )
     split: Literal["auto", "true", "false"] = field(
         "auto",
@@ -301,3 +509,23 @@ class DecodeConfig:
         low=2,
         below=257,
     )
+
+
+# Each section, with the traits that its settings have unless they declare others.
+SECTIONS: Mapping[str, tuple[Any, dict[str, Any]]] = {
+    "data": (DataConfig, {}),
+    "model": (ModelConfig, {"shapes_step": True, "inherited": "always", "variant": True}),
+    "optimizer": (OptimizerConfig, {"shapes_step": True}),
+    "train": (TrainConfig, {"shapes_step": True}),
+    "decode": (
+        DecodeConfig,
+        {"affects_training": False, "inherited": "unless_given", "importable": True},
+    ),
+}
+SETTINGS: Mapping[str, Setting] = MappingProxyType(
+    {
+        f"{section}.{each.name}": describe(section, each, traits)
+        for section, (kind, traits) in SECTIONS.items()
+        for each in dataclasses.fields(kind)
+    }
+)

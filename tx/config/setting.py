@@ -1,4 +1,4 @@
-"""One setting: its type, its limits, and how a flag's text or a file's value becomes it."""
+"""The declaration of one setting, and how text or a value from a file becomes its value."""
 
 import dataclasses
 import math
@@ -6,6 +6,7 @@ import numbers
 import os
 import types
 import typing
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,18 +18,57 @@ _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 
 @dataclass(frozen=True)
 class Setting:
-    """What flags, checks and the reference need to know of one field."""
+    """All that the rest of tx asks about a setting. No other list of settings is kept.
+
+    Attributes:
+        name: Its dotted name, such as model.heads.
+        kind: int, float, bool or str; or tuple, for a list of strings.
+        choices: The only values that it takes, if it is a choice.
+        optional: Whether it can be unset, which is None.
+        low: The smallest value that it takes.
+        below: The smallest value that is too large.
+        is_open: Whether a plug-in can add to its choices.
+        owner: Of a `custom.*` setting, the kind and the name of the part that takes it.
+        affects_training: Whether another value can change the weights, beyond rounding.
+        shapes_step: Whether the compiled training step reads it. Runs that differ only in
+            other settings share a compilation.
+        resumable: Whether a run may go on with another value, though that affects training.
+        locates_corpus: Whether it only tells where or how the pairs are stored. It may change
+            on resuming, as the pairs themselves are compared.
+        changes_scale: Whether validation scores under two of its values are not comparable.
+        inherited: Whether a run that fine-tunes takes it from the model that it starts from.
+        importable: Whether it can be given when a model is imported.
+        variant: Whether another value than the default departs from the paper's Transformer.
+            The LSTM refuses such a value, and so does every export but those in `exports`.
+        exports: Of a variant, the values besides its default that each format can hold.
+        idle: Given a `Config`, the reason why the setting has no effect in it, or None.
+    """
 
     name: str
-    kind: type  # int, float, bool, str, or tuple for a list of strings
+    kind: type
     default: Any
     help: str
     choices: tuple[str, ...] = ()
     optional: bool = False
     low: float | None = None
     below: float | None = None
-    is_open: bool = False  # A plug-in can add to its choices.
-    owner: tuple[str, str] | None = None  # Of a `custom.*` setting: the choice that it belongs to.
+    is_open: bool = False
+    owner: tuple[str, str] | None = None
+    affects_training: bool = True
+    shapes_step: bool = False
+    resumable: bool = False
+    locates_corpus: bool = False
+    changes_scale: bool = False
+    inherited: Literal["always", "unless_given", "never"] = "never"
+    importable: bool = False
+    variant: bool = False
+    exports: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    idle: Callable[[Any], str | None] = lambda _: None
+
+    @property
+    def may_change(self) -> bool:
+        """Whether a run may be resumed with another value."""
+        return self.resumable or self.locates_corpus or not self.affects_training
 
     def parse(self, value: Any) -> Any:
         """The checked value, from a flag's text or from a value of Python, TOML or JSON."""
@@ -36,6 +76,8 @@ class Setting:
             return None
         if self.kind is tuple:
             values = value if isinstance(value, list | tuple) else [value]
+            if self.choices or self.is_open:  # No choice has a comma in it, as a file's name may.
+                values = [part.strip() for item in values for part in str(item).split(",")]
             return tuple(self._text(item) for item in values if item != "")
         if self.kind is bool:
             return self._truth(value)
@@ -47,12 +89,15 @@ class Setting:
         if not isinstance(value, str | os.PathLike):
             raise UserError(f"`{self.name}` must be text, not {value!r}.")
         text = os.fspath(value)
-        if self.choices and text.lower() not in self.choices:
+        is_choice = self.choices or self.is_open
+        if is_choice and text.lower() not in self.choices:
             mistake = f"`{self.name}` must be one of {', '.join(self.choices)}, not {text!r}."
+            if not self.choices:
+                mistake = f"`{self.name}` names {text!r}, which is not registered."
             if self.is_open:
                 raise MissingPlugin(mistake, f"`{self.name}`={text}")
             raise UserError(mistake)
-        return text.lower() if self.choices else text
+        return text.lower() if is_choice else text
 
     def _truth(self, value: Any) -> bool:
         if str(value).lower() not in _TRUTHS:
@@ -76,12 +121,13 @@ class Setting:
         return int(number) if self.kind is int else number
 
 
-def field(default: Any, help: str, **limits: Any) -> Any:
-    """A dataclass's field. The keywords are those of `Setting`."""
-    return dataclasses.field(default=default, metadata={"help": help, **limits})
+def field(default: Any, help: str, **traits: Any) -> Any:
+    """Declares a setting as a field of its section. The keywords are attributes of `Setting`."""
+    return dataclasses.field(default=default, metadata={"help": help, **traits})
 
 
-def describe(section: str, field: dataclasses.Field[Any]) -> Setting:
+def describe(section: str, field: dataclasses.Field[Any], usual: Mapping[str, Any]) -> Setting:
+    """The setting that a field declares. `usual` has the traits of its whole section."""
     annotation: Any = field.type
     optional = types.NoneType in typing.get_args(annotation)
     if optional:
@@ -90,7 +136,7 @@ def describe(section: str, field: dataclasses.Field[Any]) -> Setting:
     item = typing.get_args(annotation)[0] if is_list else annotation
     choices = typing.get_args(item) if typing.get_origin(item) is Literal else ()
     kind = tuple if is_list else str if choices else annotation
-    details: dict[str, Any] = {"choices": choices, "optional": optional, **field.metadata}
+    details: dict[str, Any] = {"choices": choices, "optional": optional, **usual, **field.metadata}
     return Setting(f"{section}.{field.name}", kind, field.default, **details)
 
 

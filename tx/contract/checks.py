@@ -11,7 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tx.config import SETTINGS, Config, held
+from tx.config import Config, dotted
+from tx.config.registry import chosen_defaults
 from tx.contract.subject import END, LENGTH, ROWS, WORDS, Subject, packed, sentences, unpacked
 from tx.errors import UserError
 from tx.runtime import messages
@@ -137,10 +138,9 @@ def a_resumed_run_ends_with_the_very_bits(subject: Subject, devices: int = 1) ->
 
 
 def every_custom_setting_has_an_effect(subject: Subject) -> None:
-    values = held(subject.config)
+    values = dotted(subject.config)
     for name, value in values.items():
-        owner = SETTINGS[name].owner
-        if owner and owner in values.items() and not isinstance(value, str):
+        if name in chosen_defaults(values) and not isinstance(value, str):
             others = [not value] if isinstance(value, bool) else [value + 1, 2 * value, 1, 0]
             changes = (_changes_the_loss(subject, name, x) for x in others if x != value)
             _equal(any(changes), True, f"{name} has no effect.")

@@ -1,11 +1,9 @@
 """`tx.export`: checks that the format can hold the model, and writes it to a new folder."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
-from tx.config.combinations import VARIANTS
-from tx.config.sections import ModelConfig
+from tx.config import SETTINGS, Config
+from tx.config.combinations import variants
 from tx.config.setting import shown
 from tx.errors import UserError
 from tx.interop import ctranslate2, marian_export
@@ -15,10 +13,7 @@ from tx.storage.outputs import new_folder
 from tx.storage.workdir import Workdir
 from tx.translation.loading import read_model
 
-_FORMATS: dict[str, Any] = {
-    "ctranslate2": (ctranslate2.write_ctranslate2, {}),
-    "marian": (marian_export.write_marian, marian_export.HOLDS),
-}
+_WRITERS = {"ctranslate2": ctranslate2.write_ctranslate2, "marian": marian_export.write_marian}
 _EXTRAS = {"ctranslate2": "ctranslate2", "marian": "pretrained"}
 
 
@@ -45,13 +40,13 @@ def export(
     Example:
         >>> tx.export("runs/demo", "ctranslate2", "demo-ct2")
     """
-    if format.lower() not in _FORMATS:
-        raise UserError(f"`format` must be {' or '.join(_FORMATS)}, not {format!r}.")
+    if format.lower() not in _WRITERS:
+        raise UserError(f"`format` must be {' or '.join(_WRITERS)}, not {format!r}.")
     require(_EXTRAS[format.lower()], f"`format`={format}")
-    (write, holds), source = _FORMATS[format.lower()], Workdir(workdir)
-    if flags := _misfits(source.read_config().model, holds):
+    write, source = _WRITERS[format.lower()], Workdir(workdir)
+    if misfits := _misfits(source.read_config(), format.lower()):
         raise UserError(
-            f"`format`={format} cannot hold this run's {', '.join(flags)}. "
+            f"`format`={format} cannot hold this run's {', '.join(misfits)}. "
             "docs/pretrained.md lists the settings that export."
         )
     with new_folder("output", output) as folder:
@@ -59,10 +54,13 @@ def export(
         write(*read_model(source, checkpoint), folder)
 
 
-def _misfits(model: ModelConfig, holds: Mapping[str, tuple]) -> list[str]:
-    fitting: dict[str, tuple] = {n: (getattr(ModelConfig, n),) for n in ("arch", *VARIANTS)}
-    fitting["kv_heads"] = None, model.heads
-    fitting["d_k"] = None, model.d_model / model.heads
-    values = vars(model)
-    misfits = (name for name, fits in {**fitting, **holds}.items() if values[name] not in fits)
-    return [f"`model.{name}`={shown(values[name])}" for name in misfits]
+def _misfits(config: Config, format: str) -> list[str]:
+    """A format holds a variant only if the setting's declaration says so."""
+    model = config.model
+    # These say in other words what leaving them unset says.
+    usual = {"model.kv_heads": model.heads, "model.d_k": model.d_model / model.heads}
+    return [
+        f"`{name}`={shown(value)}"
+        for name, value in variants(config).items()
+        if value != usual.get(name) and value not in SETTINGS[name].exports.get(format, ())
+    ]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tx.config import FINE_TUNING, IMPORT_SETTINGS, Config, parse_settings
+from tx.config import Config, known_settings, parse_settings
+from tx.config.presets import FINE_TUNING
 from tx.config.sections import DataConfig
 from tx.data.corpus import Pair, held_out_spec, read_pairs
 from tx.data.prepared import content_of
@@ -65,11 +66,11 @@ def import_model(
     """
     require("pretrained", "Importing a model")
     given = parse_settings(settings or {})
-    for name in given.keys() - set(IMPORT_SETTINGS):
+    for name in (name for name in given if not known_settings()[name].importable):
         raise UserError(f"An imported model has no use for `{name}`. Give it when you fine-tune.")
     with new_folder("workdir", Workdir(workdir).name) as scratch:
         # With this recipe, the model's own config is a start for fine-tuning it.
-        asked = Config().override(FINE_TUNING | given)
+        asked = Config().override(FINE_TUNING | given | {"train.provisional": ()})
         _write(Pretrained(os.fspath(pretrained), revision), asked, task, scratch)
     return load(workdir)
 

@@ -13,11 +13,6 @@ from tx.nn.types import Params
 from tx.storage.files import write_json
 
 # What the format can hold, where that is not just the default.
-HOLDS = {
-    "activation": tuple(dict.fromkeys(ACTIVATIONS.values())),
-    "output_bias": (False, True),
-    "norm_position": ("post",),
-}
 _POSITIONS = 512  # At least. Marian's table has a fixed length.
 
 

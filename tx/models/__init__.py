@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tx.config import Config
-from tx.config.registry import chosen
+from tx.config import Config, registered
+from tx.config.registry import register
 from tx.models.attentions import FullAttention, LinearAttention, LocalAttention
 from tx.models.layer import Execution
 from tx.models.lstm import Lstm
@@ -15,16 +15,19 @@ from tx.models.model import Model
 from tx.models.transformer import Transformer
 from tx.nn.types import Params, Tokens
 
-_ARCHS = {"transformer": Transformer, "lstm": Lstm}
-_ATTENTIONS = {"full": FullAttention, "local": LocalAttention, "linear": LinearAttention}
+register("arch", "transformer", Transformer)
+register("arch", "lstm", Lstm)
+register("attention", "full", FullAttention)
+register("attention", "local", LocalAttention)
+register("attention", "linear", LinearAttention)
 STACKS = "encoder_layers", "decoder_layers"
 _MOST_TRACED_LAYERS = 32  # Deeper stacks are counted from shallow ones.
 
 
 def build_model(config: Config, **execution: Any) -> Model:
     """The network, as a Flax module with no weights. The keywords are those of `Execution`."""
-    arch = chosen(config, "arch", _ARCHS, base=Model)
-    attention = chosen(config, "attention", _ATTENTIONS, base=FullAttention)
+    arch = registered("arch", config.model.arch, config)
+    attention = registered("attention", config.model.attention, config)
     return arch(config.model, Execution(**execution), config.data.vocab_size, attention)
 
 

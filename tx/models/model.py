@@ -2,7 +2,7 @@
 
 from jaxtyping import Array, Float, Int
 
-from tx.config.registry import Choice
+from tx.config.parts import Choice
 from tx.models.layer import Layer
 from tx.nn.types import DecodingState, Embedding, Hidden, RowKeys, Tokens
 

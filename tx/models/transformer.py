@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
-from tx.config.registry import Choice
+from tx.config.parts import Choice
 from tx.models.attentions import BiasOf
 from tx.models.cache import Cache
 from tx.models.layer import Layer

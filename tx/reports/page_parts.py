@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tx.config import SETTINGS, flatten
-from tx.config.presets import PRESETS, preset
+from tx.config import flatten, known_settings, preset
+from tx.config.presets import PRESETS
 
 Log = list[dict[str, Any]]
 
@@ -12,7 +12,7 @@ def settings_rows(values: dict[str, Any], preset_name: str | None) -> dict[str, 
     """Each setting's value and help, and whether it departs from the preset."""
     name = preset_name if preset_name in PRESETS else "base"
     usual = flatten(preset(name))
-    rows = [(k, v, SETTINGS[k].help, v != usual[k]) for k, v in values.items()]
+    rows = [(k, v, known_settings()[k].help, v != usual[k]) for k, v in values.items()]
     return {"preset": name, "rows": rows}
 
 

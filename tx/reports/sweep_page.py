@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from tx.config import flatten
+from tx.config import flatten, known_settings
 from tx.config.setting import shown
 from tx.pictures import tables
 from tx.pictures.pages import page
@@ -13,7 +13,6 @@ from tx.sweeps.folder import SweepFolder
 from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
-from tx.training.fine_tuning import is_shape
 
 _CURVES = {
     "valid_bleu": "Validation BLEU, greedy",
@@ -30,7 +29,7 @@ def sweep_page(folder: SweepFolder) -> str:
     colours = dict(zip((point.name for point in points), charts.COLOURS, strict=False))
     has_winner = bool(points and points[0].complete)
     options = launch["seeds"], launch["trials"], sweep.objective, "random"
-    plan = Plan(sweep.config, space, *options, basis.get("corpus_format", 1))
+    plan = Plan(sweep.request, space, *options, basis.get("corpus_format", 1))
     waiting = sum(trial.state == "waiting" for trial in wanted(plan, sweep.trials))
     return page(
         "sweep.html",
@@ -87,5 +86,7 @@ def _shared_settings(sweep: Sweep) -> dict[str, Any]:
     """Trials that fine-tune have their source's shape, which each one's own page shows."""
     inherits = sweep.config.train.init_from or "train.init_from" in sweep.varied
     return {
-        name: x for name, x in flatten(sweep.config).items() if not (inherits and is_shape(name))
+        name: x
+        for name, x in flatten(sweep.config).items()
+        if not (inherits and known_settings()[name].inherited == "always")
     }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tx.config import SETTINGS
+from tx.config import known_settings
 from tx.errors import UserError
 from tx.runtime.messages import say, warn
 from tx.storage import checkpoints
@@ -24,7 +24,7 @@ class System(NamedTuple):
     leads: int = 1  # The same, where the other points follow as systems of their own.
 
     def settings(self) -> dict[str, Any]:
-        return dict.fromkeys(SETTINGS) | self.runs[0].read_settings()
+        return dict.fromkeys(known_settings()) | self.runs[0].read_settings()
 
 
 def find_systems(paths: Sequence[str | os.PathLike[str]], all_points: bool) -> list[System]:

@@ -13,7 +13,7 @@ from typing import Any, NotRequired, TypedDict
 
 from filelock import FileLock, Timeout
 
-from tx.config import IMPORT_SETTINGS, Config, flatten
+from tx.config import Config, flatten, from_stored, known_settings
 from tx.data import imported_vocabulary, joint_vocabulary
 from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary
@@ -42,6 +42,7 @@ class Origin(TypedDict):
     """What `config.json` does not tell about how a run came to be."""
 
     preset: str | None
+    given: NotRequired[list[str]]  # The settings that were given at first, and not the preset's.
     asked: dict[str, Any]  # The settings as first asked for, where the run resolved them otherwise.
     corpus: dict[str, str]  # The size and checksum of each split.
     bleu_tokenizers: dict[str, str]  # For the validation pairs, and for the test pairs.
@@ -143,7 +144,7 @@ class Workdir:
             )
         stored = self.read_checked_config()
         with needing_plugins(self.name):
-            return Config().override(_without_format(stored))
+            return from_stored(_without_format(stored))
 
     def read_checked_config(self) -> dict[str, Any]:
         """`config.json` as it is stored, if it matches its checksum."""
@@ -175,8 +176,8 @@ class Workdir:
             if "saved" in origin and not origin["saved"]["run"]:
                 return {n: x for n, x in values.items() if not n.startswith(("optimizer", "train"))}
             return values
-        kept = "model.", "data.vocab_size"
-        return {n: x for n, x in values.items() if n.startswith(kept) or n in IMPORT_SETTINGS}
+        kept, declared = ("model.", "data.vocab_size"), known_settings()
+        return {n: x for n, x in values.items() if n.startswith(kept) or declared[n].importable}
 
     def read_origin(self) -> Origin:
         stored = read_json(self._origin)

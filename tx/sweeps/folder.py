@@ -10,7 +10,7 @@ from tx.pictures import tables
 from tx.storage.files import local_path, read_json, reading, write_json, write_whole
 from tx.storage.outputs import entry_names, output_path
 from tx.storage.workdir import SWEEP_FILE, Workdir
-from tx.sweeps.record import Record, basis_config
+from tx.sweeps.record import Record, basis_request
 from tx.sweeps.results import ENDED, OBJECTIVES, Sweep, Trial
 from tx.sweeps.space import parse_space
 
@@ -56,16 +56,16 @@ class SweepFolder:
         path = next(filter(Path.exists, self._files), self._files[0])
         with needing_plugins(self.name), reading(path):
             record = Record.from_json(read_json(path), path)
-            basis_config(record.basis), parse_space(record.launch["space"])  # For their plug-ins.
+            basis_request(record.basis), parse_space(record.launch["space"])  # For their plug-ins.
         return record
 
     def results(self, record: Record | None = None) -> Sweep:
         """The ranking of a record's trials: by default, of the one in this folder."""
         record = record or self.read()
-        config, space = basis_config(record.basis), parse_space(record.launch["space"])
+        request, space = basis_request(record.basis), parse_space(record.launch["space"])
         trials, seeds = list(record.trials.values()), len(record.launch["seeds"])
         varied = list(dict.fromkeys([*space, *(name for t in trials for name in t.settings)]))
-        return Sweep(self.name, config, varied, record.basis["objective"], seeds, trials)
+        return Sweep(self.name, request, varied, record.basis["objective"], seeds, trials)
 
 
 def _csv_rows(sweep: Sweep) -> tables.Rows:

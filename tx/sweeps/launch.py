@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tx.config import SETTINGS, Config, flatten
+from tx.config import SETTINGS, Config, Request, flatten, known_settings
+from tx.config.request import as_request, as_restated, stated_settings
 from tx.config.setting import shown
 from tx.data.corpus import CORPUS_FORMAT
 from tx.data.prepared import read_corpus
@@ -16,29 +17,20 @@ from tx.sweeps.database import Database
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.migration import migrated
 from tx.sweeps.plan import MOST_TRIALS, Plan, wanted
-from tx.sweeps.record import Basis, Launch, Record, basis_config
+from tx.sweeps.record import Basis, Launch, Record, basis_request
 from tx.sweeps.results import Sweep, Trial
 from tx.sweeps.running import Runner
 from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.store import Store
 from tx.sweeps.workers import run_in_workers, shares
 from tx.training.fine_tuning import source_of, with_inherited_languages
-from tx.training.resuming import CORPUS_PLACE, check_same_corpus, given_settings
+from tx.training.resuming import check_same_corpus
 
 _MOST_WORKERS = 256
-_CHOOSE_PAIRS = {*CORPUS_PLACE, "data.source", "data.target"}
-_CHANGE_THE_SCALE = (
-    "data.valid",
-    "data.valid_size",
-    "data.seed",
-    "data.source",
-    "data.target",
-    "data.bleu_tokenizer",
-)
 
 
 def sweep(
-    config: Config,
+    config: Config | Request,
     workdir: str | os.PathLike[str],
     vary: Mapping[str, Any] | None = None,
     *,
@@ -61,17 +53,19 @@ def sweep(
     of the same. The same call again resumes, and what it leaves unset stays as it was. Trials run
     in this process, or in `workers` others.
     """
-    if not isinstance(config, Config):
+    if not isinstance(config, Config | Request):
         raise UserError('tx.sweep takes settings and a folder: tx.sweep(tx.preset(), "dir", {…}).')
     _check_counts(seeds=seeds, trials=trials, workers=workers, devices=devices)
     folder = SweepFolder(workdir)
     folder.check_free_or_ours()
-    if not folder.holds_sweep():  # Stored, so that the corpus reads the same without the source.
-        config = with_inherited_languages(config)
-    known = _known(folder, config, objective, bool(storage))
+    if folder.holds_sweep():
+        request = as_restated(config, folder.results().request)
+    else:  # Stored, so that the corpus reads the same without the source.
+        request = with_inherited_languages(as_request(config))
+    known = _known(folder, request, objective, bool(storage))
     before, earlier = known.launch, list(known.trials.values())
     asked = asked_space(vary or {}, space)
-    seed_list = _seeds(asked.pop("train.seed", None), seeds, config) or before["seeds"]
+    seed_list = _seeds(asked.pop("train.seed", None), seeds, request.config) or before["seeds"]
     is_same_space = not asked or asked == parse_space(before["space"])
     if is_same_space and before["trials"] and not trials:  # The same points, whatever the seeds.
         trials = before["trials"] // len(before["seeds"]) * len(seed_list)
@@ -84,7 +78,7 @@ def sweep(
         study=study or before["study"],
         in_database=bool(storage),
     )
-    plan = _plan(known.basis, launch, config, objective)
+    plan = _plan(known.basis, launch, request, objective)
     for name in (name for name, file in plan.plugins.items() if workers and not file):
         raise UserError(
             f"Workers cannot see {name}, which was registered in this process. Put it in a file "
@@ -100,7 +94,7 @@ def sweep(
     if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:
         _check_new(folder, before)
     store = Database(folder, storage, launch["study"]) if storage else Store(folder)
-    plan = _join(store, known, launch, lambda x: _plan(x, launch, config, objective), retry_failed)
+    plan = _join(store, known, launch, lambda x: _plan(x, launch, request, objective), retry_failed)
     _run(Runner(plan, store, devices, launch["prune"]), workers)
     with store.locked() as record:
         folder.write(record)  # Other machines may have ended the last trials.
@@ -181,21 +175,23 @@ def _check_counts(**counts: int | None) -> None:
             raise UserError(f"`{name}` must be a whole number from 1 to {most:,}, not {count!r}.")
 
 
-def _known(folder: SweepFolder, config: Config, objective: str | None, in_database: bool) -> Record:
+def _known(
+    folder: SweepFolder, request: Request, objective: str | None, in_database: bool
+) -> Record:
     """What the folder holds, or the defaults of a new sweep."""
     if folder.holds_sweep():
         return folder.read()
     basis = Basis(
-        settings=config.to_dict(),
-        preset=config._preset,
-        given=sorted(config._given),
+        settings=request.config.to_dict(),
+        preset=request.preset,
+        given=sorted(request.given),
         corpus={},
         objective=(objective or "bleu").lower(),
         corpus_format=CORPUS_FORMAT,
     )
     launch = Launch(
         space={},
-        seeds=[config.train.seed],
+        seeds=[request.config.train.seed],
         trials=None,
         sampler="tpe",
         prune=False,
@@ -212,23 +208,24 @@ def _seeds(listed: Range | list[int] | None, count: int | None, config: Config) 
     return listed or list(map(SETTINGS["train.seed"].parse, following))
 
 
-def _plan(basis: Basis, launch: Launch, asked: Config, objective: str | None) -> Plan:
+def _plan(basis: Basis, launch: Launch, asked: Request, objective: str | None) -> Plan:
     """Results are comparable only on one basis, so all that may differ is the corpus's place."""
     space: Space = parse_space(launch["space"])
-    base = basis_config(basis)
-    now = flatten(base) | {"objective": basis["objective"]}
-    given = given_settings(asked, basis["preset"]) | {
+    base = basis_request(basis)
+    places = [name for name, setting in SETTINGS.items() if setting.locates_corpus]
+    now = flatten(base.config) | {"objective": basis["objective"]}
+    given = stated_settings(asked, basis["preset"]) | {
         "objective": (objective or now["objective"]).lower()
     }
     changes = {k: v for k, v in given.items() if v != now[k] and k not in space}
     for name, value in changes.items():
-        if name not in CORPUS_PLACE or not basis["corpus"]:
+        if name not in places or not basis["corpus"]:
             advice = "Give" if name == "objective" else "Add that value with `vary`, or give"
             raise UserError(
                 f"This sweep has `{name}`={shown(now[name])}, and cannot go on with "
                 f"{shown(value)}. {advice} a new `workdir`."
             )
-    moved = {name: now[name] for name in CORPUS_PLACE} | changes if changes else {}
+    moved = {name: now[name] for name in places} | changes if changes else {}
     options = launch["seeds"], launch["trials"], basis["objective"], launch["sampler"]
     return Plan(base.override(moved), space, *options, basis.get("corpus_format", 1))
 
@@ -246,14 +243,20 @@ def _check_sources(plan: Plan) -> None:
 
 def _corpus(plan: Plan) -> dict[str, str]:
     """Reads each corpus now, so that a mistake there stops the sweep and fails no trial."""
-    varied = {name: x for name, x in plan.lists.items() if name in _CHOOSE_PAIRS}
+    varied = {
+        name: x
+        for name, x in plan.lists.items()
+        if known_settings()[name].locates_corpus or name in ("data.source", "data.target")
+    }
     if not varied:
         return read_corpus(plan.config.data, plan.corpus_format).contents
     if len(varied) == 1:  # Of several, only some combinations may make sense.
         for name, values in varied.items():
             for value in values:
                 try:
-                    read_corpus(plan.config.override({name: value}).data, plan.corpus_format)
+                    read_corpus(
+                        plan.request.override({name: value}).config.data, plan.corpus_format
+                    )
                 except UserError as error:
                     advice = f"""A value with a comma needs JSON: `vary`='{name}=["a,b", "c,d"]'."""
                     raise UserError(f"{error}\n{advice}") from None
@@ -261,8 +264,9 @@ def _corpus(plan: Plan) -> dict[str, str]:
 
 
 def _warn_of_unlike_scores(plan: Plan) -> None:
-    has_own_valid = plan.config.data.valid and "data.valid" in plan.config._given
-    unlike = [*_CHANGE_THE_SCALE, *["data.train"] * (not has_own_valid)]
+    has_own_valid = plan.config.data.valid and "data.valid" in plan.request.given
+    unlike = [name for name, setting in SETTINGS.items() if setting.changes_scale]
+    unlike += ["data.train"] * (not has_own_valid)
     if plan.objective == "loss":  # It is per token, so it depends on the vocabulary.
         unlike += "data.vocab_size", "data.max_pairs", "data.train", "train.init_from"
     for name in plan.space:

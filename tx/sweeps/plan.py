@@ -12,7 +12,7 @@ from pathlib import Path
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
-from tx.config import SETTINGS, Config, flatten, held
+from tx.config import Config, Request, dotted, flatten, known_settings
 from tx.config.registry import plugins_for
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
@@ -29,7 +29,7 @@ _VERBOSITY_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config
+    request: Request
     space: Space
     seeds: list[int]
     trials: int | None
@@ -55,6 +55,10 @@ class Plan:
             raise UserError(f"That is {count:,} trials. Give `trials`={MOST_TRIALS} at most.")
 
     @property
+    def config(self) -> Config:
+        return self.request.config
+
+    @property
     def lists(self) -> dict[str, list]:
         return {name: x for name, x in self.space.items() if not isinstance(x, Range)}
 
@@ -75,12 +79,12 @@ class Plan:
     def plugins(self) -> dict[str, Path | None]:
         """The registered names that any trial may need, each with its file."""
         listed = ((name, value) for name, values in self.lists.items() for value in values)
-        return plugins_for([*held(self.config).items(), *listed, *self.ranges.items()])
+        return plugins_for([*dotted(self.config).items(), *listed, *self.ranges.items()])
 
     def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
         varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])
         return Sweep(
-            workdir, self.config, list(varied), self.objective, len(self.seeds), list(trials)
+            workdir, self.request, list(varied), self.objective, len(self.seeds), list(trials)
         )
 
 
@@ -153,7 +157,7 @@ def _sample(plan: Plan, history: list[tuple[Settings, float]], seed: int) -> Set
     """Optuna's next values for the ranges, given each earlier point's merit over its seeds."""
     distributions: dict[str, BaseDistribution] = {
         name: IntDistribution(int(low), int(high), log)
-        if SETTINGS[name].kind is int
+        if known_settings()[name].kind is int
         else FloatDistribution(low, high, log)
         for name, (low, high, log) in plan.ranges.items()
     }

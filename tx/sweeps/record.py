@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
-from tx.config import Config
+from tx.config import Request, flatten, from_stored
 from tx.errors import UserError
 from tx.storage.checksums import sealed, unsealed, without_seal
 from tx.sweeps.results import Trial
@@ -37,9 +37,13 @@ class Launch(TypedDict):
     in_database: bool
 
 
-def basis_config(basis: Basis) -> Config:
-    config = Config().override(basis["settings"])
-    return dataclasses.replace(config, _preset=basis["preset"], _given=frozenset(basis["given"]))
+def basis_request(basis: Basis) -> Request:
+    config, given = from_stored(basis["settings"]), frozenset(basis["given"])
+    if "provisional" not in basis["settings"]["train"]:  # It follows from what was given.
+        request = Request.from_preset(basis["preset"] or "base")
+        left = request.override({name: flatten(config)[name] for name in given}).config.train
+        config = config.override({"train.provisional": left.provisional})
+    return Request(config, basis["preset"], given)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Trials, the points that they belong to, and the ranking of those."""
 
 import dataclasses
+import itertools
 import shlex
 import statistics
 from collections import defaultdict
@@ -9,14 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tx.config import Config, flatten, held, parse_settings
-from tx.config.presets import GENERAL_PRESETS, preset
+from tx.config import Config, Request, dotted, flatten, known_settings, parse_settings, preset
 from tx.config.registry import plugins_for
 from tx.config.setting import shown
 from tx.errors import UserError
 from tx.pictures import tables
-from tx.training.fine_tuning import is_inherited
-from tx.training.recipe import FITTED
 
 OBJECTIVES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}
 ENDED = "complete", "failed", "pruned"
@@ -79,7 +77,7 @@ class Sweep:
     """What `tx.sweep` returns. `print` gives the ranked table."""
 
     workdir: str
-    config: Config  # What the trials depart from.
+    request: Request  # What the trials depart from.
     varied: list[str]
     objective: str
     seeds: int  # How many each point should have.
@@ -97,21 +95,31 @@ class Sweep:
         return sorted(points, key=lambda point: -min(len(point.complete), self.seeds))
 
     @property
+    def config(self) -> Config:
+        """The settings that all trials share."""
+        return self.request.config
+
+    @property
     def winner(self) -> Config:
         """The best point's settings, ready for `tx.train`."""
+        return self.winner_request.config
+
+    @property
+    def winner_request(self) -> Request:
         if not (points := self.points) or not points[0].complete:
             raise UserError(f"No trial in {self.workdir} is complete.")
-        return point_config(self.config, self.varied, points[0].trials[0].settings)
+        return point_request(self.request, self.varied, points[0].trials[0].settings)
 
     @property
     def command(self) -> str:
         """The shell command that trains the winner."""
-        wanted, name = flatten(self.winner), self.config._preset or "base"
-        start = preset(name)
-        kept = [n for n in self.winner._given if self.winner.train.init_from and is_inherited(n)]
-        if name in GENERAL_PRESETS:  # Left out, these would follow the corpus.
-            kept += sorted(FITTED & self.winner._given)
-        kept += sorted({"data.max_length", "decode.max_length"} & self.winner._given)
+        wanted, name = flatten(self.winner), self.request.preset or "base"
+        start, given = preset(name), self.winner_request.given
+        del wanted["train.provisional"]  # It follows from the flags that are given.
+        # Left out, these would follow the corpus or the model that is fine-tuned.
+        kept = sorted(given & {*start.train.provisional, "train.steps", "decode.max_length"})
+        if self.winner.train.init_from:
+            kept += [n for n in sorted(given) if known_settings()[n].inherited != "never"]
         changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
         changes |= {name: wanted[name] for name in kept}
         implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
@@ -122,7 +130,7 @@ class Sweep:
             for item in (v or [""] if isinstance(v, tuple) else [v])
         ]
         workdir = f"--workdir={Path(self.workdir, 'winner')}"
-        files = dict.fromkeys(plugins_for(held(self.winner).items()).values())
+        files = dict.fromkeys(plugins_for(dotted(self.winner).items()).values())
         plugins = [f"--plugin={file or 'FILE'}" for file in files]
         return shlex.join(["tx", "train", workdir, *plugins, f"--preset={name}", *flags])
 
@@ -169,8 +177,11 @@ def tally(point: Point) -> str:
     return ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
 
 
-def point_config(base: Config, varied: Iterable[str], departures: Settings) -> Config:
+def point_request(base: Request, varied: Iterable[str], departures: Settings) -> Request:
     """A varied setting counts as given, so that fine-tuning leaves it alone."""
-    fine_tunes = base.train.init_from or departures.get("train.init_from")
-    names = [n for n in varied if fine_tunes and (is_inherited(n) or not n.startswith("data."))]
-    return base.override({name: flatten(base)[name] for name in names} | departures)
+    fine_tunes = base.config.train.init_from or departures.get("train.init_from")
+    is_kept = (
+        known_settings()[n].inherited != "never" or not n.startswith("data.") for n in varied
+    )
+    names = itertools.compress(varied, is_kept) if fine_tunes else ()
+    return base.override({name: flatten(base.config)[name] for name in names} | departures)

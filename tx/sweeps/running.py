@@ -19,7 +19,7 @@ from tx.storage.progress import Validation
 from tx.sweeps import pruning
 from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.record import Record
-from tx.sweeps.results import ENDED, OBJECTIVES, Trial, point_config
+from tx.sweeps.results import ENDED, OBJECTIVES, Trial, point_request
 from tx.sweeps.store import Store
 
 _POLL_SECONDS = 1.0
@@ -98,13 +98,13 @@ class Runner:
         values = plan.results("", [trial]).points[0].settings | {"seed": trial.seed}
         say(f"Trial {trial.name}: " + ", ".join(f"{k}={shown(v)}" for k, v in values.items()))
         try:
-            config = point_config(
-                plan.config, plan.space, trial.settings | {"train.seed": trial.seed}
+            request = point_request(
+                plan.request, plan.space, trial.settings | {"train.seed": trial.seed}
             )
         except UserError as error:
             return {"state": "failed", "reason": str(error)}
         with silenced(warnings=False) if self.is_quiet else contextlib.nullcontext():
-            return run_trial(config, workdir.name, self.devices, plan.corpus_format, should_prune)
+            return run_trial(request, workdir.name, self.devices, plan.corpus_format, should_prune)
 
     def _end(self, trial: Trial) -> None:
         objective = self.plan.objective

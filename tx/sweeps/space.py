@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tx.config import setting_named
+from tx.config.config import setting_named
 from tx.config.setting import Setting
 from tx.errors import UserError
 from tx.storage.files import parsing

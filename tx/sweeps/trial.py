@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from tx.config import Config
+from tx.config import Request
 from tx.errors import UserError, WorkdirError
 from tx.runtime.devices import local_devices
 from tx.runtime.messages import warn
@@ -25,7 +25,7 @@ class _StorageFailed(Exception):
 
 
 def run_trial(
-    config: Config,
+    request: Request,
     path: str,
     devices: int | None,
     corpus_format: int,
@@ -45,7 +45,7 @@ def run_trial(
     local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
         config = train_to_end(
-            config, folder, devices, watch=watch, corpus_format=corpus_format
+            request, folder, devices, watch=watch, corpus_format=corpus_format
         ).config
         pairs = stored_pairs(folder, config.data, "valid")
         result = scores(pairs, run_on(pairs.pairs, load_with(config.decode, folder, None, devices)))

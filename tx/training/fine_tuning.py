@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tx.config import SETTINGS, Config, flatten, held
+from tx.config import Config, Request, dotted, flatten, known_settings
 from tx.config.languages import same_language
 from tx.config.sections import DataConfig
 from tx.config.setting import shown
@@ -16,7 +16,6 @@ from tx.errors import UserError
 from tx.runtime.messages import silenced, warn
 from tx.storage.workdir import Workdir
 
-_FREE = "model.dropout", "model.word_vectors"
 _LANGUAGES = "data.source", "data.target"
 _SAMPLE = 200  # Pairs, for telling their languages.
 _Direction = Sequence[str | None]  # The source's language, and the target's.
@@ -29,19 +28,19 @@ def source_of(config: Config) -> Workdir | None:
     if not source.holds_run() or not source.checkpoint_steps():
         raise UserError(
             f"`train.init_from`={source.name} holds no model. Give the workdir of a run, of a "
-            "sweep's trial, or one that tx import has made."
+            "sweep's trial, or one that `tx.import_model` has made."
         )
     return source
 
 
-def inherited(asked: Config) -> dict[str, Any]:
+def inherited(asked: Request) -> dict[str, Any]:
     """The source's shape, and its languages and limits wherever no others were given."""
-    if not (source := source_of(asked)):
+    if not (source := source_of(asked.config)):
         return {}
     parent = source.read_config()
-    own, theirs = flatten(asked), held(parent)
-    fixed = {name: value for name, value in theirs.items() if is_shape(name)}
-    for name in asked._given & fixed.keys():
+    own, theirs, declared = flatten(asked.config), dotted(parent), known_settings()
+    fixed = {name: value for name, value in theirs.items() if declared[name].inherited == "always"}
+    for name in asked.given & fixed.keys():
         if own[name] != fixed[name]:
             raise UserError(
                 f"{source.name} has `{name}`={shown(fixed[name])}, and fine-tuning keeps its shape "
@@ -54,29 +53,33 @@ def inherited(asked: Config) -> dict[str, Any]:
         if is_known and not _alike([language], [theirs[name]]):
             has_prefix = isinstance(source.read_vocabulary(), ImportedVocabulary)
             advice = (
-                " A task prefix or language token stays as it is: for another, run tx import anew."
+                " A task prefix or language token stays as it is: for another, "
+                "run `tx.import_model` anew."
             )
             warn(
                 f"{source.name} has `{name}`={theirs[name]}, and this run has "
                 f"{language or 'another language'}.{advice * has_prefix}"
             )
-    usual = (name for name in theirs if is_inherited(name) and name not in asked._given)
+    usual = (
+        name for name in theirs if declared[name].inherited != "never" and name not in asked.given
+    )
     return {name: theirs[name] for name in usual} | languages
 
 
-def with_inherited_languages(asked: Config) -> Config:
+def with_inherited_languages(asked: Request) -> Request:
     """All of the source that bears on how the corpus is read."""
-    source = source_of(asked)
+    source = source_of(asked.config)
     return asked.override(_open_languages(asked, source.read_config().data)) if source else asked
 
 
-def _open_languages(asked: Config, parent: DataConfig) -> dict[str, str | None]:
+def _open_languages(asked: Request, parent: DataConfig) -> dict[str, str | None]:
     """Those that were not given: the parent's, unless the corpus is in others."""
-    own, theirs = (asked.data.source, asked.data.target), (parent.source, parent.target)
+    data = asked.config.data
+    own, theirs = (data.source, data.target), (parent.source, parent.target)
     is_open = [
-        own[side] is None and name not in asked._given for side, name in enumerate(_LANGUAGES)
+        own[side] is None and name not in asked.given for side, name in enumerate(_LANGUAGES)
     ]
-    found = _corpus_languages(asked.data, theirs) if any(is_open) and asked.data.train else theirs
+    found = _corpus_languages(data, theirs) if any(is_open) and data.train else theirs
     return dict(itertools.compress(zip(_LANGUAGES, found, strict=True), is_open))
 
 
@@ -108,17 +111,3 @@ def _if_in(language: str | None, texts: Sequence[str]) -> str | None:
 def _alike(first: _Direction, second: _Direction) -> int:
     """On how many sides they have the same language."""
     return sum(bool(a and b and same_language(a, b)) for a, b in zip(first, second, strict=True))
-
-
-def is_inherited(name: str) -> bool:
-    """Whether a run that fine-tunes takes this setting from its source, unless it is given."""
-    is_limit = name.startswith(("decode.", "data.max_length"))
-    return is_shape(name) or (is_limit and name != "decode.extra_length")  # It suits one corpus.
-
-
-def is_shape(name: str) -> bool:
-    """A plug-in's setting goes with the choice that it belongs to."""
-    owner = SETTINGS[name].owner
-    return name == "data.vocab_size" or (
-        (owner[0] if owner else name).startswith("model.") and name not in _FREE
-    )

@@ -14,7 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tx.config import Config
+from tx.config import Config, Request
+from tx.config.request import as_request
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError, WorkdirError
 from tx.models import build_model, parameter_counts
@@ -37,7 +38,7 @@ from tx.training.fine_tuning import inherited
 from tx.training.interrupts import Interrupts
 from tx.training.loop import Loop, Watch
 from tx.training.memory import check_fits, check_may_fit
-from tx.training.preparation import Run, prepare, report_corpus
+from tx.training.preparation import Run, prepare_run, report_corpus
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.state import State, first_state, restored_state
@@ -50,7 +51,7 @@ _COMPILED: set[tuple] = set()  # Steps with their shapes. Older JAX would lower 
 
 
 def train(
-    config: Config,
+    config: Config | Request,
     workdir: str | os.PathLike[str],
     *,
     devices: int | None = None,
@@ -62,7 +63,7 @@ def train(
     `devices` is how many of this machine's devices to use. `hosts` joins several machines.
     `profile` is a folder for a profiler trace of a few steps.
     """
-    if not isinstance(config, Config):
+    if not isinstance(config, Config | Request):
         raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
     folder = Workdir(workdir)
     run = train_to_end(config, folder, devices, hosts, profile)
@@ -70,7 +71,7 @@ def train(
 
 
 def train_to_end(
-    config: Config,
+    config: Config | Request,
     folder: Workdir,
     devices: int | None,
     hosts: Hosts | None = None,
@@ -103,9 +104,9 @@ def train_to_end(
         if is_under_way:
             check_fits(folder.read_config(), fewest_devices)
         elif not folder.holds_run():
-            _check_new_model(config, fewest_devices)
+            _check_new_model(as_request(config), fewest_devices)
         seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
-        run = prepare(config, folder, corpus_format)
+        run = prepare_run(config, folder, corpus_format)
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
             began = started - progress.seconds
@@ -121,13 +122,13 @@ def _is_under_way(folder: Workdir) -> bool:
     return folder.holds_run() and (not newest.choice if newest else not found)
 
 
-def _check_new_model(asked: Config, devices: Devices) -> None:
+def _check_new_model(asked: Request, devices: Devices) -> None:
     with messages.silenced():  # Preparing the run gives the same warnings.
         taken_over = inherited(asked)
     if taken_over:
-        check_fits(asked.override(taken_over), devices)
+        check_fits(asked.override(taken_over).config, devices)
     else:
-        check_may_fit(asked, devices)
+        check_may_fit(asked.config, devices)
 
 
 def _has_work_left(run: Run, progress: Progress) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tx.config import SETTINGS, Config, flatten
+from tx.config import Config, Request, flatten, known_settings
+from tx.config.changes import preset_values
 from tx.config.combinations import idle_settings
-from tx.config.presets import preset
+from tx.config.request import as_request
 from tx.config.sections import MAX_TOKENS
 from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches
@@ -19,7 +20,7 @@ from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
 from tx.runtime.messages import say, warn
 from tx.storage.workdir import Origin, Workdir
-from tx.training.fine_tuning import inherited, is_inherited, source_of
+from tx.training.fine_tuning import inherited, source_of
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.translation.scored_pairs import bleu_tokenizer
@@ -49,12 +50,18 @@ class Run:
         return total_steps(config, self.batches.steps_per_epoch)
 
 
-def prepare(asked: Config, workdir: Workdir, corpus_format: int = CORPUS_FORMAT) -> Run:
+def prepare_run(
+    asked: Config | Request, workdir: Workdir, corpus_format: int = CORPUS_FORMAT
+) -> Run:
     """The run that the workdir holds, or a new one whose corpus follows this format's rules."""
-    return _resumed_run(asked, workdir) if workdir.holds_run() else _new_run(asked, corpus_format)
+    return (
+        _resumed_run(asked, workdir)
+        if workdir.holds_run()
+        else _new_run(as_request(asked), corpus_format)
+    )
 
 
-def _resumed_run(asked: Config, workdir: Workdir) -> Run:
+def _resumed_run(asked: Config | Request, workdir: Workdir) -> Run:
     stored, origin = workdir.read_config(), workdir.read_origin()
     config = resumed_config(stored, origin, asked)
     corpus = _read_again(config, origin.get("corpus_format", 1))
@@ -75,31 +82,34 @@ def _resumed_run(asked: Config, workdir: Workdir) -> Run:
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches, sources)
 
 
-def _new_run(asked: Config, corpus_format: int) -> Run:
+def _new_run(request: Request, corpus_format: int) -> Run:
+    asked = request.config
     if asked.model.word_vectors:
         word_vectors.check_source(asked.model.word_vectors)
-    source, taken_over = source_of(asked), inherited(asked)
+    source, taken_over = source_of(asked), inherited(request)
     if not source:
-        _warn_of_idle_settings(asked)
+        _warn_of_idle_settings(request)
     if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
         warn("`train.freeze` names every part of the model, so it will learn nothing.")
-    config = asked.override(taken_over)
+    config = request.override(taken_over).config
     corpus = read_corpus(config.data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
     vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus, may_shrink)
     pairs = tokenise(corpus, vocabulary)
-    if adapts and "data.max_length" not in asked._given:
+    if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
     batches = _batches(config, pairs, vocabulary)
-    settled = taken_over | _settled_by_corpus(asked, corpus, vocabulary)
+    settled = taken_over | _settled_by_corpus(request, corpus, vocabulary)
     settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts else {}
-    if adapts and "data.max_length" in asked._given and "decode.max_length" not in asked._given:
+    if adapts and "data.max_length" in request.given and "decode.max_length" not in request.given:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
-    config = asked.override(settled)
+    config = request.override(settled | {"train.provisional": ()}).config
+    own = (name for name in settled if not source or known_settings()[name].inherited == "never")
     origin = Origin(
-        preset=asked._preset,
-        asked={n: flatten(asked)[n] for n in settled if not (source and is_inherited(n))},
+        preset=request.preset,
+        given=sorted(request.given),
+        asked={name: flatten(asked)[name] for name in own},
         corpus=corpus.contents,
         bleu_tokenizers={
             split: bleu_tokenizer(corpus.data, getattr(corpus.data, split), [t for _, t in held])
@@ -138,11 +148,9 @@ def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
         )
 
 
-def _warn_of_idle_settings(asked: Config) -> None:
-    values, usual = flatten(asked), flatten(preset(asked._preset or "base"))
-    owners = {n: s.owner for n, s in SETTINGS.items() if s.owner and s.owner not in values.items()}
-    unchosen = {name: f"without `{kind}`={choice}" for name, (kind, choice) in owners.items()}
-    for name, reason in (idle_settings(asked.model) | unchosen).items():
+def _warn_of_idle_settings(request: Request) -> None:
+    values, usual = flatten(request.config), preset_values(request.preset or "base")
+    for name, reason in idle_settings(request.config).items():
         if values[name] != usual[name]:
             warn(f"`{name}` has no effect {reason}.")
 
@@ -155,7 +163,7 @@ def _read_again(config: Config, corpus_format: int) -> Corpus:
         raise UserError(f"{error}\n{advice}") from None
 
 
-def _settled_by_corpus(asked: Config, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:
+def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:
     data = corpus.data
     settled: dict[str, Any] = {"data.vocab_size": vocabulary.size}
     if vocabulary.size != data.vocab_size:
@@ -163,7 +171,11 @@ def _settled_by_corpus(asked: Config, corpus: Corpus, vocabulary: Vocabulary) ->
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
             f"not {data.vocab_size:,}."
         )
-    if "data.train" in asked._given and asked.data.target and "data.target" not in asked._given:
+    if (
+        "data.train" in asked.given
+        and asked.config.data.target
+        and "data.target" not in asked.given
+    ):
         warn(
             f"The target language is the preset's, {data.target}. If it is not, give `data.target`."
         )

@@ -4,21 +4,22 @@ import math
 from typing import Any
 
 from tx.config import Config, flatten
-from tx.config.presets import GENERAL_PRESETS, preset
+from tx.config.changes import preset_values
+from tx.config.presets import DEFAULT_PRESET, FITTED
 
-_LENGTHS = {"train.steps", "train.epochs"}
-FITTED = {*_LENGTHS, "optimizer.warmup_steps", "data.vocab_size"}
 LEAST_STEPS = 2_500
 _WARM_UP = 0.1  # The largest share of a run.
 
 
 def fitted_settings(asked: Config) -> set[str]:
-    """Those that are left to a preset for any corpus, and so follow this one."""
-    if asked._preset not in GENERAL_PRESETS or asked.train.init_from:
+    """Those that are provisional and still have the default recipe's value."""
+    if asked.train.init_from:
         return set()
-    own, usual = flatten(asked), flatten(preset(asked._preset))
-    left = {name for name in FITTED if name not in asked._given and own[name] == usual[name]}
-    return left if left >= _LENGTHS else left - _LENGTHS
+    own, usual = flatten(asked), preset_values(DEFAULT_PRESET)
+    left: set[str] = {
+        name for name in FITTED if name in asked.train.provisional and own[name] == usual[name]
+    }
+    return left | {"train.steps"} if "train.epochs" in left else left
 
 
 def total_steps(config: Config, steps_per_epoch: int) -> int:

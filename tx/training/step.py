@@ -12,8 +12,8 @@ import optax
 from jaxtyping import Array, Int, Scalar
 
 from tx import nn
-from tx.config import Config
-from tx.config.registry import chosen
+from tx.config import Config, registered
+from tx.config.registry import register
 from tx.config.sections import OptimizerConfig
 from tx.models import Model
 from tx.nn.losses import TokenLoss
@@ -24,6 +24,8 @@ from tx.runtime.memory import micro_batch_tokens
 from tx.training.optimizers import build_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 from tx.training.state import State
+
+register("loss", "cross_entropy", nn.cross_entropy)
 
 
 class Numbers(NamedTuple):
@@ -52,7 +54,7 @@ class Objective(NamedTuple):
 
     @classmethod
     def of(cls, config: Config) -> "Objective":
-        train, loss = config.train, chosen(config, "loss", {"cross_entropy": nn.cross_entropy})
+        train, loss = config.train, registered("loss", config.train.loss, config)
         return cls(train.label_smoothing, train.consistency, train.freeze, loss)
 
 

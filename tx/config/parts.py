@@ -1,0 +1,95 @@
+"""A part of tx that can be exchanged: a class or a function, and what its signature asks for."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tx.config.kinds import KINDS
+from tx.config.sections import SETTINGS
+from tx.config.setting import Setting
+from tx.errors import UserError
+
+_TYPES = {"bool": bool, "int": int, "float": float, "str": str}
+_FLAX_FIELDS = "parent", "name"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A part with the values of its settings. Equal ones share a compilation."""
+
+    value: Callable[..., Any]
+    settings: tuple[tuple[str, Any], ...] = ()
+    keywords: tuple[str, ...] = ()  # Those of its kind that it asks for.
+
+    def __call__(self, *arguments: Any, **offered: Any) -> Any:
+        """Calls the part. Of the keywords that are offered, it gets those that it asks for."""
+        asked = {name: offered[name] for name in self.keywords}
+        return self.value(*arguments, **asked, **dict(self.settings))
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What was registered, and what it takes besides the arguments of its kind."""
+
+    value: Callable[..., Any]
+    keywords: tuple[str, ...]
+    reads: tuple[str, ...]  # The settings of tx that it takes, by their dotted names.
+    custom: Mapping[str, Setting]
+    file: Path | None = None  # The plug-in that registered it, if one did.
+
+    def bound(self, values: Mapping[str, Any]) -> Choice:
+        settings = ((name.partition(".")[2], values[name]) for name in (*self.reads, *self.custom))
+        return Choice(self.value, tuple(settings), self.keywords)
+
+
+def describe_part(kind: str, name: str, value: Callable[..., Any]) -> Part:
+    """Sorts the parameters: tx supplies those with no default, and the others become settings."""
+    setting, arguments, offered = KINDS[kind]
+    section = (setting or "").partition(".")[0]
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    parameters = [p for p in inspect.signature(value).parameters.values() if p.kind not in variadic]
+    first, others = parameters[: len(arguments)], parameters[len(arguments) :]
+    # One with a default and another name is a setting that has slipped into an argument's place.
+    is_misplaced = (
+        p.default is not p.empty and p.name != a for p, a in zip(first, arguments, strict=False)
+    )
+    if len(first) < len(arguments) or any(is_misplaced):
+        raise UserError(
+            f"The {kind} {name} must take ({', '.join(arguments)}), and then its own settings."
+        )
+    required = [p.name for p in others if p.default is p.empty]
+    reads = tuple(f"{section}.{each}" for each in required if each not in offered)
+    for unknown in (each.partition(".")[2] for each in reads if each not in SETTINGS):
+        raise UserError(
+            f"tx has no value for the parameter {unknown} of the {kind} {name}. Give it a default, "
+            f"which makes it the setting custom.{unknown}."
+        )
+    optional = (p for p in others if p.default is not p.empty and p.name not in _FLAX_FIELDS)
+    settings = (_custom_setting(parameter, kind, name) for parameter in optional)
+    custom = {each.name: each for each in settings if each}
+    return Part(value, tuple(each for each in required if each in offered), reads, custom)
+
+
+def _custom_setting(parameter: inspect.Parameter, kind: str, name: str) -> Setting | None:
+    """None for what no flag could set, such as a library's mask or initialiser: it stays as is."""
+    default, annotation = parameter.default, parameter.annotation
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    annotated = _TYPES.get(
+        text.removeprefix("typing.Optional[").removesuffix("]").removesuffix(" | None")
+    )
+    value_type: Any = annotated if default is None or annotated is float else type(default)
+    if value_type not in _TYPES.values():
+        return None
+    if parameter.name != parameter.name.lower():
+        raise UserError(f"custom.{parameter.name} must be in small letters.")
+    default = None if default is None else value_type(default)
+    help = f"A setting of the {kind} {name}; {default} by default."
+    own = Setting(f"custom.{parameter.name}", value_type, default, help, owner=(kind, name))
+    # It takes after the setting that chooses its part.
+    chooser = SETTINGS.get(KINDS[kind].setting or "")
+    traits = "affects_training", "shapes_step", "resumable", "inherited"
+    taken = {t: getattr(chooser, t) for t in traits} if chooser else {"affects_training": False}
+    return dataclasses.replace(own, optional=default is None, **taken)
