@@ -26,6 +26,7 @@ from tx.errors import UserError
 _TRAINING_WORKDIR = Flag(
     "workdir", "DIR", "The run's folder. With --data.train, runs/CORPUS-SOURCE-TARGET by default."
 )
+_NUMBER_STYLES = {"bleu": ".2f", "chrf": ".2f", "loss": ".4f"}
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
 _HOSTS = [
     Flag("distributed", "", "Span the hosts of a TPU pod or a Slurm job.", "switch"),
@@ -75,16 +76,18 @@ def _translate(values: Values) -> None:
 def _evaluate(values: Values) -> None:
     from tx.cli.settings import keywords
 
-    launch = {
-        name: values[name] for name in ("references", "checkpoint", "devices") if name in values
-    }
-    result = tx.evaluate(values["workdir"], **launch, **keywords(values))
+    names = "references", "metrics", "checkpoint", "devices"
+    launch = {name: values[name] for name in names if name in values}
+    # A metric's setting keeps its dotted name, as its bare one may be one of `decode.*`.
+    custom = {name: value for name, value in values.items() if name.startswith("custom.")}
+    settings = keywords({name: value for name, value in values.items() if name not in custom})
+    result = tx.evaluate(values["workdir"], **launch, **settings, **custom)
     if values.get("json"):
         print(json.dumps(result))
         return
     for name, value in result.items():
-        digits = 4 if name.startswith("loss") else 2
-        print(f"{name:<10} {f'{value:.{digits}f}' if isinstance(value, float) else shown(value)}")
+        style = _NUMBER_STYLES.get(name.removesuffix("_unseen"), ".6g")
+        print(f"{name:<10} {format(value, style) if isinstance(value, float) else shown(value)}")
 
 
 def _score(values: Values) -> None:
@@ -177,6 +180,7 @@ COMMANDS = {
                 WORKDIRS,
                 Flag("data.test", "SPEC", "Pairs to score in place of the run's own."),
                 Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
+                Flag("metrics", "NAME,...", "Further metrics, which a --plugin adds.", "texts"),
                 JSON,
                 CHECKPOINT,
                 DEVICES,

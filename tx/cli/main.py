@@ -85,6 +85,8 @@ def _with_plugins(command: Command, arguments: Sequence[str]) -> Command:
         load_plugin(file)
     takes_settings = any(flag.name.startswith("model.") for flag in command.flags)
     shared = setting_flags("model.", "optimizer.", "train.", "custom.") if takes_settings else []
+    if any(flag.name == "metrics" for flag in command.flags):
+        shared += setting_flags("custom.")
     flags = {flag.name: flag for flag in (*command.flags, *shared, PLUGIN)}
     return dataclasses.replace(command, flags=list(flags.values()))
 

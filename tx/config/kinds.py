@@ -36,6 +36,8 @@ KINDS = {
     "schedule": Kind("optimizer.schedule", ("step", "total_steps", "warmup_steps")),
     "objective": Kind("train.objective", ("model", "params", "batch", "seeds"), ("token_loss",)),
     "loss": Kind("train.loss", ("logits", "labels", "smoothing")),
-    "metric": Kind(None, ("sources", "translations", "references")),
+    "metric": Kind(
+        None, ("sources", "translations", "references"), ("tokenizer", "further_references")
+    ),
     "callback": Kind("train.callbacks", ("event",)),
 }

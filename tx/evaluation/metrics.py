@@ -6,6 +6,7 @@ import regex
 from sacrebleu.metrics import BLEU, CHRF
 
 from tx.config.languages import usual_script
+from tx.config.registry import register
 
 References = Sequence[Sequence[str | None]]  # One list a translator; None where one gave nothing.
 
@@ -50,3 +51,26 @@ def bleu_signature(references: References, tokenizer: str) -> str:
 
 def chrf(translations: Sequence[str], references: References) -> float:
     return CHRF().corpus_score(translations, references).score  # type: ignore[arg-type]
+
+
+def _bleu_part(
+    sources: list[str],
+    translations: list[str],
+    references: list[str],
+    tokenizer: str,
+    further_references: References,
+) -> float:
+    return bleu(translations, [references, *further_references], tokenizer)[0]
+
+
+def _chrf_part(
+    sources: list[str],
+    translations: list[str],
+    references: list[str],
+    further_references: References,
+) -> float:
+    return chrf(translations, [references, *further_references])
+
+
+register("metric", "bleu", _bleu_part)
+register("metric", "chrf", _chrf_part)

@@ -3,18 +3,26 @@
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from tx.config import Config
 from tx.data.text import Pair
 from tx.errors import UserError
-from tx.evaluation import metrics
+from tx.evaluation.metrics import bleu_signature
 from tx.runtime.messages import silenced, warn
 from tx.storage.workdir import Workdir
+from tx.translation.chosen_metrics import (
+    Metrics,
+    check_settings_apply,
+    chosen_metrics,
+    measure,
+    metric_settings,
+)
 from tx.translation.lines import name_lines, warn_of_lost_characters
 from tx.translation.loading import Workdirs, load_with, members
 from tx.translation.scored_pairs import (
@@ -30,18 +38,7 @@ from tx.translation.translator import Translator
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
 
 
-class Evaluation(TypedDict):
-    bleu: float
-    chrf: float
-    loss: float  # Cross-entropy in nats a target token, without smoothing.
-    sentences: int
-    signature: str
-    split: str
-    chose_checkpoint: NotRequired[bool]
-    seen_in_training: NotRequired[int | None]  # None where the training text is not known.
-    bleu_unseen: NotRequired[float | None]  # These three come only if some pairs were seen.
-    chrf_unseen: NotRequired[float | None]
-    loss_unseen: NotRequired[float | None]
+Evaluation = dict[str, Any]  # `evaluate` lists its fields.
 
 
 class Outcome(NamedTuple):
@@ -65,39 +62,51 @@ def evaluate(
     test: str | os.PathLike[str] | None = None,
     *,
     references: Sequence[str | os.PathLike[str]] = (),
+    metrics: Sequence[str] = (),
     checkpoint: str | int | None = None,
     devices: int | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """BLEU, chrF and loss on the SPEC `test`, else on the run's test or validation pairs.
+    """Translates held-out pairs, and scores the translations.
 
-    A list of workdirs is scored as an ensemble, on the first one's pairs.
-    `references` are files of further translations, one line a pair. Other keywords override
-    `decode.*`, or `data.columns`, `data.encoding` and `data.bleu_tokenizer`.
+    Args:
+        workdir: The folder of a run. A list of them is scored as an ensemble, on the first's pairs.
+        test: The pairs to score, such as "test.en,test.de". By default the run's test pairs, or
+            its validation pairs if it has none.
+        references: Files of further translations, each with one line for every pair.
+        metrics: The names of further metrics, which `tx.register` has added.
+        checkpoint: Which weights, as in `tx.load`.
+        devices: How many of this machine's devices to use. By default, all.
+        **settings: Settings of `decode.*`, such as `beam=5`; `columns`, `encoding` and
+            `bleu_tokenizer`; and the metrics' own, by their bare names or as "custom.NAME".
+
+    Returns:
+        A dictionary with:
+            bleu, chrf, and each of `metrics`: The scores.
+            loss: The cross-entropy in nats a target token, without smoothing.
+            sentences, split: How many pairs were scored, and whether "test" or "valid" ones.
+            signature: sacreBLEU's record of how BLEU was computed.
+            chose_checkpoint: Whether these are the pairs by which the weights were chosen.
+            seen_in_training: How many of the sources the model was trained on; None if that is
+                not known. If there are any, `bleu_unseen`, `loss_unseen` and so on score the rest.
+
+    Example:
+        >>> tx.evaluate("runs/de", "test.en,test.de", beam=5)["bleu"]
     """
-    folder, *others = members(workdir)
-    config = folder.read_config().override(keyword_settings(settings))
-    files = [references] if isinstance(references, str | os.PathLike) else references
-    paths, data = list(map(Path, files)), config.data
-    pairs = given_pairs(data, test, paths) if test else stored_pairs(folder, data, None, paths)
-    if not test:
-        _check_held_out_by_all(folder, others, pairs.split)
-    if "bleu_tokenizer" in settings:
-        spec, targets = test or getattr(data, pairs.split), [target for _, target in pairs.pairs]
-        pairs = pairs._replace(tokenizer=bleu_tokenizer(data, spec and os.fspath(spec), targets))
-    if test or paths:
-        warn_of_stored_layout(data, settings)
-    ends = [target.endswith(" .") for _, target in pairs.pairs]
-    if pairs.tokenizer != "none" and sum(ends) > len(ends) / 2:
-        warn(
-            "The references look tokenised. Scores published on such text use "
-            "`data.bleu_tokenizer`=none."
-        )
-    runs, sources = [folder, *others], pairs.sources
+    first, *others = runs = members(workdir)
+    custom = metric_settings(settings)
+    changes = keyword_settings({key: x for key, x in settings.items() if key not in custom})
+    config = first.read_config().override(changes | {custom[key]: settings[key] for key in custom})
+    chosen = chosen_metrics(metrics, config)
+    check_settings_apply(custom.values(), chosen)
+    pairs = _pairs_to_score(runs, config, test, references, settings)
+    for name in chosen if len(pairs.references) > 1 else ():
+        if "further_references" not in chosen[name].keywords:
+            warn(f"The metric {name} takes no further_references, so it does not see `references`.")
+    sources = pairs.sources
     seen = seen_in_training(runs, sources)
-    translator = load_with(config.decode, folder, checkpoint, devices, others)
-    outcome = run_on(pairs.pairs, translator)
-    result = scores(pairs, outcome)
+    outcome = run_on(pairs.pairs, load_with(config.decode, first, checkpoint, devices, others))
+    result = scores(pairs, outcome, chosen)
     result["chose_checkpoint"] = chose_checkpoint(runs, sources, checkpoint)
     if result["chose_checkpoint"]:
         warn(
@@ -106,12 +115,38 @@ def evaluate(
         )
     result["seen_in_training"] = None if seen is None else int(seen.sum())
     if seen is not None and seen.any():
-        rest: Any = {} if seen.all() else scores(pairs.only(~seen), outcome.only(~seen))
-        result["bleu_unseen"], result["chrf_unseen"] = rest.get("bleu"), rest.get("chrf")
-        result["loss_unseen"] = rest.get("loss")
+        rest = {} if seen.all() else scores(pairs.only(~seen), outcome.only(~seen), chosen)
+        result |= {f"{name}_unseen": rest.get(name) for name in (*chosen, "loss")}
         advice = "bleu_unseen leaves them out" if rest else "the scores say nothing of new text"
         warn(f"The model was trained on {seen.sum():,} of the {len(seen):,} sources; {advice}.")
     return result
+
+
+def _pairs_to_score(
+    runs: list[Workdir],
+    config: Config,
+    test: str | os.PathLike[str] | None,
+    references: Sequence[str | os.PathLike[str]],
+    given: Container[str],  # The caller's keywords.
+) -> ScoredPairs:
+    (first, *others), data = runs, config.data
+    files = [references] if isinstance(references, str | os.PathLike) else references
+    paths = list(map(Path, files))
+    pairs = given_pairs(data, test, paths) if test else stored_pairs(first, data, None, paths)
+    if not test:
+        _check_held_out_by_all(first, others, pairs.split)
+    if "bleu_tokenizer" in given:
+        spec, targets = test or getattr(data, pairs.split), [target for _, target in pairs.pairs]
+        pairs = pairs._replace(tokenizer=bleu_tokenizer(data, spec and os.fspath(spec), targets))
+    if test or paths:
+        warn_of_stored_layout(data, given)
+    ends = [target.endswith(" .") for _, target in pairs.pairs]
+    if pairs.tokenizer != "none" and sum(ends) > len(ends) / 2:
+        warn(
+            "The references look tokenised. Scores published on such text use "
+            "`data.bleu_tokenizer`=none."
+        )
+    return pairs
 
 
 def _check_held_out_by_all(first: Workdir, others: list[Workdir], split: str) -> None:
@@ -151,13 +186,15 @@ def run_on(pairs: Sequence[Pair], translator: Translator) -> Outcome:
     return Outcome(translations, np.array([x or 0.0 for x in log_probs]), np.array(tokens))
 
 
-def scores(pairs: ScoredPairs, outcome: Outcome) -> Evaluation:
-    bleu, signature = metrics.bleu(outcome.translations, pairs.references, pairs.tokenizer)
-    return Evaluation(
-        bleu=bleu,
-        chrf=metrics.chrf(outcome.translations, pairs.references),
-        loss=outcome.loss,
-        sentences=len(pairs.pairs),
-        signature=signature,
-        split=pairs.split,
-    )
+def scores(pairs: ScoredPairs, outcome: Outcome, metrics: Metrics | None = None) -> Evaluation:
+    """The figures of an outcome. `metrics` come from `chosen_metrics`: by default, the usual."""
+    metrics = metrics or chosen_metrics((), Config())
+    return {
+        **{
+            name: measure(name, each, pairs, outcome.translations) for name, each in metrics.items()
+        },
+        "loss": outcome.loss,
+        "sentences": len(pairs.pairs),
+        "signature": bleu_signature(pairs.references, pairs.tokenizer),
+        "split": pairs.split,
+    }

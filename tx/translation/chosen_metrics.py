@@ -1,0 +1,77 @@
+"""The metrics that an evaluation is asked for: checked before decoding, and called after it."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tx.config import Config, known_settings, registered
+from tx.config.parts import Choice
+from tx.errors import UserError
+from tx.translation.scored_pairs import ScoredPairs
+
+Metrics = Mapping[str, Choice]  # By name, each with its settings.
+
+USUAL = "bleu", "chrf"  # Every evaluation has these.
+_OTHER_FIELDS = "loss", "sentences", "signature", "split", "chose_checkpoint", "seen_in_training"
+
+
+def chosen_metrics(names: str | Iterable[str], config: Config) -> Metrics:
+    """The usual metrics and then the named ones. A string may name several, as in "a,b"."""
+    texts = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    for wrong in (text for text in texts if not isinstance(text, str)):
+        raise UserError(
+            f"`metrics` takes names, not {wrong!r}. Give a function its name with tx.register."
+        )
+    asked = [name for text in texts for name in text.lower().replace(",", " ").split()]
+    for name in asked:
+        if name in _OTHER_FIELDS or name.endswith("_unseen"):
+            raise UserError(
+                f"A metric cannot be called {name}, as an evaluation keeps that name for a field "
+                "of its own. Leave it out of `metrics`, or register yours under another name."
+            )
+    return {name: registered("metric", name, config) for name in (*USUAL, *asked)}
+
+
+def metric_settings(keywords: Mapping[str, Any]) -> dict[str, str]:
+    """The keywords that are `custom.*` settings, each with its dotted name.
+
+    A bare name does too, unless tx has a keyword of that name itself.
+    """
+    known = known_settings()
+    dotted = {key: key if key.startswith("custom.") else f"custom.{key}" for key in keywords}
+    return {
+        key: name
+        for key, name in dotted.items()
+        if key == name or (name in known and not known.keys() & {f"decode.{key}", f"data.{key}"})
+    }
+
+
+def check_settings_apply(settings: Iterable[str], metrics: Metrics) -> None:
+    """Each of these `custom.*` settings must belong to one of the metrics."""
+    for name in settings:
+        kind, part = known_settings()[name].owner or ("", "")
+        if kind != "metric":
+            raise UserError(f"`{name}` belongs to the {kind} {part}, and is fixed by the run.")
+        if part not in metrics:
+            raise UserError(f"`{name}` belongs to the metric {part}. Name that in `metrics`.")
+
+
+def measure(name: str, metric: Choice, pairs: ScoredPairs, translations: Sequence[str]) -> float:
+    """Calls one metric, on lists of its own, which it may change."""
+    references, *further = map(list, pairs.references)
+    result = metric(
+        [source for source, _ in pairs.pairs],
+        list(translations),
+        references,
+        tokenizer=pairs.tokenizer,
+        further_references=further,
+    )
+    # Arrays of any library have `item`, which gives a Python number.
+    value = result.item() if getattr(result, "shape", None) == () else result
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise UserError(
+            f"The metric {name} gave {result!r:.80}. It must return one finite number for the "
+            "whole test set, such as the mean of its sentences' scores."
+        )
+    return float(value)
