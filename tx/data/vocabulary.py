@@ -34,7 +34,7 @@ class Vocabulary(abc.ABC):
     Example:
         >>> vocabulary = tx.load("runs/demo").vocabulary
         >>> vocabulary.to_pieces("I am a student.")
-        ['▁I', '▁am', '▁a', '▁student', '.', '</s>']
+        ['▁I', '▁a', 'm', '▁a', '▁student', '.', '</s>']
         >>> vocabulary.decode(vocabulary.encode("I am a student."))
         'I am a student.'
     """
@@ -96,7 +96,7 @@ class Vocabulary(abc.ABC):
 
         Example:
             >>> vocabulary.to_pieces("I am a student.")
-            ['▁I', '▁am', '▁a', '▁student', '.', '</s>']
+            ['▁I', '▁a', 'm', '▁a', '▁student', '.', '</s>']
         """
         if isinstance(text, str):
             return self.to_pieces([text], side)[0]
