@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from tx.runtime.hosts import host_index
-from tx.storage.orbax_noise import quiet_orbax
+from tx.storage.orbax_noise import quiet_orbax, wait_for_stragglers
 
 # TensorStore takes a backslash for a slash, keeps .__lock for itself and needs UTF-8. Orbax
 # takes a path for a glob pattern, and a name that ends in gs: for a bucket.
@@ -21,20 +22,30 @@ _MISREAD = re.compile(r"[\\*?\[\ud800-\udfff]|\.__lock/|gs:/")
 
 
 def write_arrays(path: Path, tree: Any) -> None:
-    with _system_errors(), _safe_name(path) as name, quiet_orbax():
-        _checkpointer().save(name, _by_name(tree))
+    _call_orbax(ocp.Checkpointer.save, path, _by_name(tree))
 
 
 def read_arrays(path: Path, shapes: Any) -> Any:
     """The arrays in the structure of `shapes`. It raises ValueError if they do not fit that."""
     wanted = _by_name(shapes)
     as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
-    with _system_errors(), _safe_name(path) as name, quiet_orbax():
-        arrays = _checkpointer().restore(name, ocp.args.PyTreeRestore(wanted, as_numpy))
+    arrays = _call_orbax(ocp.Checkpointer.restore, path, ocp.args.PyTreeRestore(wanted, as_numpy))
     if any(key not in arrays or np.shape(arrays[key]) != x.shape for key, x in wanted.items()):
         raise ValueError("other shapes")
     leaves = [np.asarray(arrays[key], x.dtype) for key, x in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def _call_orbax(method: Callable[..., Any], path: Path, argument: Any) -> Any:
+    """In a thread of its own, because Orbax replaces the event loop of the thread that calls it."""
+    with _safe_name(path) as name, quiet_orbax(), ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(method, _checkpointer(), name, argument).result()
+        except Exception as error:
+            failure = _plain_error(error)
+        if isinstance(failure, OSError):
+            wait_for_stragglers()
+        raise failure
 
 
 @contextlib.contextmanager
@@ -49,17 +60,11 @@ def _safe_name(path: Path) -> Iterator[Path]:
         yield link / path.name
 
 
-@contextlib.contextmanager
-def _system_errors() -> Iterator[None]:
+def _plain_error(error: BaseException) -> BaseException:
     """TensorStore reports a failure of the disk as a ValueError, and Orbax may wrap that."""
-    try:
-        yield
-    except Exception as error:
-        if code := re.search(r"os_error_code='(\d+)'", f"{error} {error.__cause__}"):
-            raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
-        if isinstance(error.__cause__, OSError | ValueError):
-            raise error.__cause__ from None
-        raise
+    if code := re.search(r"os_error_code='(\d+)'", f"{error} {error.__cause__}"):
+        return OSError(int(code[1]), os.strerror(int(code[1])))
+    return error.__cause__ if isinstance(error.__cause__, OSError | ValueError) else error
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
