@@ -16,6 +16,7 @@ from tx.cli.flags import Command, help_text, only, parse, setting_flags
 from tx.cli.spelling import as_typed
 from tx.config.registry import load_plugin
 from tx.errors import TxWarning, UserError, names_spelled_by, suggestion
+from tx.runtime.allocator import keep_freed_memory_for_good
 from tx.runtime.messages import without_passwords
 
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
@@ -26,6 +27,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # Whatever the locale says.
     # Importing JAX can swallow a KeyboardInterrupt. Training sets a handler of its own.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    keep_freed_memory_for_good()
     sys.exit(run(sys.argv[1:]))
 
 

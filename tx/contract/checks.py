@@ -16,7 +16,7 @@ from tx.config.registry import chosen_defaults
 from tx.contract.subject import END, LENGTH, ROWS, WORDS, Subject, packed, sentences, unpacked
 from tx.errors import UserError
 from tx.runtime import messages
-from tx.runtime.devices import local_devices
+from tx.runtime.devices import computing, local_devices
 from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
 from tx.training.launch import train_to_end
@@ -176,7 +176,7 @@ def check_contract(config: Config) -> None:
     for check in CHECKS:
         claim = check.__name__.replace("_", " ")
         try:
-            with jax.default_matmul_precision("float32"):
+            with computing(), jax.default_matmul_precision("float32"):
                 check(subject)
             messages.say(f"ok      {claim}")
         except AssertionError as error:

@@ -1,5 +1,6 @@
 """Where downloads, prepared corpora and compiled code are kept between runs."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -39,6 +40,18 @@ def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
                 (unfinished := folder.with_suffix(".partial")).write_bytes(_checksums(folder))
                 unfinished.replace(folder / _CHECKSUMS)
     return folder
+
+
+def trim(folder: Path, most_bytes: int) -> None:
+    """Deletes the files below `folder` that were used longest ago, until the rest fit."""
+    with contextlib.suppress(OSError):  # Another process is at it too, or the folder is read-only.
+        files = {path: path.stat() for path in folder.rglob("*") if path.is_file()}
+        excess = sum(status.st_size for status in files.values()) - most_bytes
+        for path in sorted(files, key=lambda path: max(files[path].st_atime, files[path].st_mtime)):
+            if excess <= 0:
+                break
+            path.unlink(missing_ok=True)
+            excess -= files[path].st_size
 
 
 def _is_whole(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,16 +10,30 @@ import jax
 
 from tx.errors import UserError
 from tx.runtime import hardware
-from tx.runtime.cache import cache_folder
+from tx.runtime.allocator import freed_memory_kept
+from tx.runtime.compilation import compilations_cached
 from tx.runtime.hosts import from_leader, is_alone
+from tx.runtime.process import environment_variable
 
 Devices = tuple[Any, ...]  # Of `jax.Device`: all that share a computation, host after host.
 _MOST_CPU_DEVICES = 8  # By default. Each holds a copy of the weights; XLA threads use other cores.
 _BYTES_A_PARAMETER = 32  # In training: weights, gradients, optimizer state and their buffers.
+_starting = threading.Lock()
 
 
 def devices() -> Devices:
-    """The devices that tx would use. Unlike `jax.devices`, it makes one of each CPU core."""
+    """The devices of this machine that tx uses by default.
+
+    Without an accelerator, tx makes a device of each CPU core, up to 8, where JAX would make one in
+    all. JAX makes its devices only once in a process, so call this before your own JAX code.
+
+    Returns:
+        A tuple of `jax.Device`.
+
+    Example:
+        >>> tx.devices()
+        (CpuDevice(id=0), CpuDevice(id=1))
+    """
     return local_devices()
 
 
@@ -26,7 +41,8 @@ def local_devices(count: int | None = None, trained_params: int = 0) -> Devices:
     """`count` of this host's devices. The first call starts JAX, with a CPU device a core."""
     if count is not None and count < 1:
         raise UserError(f"`devices` must be at least 1, not {count}.")
-    _configure(count or 1)
+    with _starting:
+        _start_jax(count or 1)
     available = jax.local_devices()
     if count is None and available[0].platform == "cpu":
         copies = hardware.memory() // 2 // max(_BYTES_A_PARAMETER * trained_params, 1)
@@ -39,26 +55,30 @@ def local_devices(count: int | None = None, trained_params: int = 0) -> Devices:
     return tuple(available[:count])
 
 
-def _configure(least_cpu_devices: int) -> None:
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+def _start_jax(least_cpu_devices: int) -> None:
+    """JAX starts once in a process. If it has, it keeps the devices and flags that it has."""
     flags = os.environ.get("XLA_FLAGS", "")
-    # An XLA that lacks a flag aborts on it, and an accelerator's plug-in brings its own XLA.
-    has_plugin = hardware.has_accelerator_plugin()
-    if not has_plugin:
-        hardware.keep_freed_memory()
-    if jax.__version_info__ >= (0, 10) and not has_plugin and "xla_cpu_collective" not in flags:
-        # By default XLA aborts when a CPU device waits 40 s for another, as after a laptop's sleep.
-        kinds = "warn_stuck", "terminate"
-        timeouts = (f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in kinds)
-        os.environ["XLA_FLAGS"] = " ".join([flags, *timeouts]).strip()
     chosen = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
     if "xla_force_host_platform_device_count" not in flags:
         cores = len(hardware.cores()) or os.cpu_count()
         default = chosen if chosen > 0 else min(cores or 1, _MOST_CPU_DEVICES)
-        with contextlib.suppress(RuntimeError):  # JAX has started, and keeps the devices it has.
+        with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", max(default, least_cpu_devices))
+    # An XLA that lacks a flag aborts on it, and an accelerator's plug-in brings its own XLA.
+    has_timeouts = jax.__version_info__ >= (0, 10) and not hardware.has_accelerator_plugin()
+    if has_timeouts and "xla_cpu_collective" not in flags:
+        # By default XLA aborts when a CPU device waits 40 s for another, as after a laptop's sleep.
+        kinds = "warn_stuck", "terminate"
+        timeouts = (f"--xla_cpu_collective_call_{kind}_timeout_seconds=1000000" for kind in kinds)
+        with environment_variable("XLA_FLAGS", " ".join([flags, *timeouts]).strip()):
+            jax.local_devices()  # XLA reads its flags now, and never again.
+
+
+@contextlib.contextmanager
+def computing() -> Iterator[None]:
+    """Goes around all training and inference: it tunes the process, and leaves it as it was."""
+    with compilations_cached(), freed_memory_kept(), failures_explained():
+        yield
 
 
 @contextlib.contextmanager

@@ -1,14 +1,11 @@
-"""What can be known of this machine, and set for it, before JAX is imported."""
+"""What can be known of this machine before JAX is imported."""
 
-import ctypes
 import importlib.util
 import os
-import platform
 from pathlib import Path
 
 import psutil
 
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -31,13 +28,3 @@ def cores() -> list[int]:
 
 def has_accelerator_plugin() -> bool:
     return any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from unmapping XLA's buffers, whose pages each step would then fault in anew.
-
-    Only the main arena can hold large blocks, so call this before XLA starts its threads.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in (_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, 2**31 - 1):
-            ctypes.CDLL(None).mallopt(option, value)

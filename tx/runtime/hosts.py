@@ -10,25 +10,37 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from tx.errors import UserError
+from tx.runtime.compilation import jax_options
 
 Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True)
 class Hosts:
-    """How the processes of one run find each other. What is unset, a TPU pod or Slurm tells."""
+    """How the processes of a run on several machines find each other.
 
-    coordinator: str | None = None  # HOST:PORT of process 0.
+    On a TPU pod or under Slurm, `tx.Hosts()` is enough: JAX finds out what is not given.
+
+    Args:
+        coordinator: The address of process 0, as "HOST:PORT".
+        count: How many processes take part.
+        index: Which of them this one is, from 0.
+
+    Example:
+        >>> tx.train(config, "/shared/run", hosts=tx.Hosts("node0:1234", count=2, index=0))
+    """
+
+    coordinator: str | None = None
     count: int | None = None
     index: int | None = None
 
     def __post_init__(self) -> None:
         if self.coordinator is not None and not re.fullmatch(r".+:\d+", self.coordinator):
-            raise UserError(f"`coordinator`={self.coordinator} must have the form HOST:PORT.")
+            raise UserError(f"`hosts.coordinator`={self.coordinator} must have the form HOST:PORT.")
         if self.count is not None and not 0 <= (self.index or 0) < self.count:
             raise UserError(
-                f"`process_index`={self.index} must be from 0 to one below "
-                f"`process_count`={self.count}."
+                f"`hosts.index`={self.index} must be from 0 to one below "
+                f"`hosts.count`={self.count}."
             )
 
 
@@ -37,16 +49,18 @@ def connect(hosts: Hosts) -> None:
     if jax.distributed.is_initialized():
         return
     timeouts: dict[str, Any] = {"heartbeat_timeout_seconds": 30}
+    options = {}
     if jax.__version_info__ >= (0, 10):  # Colab's JAX has neither of these options.
         timeouts["shutdown_timeout_seconds"] = 30
         # Otherwise JAX takes SIGTERM for itself until training sets its own handler.
-        jax.config.update("jax_enable_preemption_service", False)
+        options["jax_enable_preemption_service"] = False
     try:
-        jax.distributed.initialize(hosts.coordinator, hosts.count, hosts.index, **timeouts)
+        with jax_options(**options):
+            jax.distributed.initialize(hosts.coordinator, hosts.count, hosts.index, **timeouts)
     except (ValueError, RuntimeError) as error:
         raise UserError(
             f"Cannot join the other hosts: {str(error).splitlines()[0]}\n"
-            "Give `coordinator`=HOST:PORT, `process_count` and `process_index`."
+            "Give `hosts.coordinator`=HOST:PORT, `hosts.count` and `hosts.index`."
         ) from None
 
 

@@ -20,6 +20,7 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 from tx import errors
 from tx.config.registry import load_plugin
 from tx.runtime import signals
+from tx.runtime.allocator import keep_freed_memory_for_good
 from tx.runtime.messages import Message, forwarded_to, say, warn
 
 if TYPE_CHECKING:
@@ -171,6 +172,7 @@ def _set_up(cores: list[int], reports: Connection, lifeline: Connection) -> None
     global _reports
     _reports = reports
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher gets Ctrl-C too, and passes it on.
+    keep_freed_memory_for_good()
     if cores:
         os.sched_setaffinity(0, cores)
     threading.Thread(target=_follow_launcher, args=[lifeline], daemon=True).start()

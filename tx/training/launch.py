@@ -22,8 +22,8 @@ from tx.models import build_model, parameter_counts
 from tx.runtime import messages, parallel
 from tx.runtime.devices import (
     Devices,
+    computing,
     describe_devices,
-    failures_explained,
     local_devices,
     on_every_host,
     on_this_host,
@@ -97,7 +97,7 @@ def train_to_end(
         elif is_under_way:
             stack.enter_context(folder.locked())  # A second trainer must not start the devices.
         fewest_devices = local_devices(devices or 1)
-        stack.enter_context(failures_explained())
+        stack.enter_context(computing())
         if not is_leader():
             stack.enter_context(messages.silenced())
         stack.enter_context(interrupts.handled(folder))

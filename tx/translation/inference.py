@@ -27,7 +27,7 @@ from tx.models.ensemble import Ensemble
 from tx.models.model import AttentionMaps
 from tx.nn.types import Batch, Params, Tokens
 from tx.runtime import parallel
-from tx.runtime.devices import Devices, failures_explained
+from tx.runtime.devices import Devices, computing
 
 Ids = Sequence[int]
 Models = tuple[Model, ...]
@@ -155,7 +155,7 @@ class Inference:
         compiled = _compiled(function, self._models, options, self._devices)
         count = len(self._devices)
         shards = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), rows)
-        with failures_explained():
+        with computing():
             results = jax.device_get(compiled(self._params, *shards))
         return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), results)
 
