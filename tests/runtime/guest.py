@@ -1,4 +1,4 @@
-"""`python guest.py FOLDER some|all` uses tx as a notebook would, and checks the process each time."""
+"""`python guest.py FOLDER some|all` checks the process after each call to tx."""
 
 import asyncio
 import ctypes

@@ -76,6 +76,6 @@ def test_trimming_keeps_what_was_read_or_written_last(tmp_path):
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, times)
     trim(tmp_path, 40)
-    assert len(os.listdir(tmp_path)) == 4
+    assert len(list(tmp_path.iterdir())) == 4
     trim(tmp_path, 29)
-    assert sorted(os.listdir(tmp_path)) == ["read", "written"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["read", "written"]

@@ -19,5 +19,5 @@ def test_only_a_full_device_is_called_one(error, words):
 
 @pytest.mark.parametrize("arguments", [("127.0.0.1", 2, 0), ("127.0.0.1:9", 2, 2)])
 def test_hosts_are_checked_before_connecting(arguments):
-    with pytest.raises(tx.UserError, match="coordinator|process_index"):
+    with pytest.raises(tx.UserError, match="hosts.(coordinator|index)"):
         tx.Hosts(*arguments)

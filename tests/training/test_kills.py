@@ -63,7 +63,7 @@ def test_a_signal_saves_at_once_and_a_second_trainer_is_refused(number, tmp_path
         process.kill()
     (step,) = Workdir(tmp_path / "run").checkpoint_steps()
     assert process.returncode == 128 + number and "Traceback" not in messages
-    assert f"saved at step {step}. Run the same command" in messages
+    assert f"saved at step {step}. To resume" in messages
     assert step >= logged(tmp_path / "run")[-1]["step"]
     for name in ("run", "whole"):
         tx.train(small(endless | {"train.steps": step + 6}), tmp_path / name, devices=1)

@@ -50,7 +50,7 @@ class CheckpointFolder:
 
     def amend(self, progress: Progress) -> None:
         if isinstance(record := self._read(), Damage):
-            raise UserError(f"{record}. Run the same command to go on from an earlier checkpoint.")
+            raise UserError(f"{record}. Train again to go on from an earlier checkpoint.")
         self._write(progress, *record[1:])
 
     def remove(self) -> None:

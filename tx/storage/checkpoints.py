@@ -42,7 +42,7 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
         cause = getattr(error, "strerror", None) or str(error)[:200]
         raise WorkdirError(
             f"Cannot write {folder.path}, with {free / 1e6:,.0f} MB free on its disk: {cause}\n"
-            "Earlier checkpoints are unharmed. Make room, and run the same command to go on."
+            "Earlier checkpoints are unharmed. Make room, and try again."
         ) from None
 
 

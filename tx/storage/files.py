@@ -93,7 +93,7 @@ def reading(path: Path) -> Iterator[None]:
     except OSError as error:
         raise WorkdirError(
             f"Cannot read {path}: {error.strerror or error}. "
-            "Check its disk and its permissions, and run the same command again."
+            "Check its disk and its permissions, and try again."
         ) from None
     except (ValueError, RuntimeError):
         raise UserError(
@@ -102,13 +102,13 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def parsing(flag: str, path: Path, kind: str) -> Iterator[None]:
-    """For a file of this kind that the user wrote, and named with this flag."""
+def parsing(keyword: str, path: Path, kind: str) -> Iterator[None]:
+    """For a file of this kind that the user wrote, and gave as the argument `keyword`."""
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot read `{flag}`={path}: {error.strerror}.") from None
+        raise UserError(f"Cannot read `{keyword}`={path}: {error.strerror}.") from None
     except UserError as error:
-        raise UserError(f"In `{flag}`={path}: {error}") from None
+        raise UserError(f"In `{keyword}`={path}: {error}") from None
     except ValueError as error:
-        raise UserError(f"`{flag}`={path} is not {kind} in UTF-8: {error}.") from None
+        raise UserError(f"`{keyword}`={path} is not {kind} in UTF-8: {error}.") from None

@@ -35,55 +35,55 @@ _MOVES = "moves.json"  # In a scratch folder: the names that are being moved out
 _MOST_LINKS = 40
 
 
-def output_path(flag: str, name: Name) -> Path:
-    """The path that a flag names, unless it is a URL or belongs to a run or a sweep."""
+def output_path(keyword: str, name: Name) -> Path:
+    """The path given as the argument `keyword`, unless it is a URL or is a run's or a sweep's."""
     path = local_path(name)
     for place in _link_chain(path):
         if owner := _owner(place):
             raise UserError(
-                f"`{flag}`={name} would land on {place}, which belongs to the {owner}. "
+                f"`{keyword}`={name} would land on {place}, which belongs to the {owner}. "
                 "Give another name."
             )
     return path
 
 
-def check_writable(flag: str, name: Name) -> None:
+def check_writable(keyword: str, name: Name) -> None:
     """For a folder that may not exist yet."""
     nearest = _nearest(local_path(name).resolve())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UserError(f"Cannot write in {nearest}. Give `{flag}` a place somewhere else.")
+        raise UserError(f"Cannot write in {nearest}. Give `{keyword}` a place somewhere else.")
 
 
 @contextlib.contextmanager
-def new_file(flag: str, name: Name) -> Iterator[BinaryIO]:
+def new_file(keyword: str, name: Name) -> Iterator[BinaryIO]:
     """A file to fill, which then replaces the one of this name. A pipe or device streams."""
-    path = output_path(flag, name)
+    path = output_path(keyword, name)
     with contextlib.ExitStack() as stack:
-        with _writing(flag, name):
+        with _writing(keyword, name):
             stream = _open_stream(path)
             # A file without a name leaves nothing behind, however the process ends.
             file = stack.enter_context(stream or _nameless_file(path.resolve()))
         yield file
         if not stream:
-            with _writing(flag, name):
+            with _writing(keyword, name):
                 _replace(path.resolve(), file)
 
 
 @contextlib.contextmanager
-def new_folder(flag: str, name: Name) -> Iterator[Path]:
+def new_folder(keyword: str, name: Name) -> Iterator[Path]:
     """A folder to fill, which then appears under this name, whole or not at all."""
-    folder = output_path(flag, name).resolve()
+    folder = output_path(keyword, name).resolve()
     for moves in folder.glob(f"{_SCRATCH}*/{_MOVES}"):
         _undo_moves(moves.parent)
-    _check_unused(flag, name, folder)
-    check_writable(flag, name)
+    _check_unused(keyword, name, folder)
+    check_writable(keyword, name)
     with scratch_folder(_nearest(folder), str(folder)) as scratch:
         (partial := scratch / "model").mkdir()
         (witness := scratch / "begun").touch()
         yield partial
         if not witness.exists():
-            raise UserError(f"Another process is writing `{flag}`={name}. Give another folder.")
-        _check_unused(flag, name, folder)
+            raise UserError(f"Another process is writing `{keyword}`={name}. Give another name.")
+        _check_unused(keyword, name, folder)
         if folder.exists():  # It may be a mount point, or the current directory: it must stay.
             _move_entries(scratch, folder)
         else:
@@ -154,11 +154,11 @@ def _nearest(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _writing(flag: str, name: Name) -> Iterator[None]:
+def _writing(keyword: str, name: Name) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot write `{flag}`={name}: {error.strerror}.") from None
+        raise UserError(f"Cannot write `{keyword}`={name}: {error.strerror}.") from None
 
 
 def _open_stream(path: Path) -> BinaryIO | None:
@@ -207,9 +207,9 @@ def _take_on_permissions(path: Path, old: os.stat_result) -> None:
         path.chmod(stat.S_IMODE(old.st_mode))
 
 
-def _check_unused(flag: str, name: Name, folder: Path) -> None:
+def _check_unused(keyword: str, name: Name, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or entry_names(folder)):
-        raise UserError(f"`{flag}`={name} is in use. Give a new or empty folder.")
+        raise UserError(f"`{keyword}`={name} is in use. Give a new or empty folder.")
 
 
 def _move_entries(scratch: Path, folder: Path) -> None:

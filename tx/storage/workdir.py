@@ -140,7 +140,7 @@ class Workdir:
         if not self._config.exists():
             raise UserError(
                 f"`workdir`={self.name} holds no run. "
-                "Give a folder that has a config.json, or make one with tx train."
+                "Give a folder that has a config.json, or make one with `tx.train`."
             )
         stored = self.read_checked_config()
         with needing_plugins(self.name):
@@ -153,7 +153,7 @@ class Workdir:
         if not self._is_intact(self._config.name, json_checksum(stored), checksums):
             raise UserError(
                 f"{self._config} is damaged, or has changed since tx wrote it. Undo the change or "
-                "restore the file, and give other settings as flags."
+                "restore the file, and give other settings when you use the run."
             )
         return stored
 
@@ -164,7 +164,7 @@ class Workdir:
                 raise UserError(f"{self._config} is damaged. Restore it from a copy.")
             raise UserError(
                 f"`workdir`={self.name} has a config.json that tx did not write. "
-                "If it is a Hugging Face model, give it to tx import."
+                "If it is a Hugging Face model, give it to `tx.import_model`."
             )
         check_format(stored, self._config)
         return stored

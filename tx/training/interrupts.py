@@ -31,7 +31,7 @@ class Interrupts:
             with contextlib.suppress(UserError):
                 if newest := checkpoints.newest(workdir):
                     where = f", and saved at step {newest.step}"
-            say(f"Stopped{where}. Run the same command to resume.")
+            say(f"Stopped{where}. To resume, train in the same workdir again.")
             raise
 
     @contextlib.contextmanager

@@ -14,6 +14,7 @@ from tx.data.readers.records import record_pairs
 from tx.data.readers.tfds_records import file_formats, read_records
 from tx.data.text import Pair, clean
 from tx.errors import UserError, suggestion
+from tx.runtime.process import root_logger_kept
 
 # The name may end in a version, and the split in a slice: wmt14_translate/de-en:1.0.0:train[:1%].
 _SPEC = re.compile(r"tfds:(?P<name>\w+(/[\w.-]+)?(:\d[\d.*]*)?)(:(?P<split>[A-Za-z].*))?")
@@ -79,7 +80,7 @@ def _builder(name: str, file_format: str | None = None) -> Any:
     tfds, dataset = _library(), re.split("[/:]", name)[0]
     folder = os.environ.get("TFDS_DATA_DIR") or None  # The library reads it only on import.
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), root_logger_kept():
             return tfds.builder(name, data_dir=folder, try_gcs=False, file_format=file_format)
     except tfds.core.registered.DatasetNotFoundError:
         hint = suggestion(dataset, tfds.list_builders(with_community_datasets=False))

@@ -14,6 +14,7 @@ from tx.data.readers.tfds_files import lacks_tensorflow, plain_files
 from tx.data.text import clean
 from tx.errors import UserError
 from tx.runtime.cache import cache_folder
+from tx.runtime.process import root_logger_kept
 
 
 def prepare(builder: Any, name: str) -> None:
@@ -24,7 +25,7 @@ def prepare(builder: Any, name: str) -> None:
     try:
         lock = FileLock(cache_folder("locks") / "tfds.lock")
         # Standard output is for results.
-        with lock, plain_files(builder), contextlib.redirect_stdout(sys.stderr):
+        with lock, plain_files(builder), contextlib.redirect_stdout(sys.stderr), root_logger_kept():
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
     except UserError:
