@@ -58,7 +58,7 @@ def test_a_picture_that_fails_spares_the_old_one(name, tmp_path, monkeypatch):
 
     (path := tmp_path / name).write_text("precious")
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
-    monkeypatch.setattr(tx.Attention, "_page", fail)
+    monkeypatch.setattr("tx.pictures.attention.page", fail)
     with pytest.raises(KeyboardInterrupt):
         tx.Attention(*MAPS).save(path)
     assert path.read_text() == "precious" and names(tmp_path) == [name]
