@@ -99,6 +99,20 @@ def test_neither_the_corpus_nor_the_run_need_still_be_there(tmp_path, monkeypatc
         tx.Translator(loaded.config, stranger, loaded.params)
 
 
+def test_an_imported_model_is_saved_with_its_two_tokenisers(tmp_path):
+    from tests.interop.published import SOURCES, save_marian  # It skips without transformers.
+
+    save_marian(tmp_path / "model")
+    imported = tx.import_model(tmp_path / "model", tmp_path / "run", {"data.valid": "demo:valid"})
+    shutil.rmtree(tmp_path / "run")
+    imported.save(tmp_path / "saved")
+    again, options = tx.load(tmp_path / "saved"), {"beam": 1, "max_length": 32}
+    assert checksum(again.params) == checksum(imported.params)
+    assert again.translate(SOURCES, **options) == imported.translate(SOURCES, **options)
+    result = tx.evaluate(tmp_path / "saved", **options)
+    assert (result["chose_checkpoint"], result["seen_in_training"]) == (False, None)
+
+
 def test_settings_without_a_corpus_keep_their_held_out_pairs(trained, loaded, tmp_path):
     config = loaded.config.override({"data.train": [], "data.test": str(trained / "test.jsonl")})
     tx.Translator(config, loaded.vocabulary, loaded.params).save(tmp_path / "run")

@@ -41,22 +41,22 @@ class Provenance(NamedTuple):
         return TrainingText(**self.origin["training_text"])
 
 
-# What is known of the corpus that each vocabulary was last used with. So a translator that is made
+# What is known of the corpora that each vocabulary has been used with. So a translator that is made
 # from another's parts needs no corpus, and a loop that makes many reads its corpus once.
-_KNOWN: weakref.WeakKeyDictionary[Vocabulary, tuple[DataConfig, Provenance]]
+_KNOWN: weakref.WeakKeyDictionary[Vocabulary, dict[object, Provenance]]
 _KNOWN = weakref.WeakKeyDictionary()
 
 
 def remember(config: Config, vocabulary: Vocabulary, provenance: Provenance) -> None:
     """Notes what is known of this config's corpus, for as long as the vocabulary lives."""
-    _KNOWN[vocabulary] = config.data, provenance
+    _KNOWN.setdefault(vocabulary, {})[config.data, config.train.init_from] = provenance
 
 
 def of_own_weights(config: Config, vocabulary: Vocabulary) -> Provenance:
     """For weights that the user gives. They count as trained on the corpus of `config`."""
-    if vocabulary not in _KNOWN or _KNOWN[vocabulary][0] != config.data:
-        remember(config, vocabulary, _read_from_settings(config, vocabulary))
-    known = _KNOWN[vocabulary][1]
+    known = _KNOWN.get(vocabulary, {}).get((config.data, config.train.init_from))
+    if not known:
+        remember(config, vocabulary, known := _read_from_settings(config, vocabulary))
     origin = known.origin.copy()
     origin.update({"launches": [], "saved": Saved(run=None, chosen_on_validation=False)})
     return known._replace(origin=origin)
@@ -109,9 +109,9 @@ def write_workdir(
 def _read_from_settings(config: Config, vocabulary: Vocabulary) -> Provenance:
     try:
         with silenced():  # Whoever prepared the corpus for training has seen its warnings.
-            corpus = read_corpus(config.data) if config.data.train else None
-            if not corpus:
+            if not config.data.train:
                 return _without_corpus(config.data, vocabulary)
+            corpus = read_corpus(config.data)
     except UserError as error:
         raise UserError(
             f"{error}\nA translator that is made from weights reads the corpus in its settings, to "
