@@ -11,11 +11,12 @@ def pretended(stop_after=None):
     """Gives the names of the trials that were run. A trial's BLEU is its dropout."""
     taken = []
 
-    def run(config, path, *_):
+    def run(request, path, *_):
         if len(taken) == stop_after:
             raise KeyboardInterrupt
         taken.append(path.rpartition("/")[2])
-        return {"state": "complete", "bleu": config.model.dropout, "chrf": 0.0, "loss": 1.0}
+        dropout = request.config.model.dropout
+        return {"state": "complete", "bleu": dropout, "chrf": 0.0, "loss": 1.0, "metric": 0.0}
 
     with mock.patch.object(trial, "run_trial", run):
         yield taken

@@ -28,7 +28,8 @@ STAND_IN = """
 import multiprocessing, os, sys, time, types
 import tx
 
-def run_trial(config, path, *_):
+def run_trial(request, path, *_):
+    config = request.config
 {body}
     return dict(state="complete", bleu=1.0, chrf=1.0, loss=1.0)
 
@@ -46,7 +47,7 @@ def sweep():
 
     def launch(folder, *flags):
         arguments = "sweep", *train_flags(folder, LONG)[1:], *flags
-        started.append(start(*arguments, stdout=subprocess.PIPE))
+        started.append(start(*arguments, stdout=subprocess.PIPE, start_new_session=True))
         return started[-1]
 
     yield launch
@@ -101,12 +102,16 @@ def test_workers_share_the_cores_and_a_killed_one_costs_no_trial(sweep, tmp_path
 
 
 @pytest.mark.slow
-def test_sigterm_saves_the_trial_that_is_under_way(sweep, tmp_path):
+@pytest.mark.parametrize("status", [143, 130], ids=["SIGTERM", "Ctrl-C"])
+def test_a_signal_saves_the_trial_that_is_under_way(status, sweep, tmp_path):
     process, run = sweep(tmp_path, "--train.steps=99999"), tmp_path / "trials" / "001-seed0"
     wait_for_a_checkpoint(run, process)
-    process.terminate()
+    if status == 130:
+        os.killpg(process.pid, signal.SIGINT)  # A terminal sends it to the workers too.
+    else:
+        process.terminate()
     _, messages = process.communicate()
-    assert process.returncode == 143 and "Traceback" not in messages
+    assert process.returncode == status and "Traceback" not in messages
     saved = max(int(path.parent.name) for path in run.glob("checkpoints/*/progress.json"))
     assert f"saved at step {saved}." in messages and states(tmp_path) == []
 
@@ -141,6 +146,7 @@ def test_a_worker_that_cannot_start_fails_no_trial(tmp_path, monkeypatch):
 def test_an_error_in_one_worker_stops_all_and_leaves_nothing_behind(plugin, tmp_path, cli):
     plugin(
         "if config.train.seed == 0: time.sleep(100)",
+        "from tx.runtime.messages import warn; warn('Mind `train.seed`.')",
         "raise tx.UserError('Lower `train.steps`.')",
     )
 
@@ -154,6 +160,7 @@ def test_an_error_in_one_worker_stops_all_and_leaves_nothing_behind(plugin, tmp_
     flags += "--vary=model.dropout=0:0.5", "--trials=2", "--seeds=2", "--workers=2"
     status, _, messages = cli("sweep", *flags)
     assert status == 1 and "Lower --train.steps." in messages and time.monotonic() - began < 90
+    assert "Warning: Mind --train.seed.\n" in messages and "Trial 001-seed1: " in messages
     assert process_state() == before and not workers_of(os.getpid())
     assert states(tmp_path / "sweep") == []
 
@@ -218,7 +225,8 @@ def test_a_machine_takes_up_the_trial_of_one_that_was_killed(sweep, tmp_path):
 def test_racing_sweeps_take_each_trial_once(storage, tmp_path, monkeypatch):
     taken, study = [], str(uuid.uuid4())
 
-    def pretend(config, *_):
+    def pretend(request, *_):
+        config = request.config
         taken.append((config.model.dropout, config.train.seed))
         time.sleep(0.05)
         return {"state": "complete", "bleu": config.model.dropout}

@@ -23,7 +23,7 @@ _SWEEP_OPTIONS = [
     Flag("space", "FILE", "Settings to vary, in TOML: model.dropout = [0.1, 0.3]."),
     Flag("seeds", "N", "Seeds at each point, counting up from --train.seed.", "integer"),
     Flag("trials", "N", "How many trials in all: points times seeds. Ranges need it.", "integer"),
-    Flag("objective", "bleu|chrf|loss", "The validation figure that ranks; bleu by default."),
+    Flag("objective", "NAME", "What ranks: bleu (the default), chrf, loss or a plug-in's metric."),
     Flag("sampler", "tpe|random", "How ranges are searched; tpe by default."),
     Flag("prune", "", "Stop a trial whose validation falls below the median.", "switch"),
     Flag("workers", "N", "Trials at a time, which share out the cores or GPUs.", "integer"),

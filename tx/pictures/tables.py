@@ -23,7 +23,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
     """A cell such as "31.20 ± 0.15". `figure` names what was measured: a loss has three digits."""
-    digits = 3 if figure == "loss" else 2
+    digits = {"bleu": 2, "chrf": 2, "loss": 3}.get(figure, 4)  # A metric may lie within 0 to 1.
     return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
 
 

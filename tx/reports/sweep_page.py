@@ -11,7 +11,7 @@ from tx.reports import charts
 from tx.reports.page_parts import series, settings_rows
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.plan import Plan, wanted
-from tx.sweeps.results import OBJECTIVES, Point, Sweep, tally
+from tx.sweeps.results import Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
 
 _CURVES = {
@@ -36,7 +36,7 @@ def sweep_page(folder: SweepFolder) -> str:
         folder.path.name,
         sweep=sweep,
         waiting=waiting,
-        figures=OBJECTIVES,
+        figures=sweep.figures,
         points=points,
         colours=defaultdict(lambda: charts.GREY, colours),
         command=sweep.command if has_winner else None,
@@ -67,9 +67,9 @@ def _curves(
 
 
 def _effect(sweep: Sweep, name: str, dimension: Range | list | None) -> charts.Chart:
-    axis = f"validation {OBJECTIVES[sweep.objective]}"
+    axis = f"validation {sweep.figures[sweep.objective]}"
     results = [
-        (point.settings[name], getattr(trial, sweep.objective))
+        (point.settings[name], trial.score(sweep.objective))
         for point in sweep.points
         for trial in point.complete
     ]

@@ -11,7 +11,7 @@ from tx.storage.files import local_path, read_json, reading, write_json, write_w
 from tx.storage.outputs import entry_names, output_path
 from tx.storage.workdir import SWEEP_FILE, Workdir
 from tx.sweeps.record import Record, basis_request
-from tx.sweeps.results import ENDED, OBJECTIVES, Sweep, Trial
+from tx.sweeps.results import ENDED, Sweep, Trial
 from tx.sweeps.space import parse_space
 
 
@@ -70,11 +70,11 @@ class SweepFolder:
 
 def _csv_rows(sweep: Sweep) -> tables.Rows:
     """One row for each trial that has ended."""
-    figures, base = [f"valid_{name}" for name in OBJECTIVES], flatten(sweep.config)
+    figures, base = [f"valid_{name}" for name in sweep.figures], flatten(sweep.config)
     rows = [["trial", "state", *sweep.varied, "seed", *figures, "seconds", "reason"]]
     for trial in (trial for trial in sweep.trials if trial.state in ENDED):
         values = [shown(trial.settings.get(name, base[name])) for name in sweep.varied]
-        numbers = trial.seed, trial.bleu, trial.chrf, trial.loss, trial.seconds
+        numbers = trial.seed, *map(trial.score, sweep.figures), trial.seconds
         values += ["" if number is None else repr(number) for number in numbers]
         rows.append([trial.name, trial.state, *values, trial.reason])
     return rows

@@ -1,32 +1,28 @@
 """`tx.sweep`: checks everything, joins the record, and runs what is left of it."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tx.config import SETTINGS, Config, Request, flatten, known_settings
+from tx.config import SETTINGS, Config, Request, flatten
 from tx.config.request import as_request, as_restated, stated_settings
 from tx.config.setting import shown
 from tx.data.corpus import CORPUS_FORMAT
-from tx.data.prepared import read_corpus
 from tx.errors import UserError
-from tx.runtime import hardware
-from tx.runtime.messages import is_silent, say, warn
+from tx.runtime.messages import say, warn
+from tx.sweeps import checks
 from tx.sweeps.database import Database
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.migration import migrated
-from tx.sweeps.plan import MOST_TRIALS, Plan, wanted
+from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.record import Basis, Launch, Record, basis_request
 from tx.sweeps.results import Sweep, Trial
 from tx.sweeps.running import Runner
 from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.store import Store
-from tx.sweeps.workers import run_in_workers, shares
-from tx.training.fine_tuning import source_of, with_inherited_languages
+from tx.sweeps.workers import run_all
+from tx.training.fine_tuning import with_inherited_languages
 from tx.training.resuming import check_same_corpus
-
-_MOST_WORKERS = 256
 
 
 def sweep(
@@ -47,15 +43,51 @@ def sweep(
     retry_failed: bool = False,
     dry_run: bool = False,
 ) -> Sweep:
-    """Trains `config` with other values of some settings, and ranks them on validation.
+    """Trains many runs that differ in a few settings, and ranks them on the validation pairs.
 
-    `vary` maps a setting to a list, or to a range such as "log:1e-4:1e-2"; `space` is a TOML file
-    of the same. The same call again resumes, and what it leaves unset stays as it was. Trials run
-    in this process, or in `workers` others.
+    A point is one choice of the varied settings, and a trial is one point with one seed. Calling
+    this again on the same folder runs only what is new or unfinished. `vary`, `space`, `seeds`,
+    `trials`, `objective`, `sampler` and `prune` then stay as they were unless they are given.
+    docs/sweeps.md has more.
+
+    Args:
+        config: The settings that all trials share.
+        workdir: The sweep's folder: new, empty, or that of a sweep to go on with.
+        vary: For each setting to vary, a list of values or a range: "0:0.3", or "log:1e-4:1e-2".
+            Lists alone make a grid.
+        space: A TOML file that holds the same as `vary`, which overrides it.
+        seeds: How many seeds each point gets, counting up from `train.seed`. One by default.
+        trials: How many trials in all: points times seeds. A range needs it.
+        objective: What ranks the points: "bleu" (the default), "chrf", "loss", or the name of a
+            metric from `tx.register`, for which higher is better.
+        sampler: How ranges are searched: "tpe" (the default) learns from the results so far, and
+            "random" does not.
+        prune: Whether to stop a trial that falls below the median of the complete ones. It goes
+            by the loss if that is the objective, and otherwise by greedy BLEU.
+        workers: How many trials run at a time, each in a process with its share of the cores or
+            GPUs. By default they run in turn in this process.
+        devices: How many of a worker's devices each trial uses.
+        storage: A database through which machines share the sweep:
+            "postgresql://USER@HOST/DATABASE", or "sqlite:///FILE" on one machine.
+        study: The sweep's name in that database. By default it is the folder's name.
+        retry_failed: Whether to run the trials that failed again.
+        dry_run: Whether only to list the trials, and write nothing.
+
+    Returns:
+        A `tx.Sweep`, with every trial so far, the ranked points and the winner's settings.
+
+    Raises:
+        tx.UserError: For a mistake in the arguments, before any training; or at the end, if no
+            trial is complete. One trial's failure is only recorded, with its reason.
+
+    Example:
+        >>> vary = {"optimizer.learning_rate": "log:1e-3:1e-1", "model.heads": [2, 4]}
+        >>> result = tx.sweep(tx.preset("demo"), "runs/search", vary, trials=12)
+        >>> print(result)
     """
     if not isinstance(config, Config | Request):
         raise UserError('tx.sweep takes settings and a folder: tx.sweep(tx.preset(), "dir", {…}).')
-    _check_counts(seeds=seeds, trials=trials, workers=workers, devices=devices)
+    checks.check_counts(seeds=seeds, trials=trials, workers=workers, devices=devices)
     folder = SweepFolder(workdir)
     folder.check_free_or_ours()
     if folder.holds_sweep():
@@ -79,14 +111,11 @@ def sweep(
         in_database=bool(storage),
     )
     plan = _plan(known.basis, launch, request, objective)
-    for name in (name for name, file in plan.plugins.items() if workers and not file):
-        raise UserError(
-            f"Workers cannot see {name}, which was registered in this process. Put it in a file "
-            "for tx.load_plugin, or leave workers unset."
-        )
+    if workers:
+        checks.check_workers_see_plugins(plan)
     if not earlier:  # Trials that have begun stand without their source.
-        _check_sources(plan)
-    _warn_of_unlike_scores(plan)
+        checks.check_sources(plan)
+    checks.warn_of_unlike_scores(plan)
     for name in (name for name in before["space"] if name not in plan.space):
         warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")
     if dry_run:
@@ -95,7 +124,9 @@ def sweep(
         _check_new(folder, before)
     store = Database(folder, storage, launch["study"]) if storage else Store(folder)
     plan = _join(store, known, launch, lambda x: _plan(x, launch, request, objective), retry_failed)
-    _run(Runner(plan, store, devices, launch["prune"]), workers)
+    if launch["prune"] and plan.objective not in ("bleu", "loss"):
+        say(f"Pruning goes by greedy BLEU, as {plan.objective} is measured only after training.")
+    run_all(Runner(plan, store, devices, launch["prune"]), workers)
     with store.locked() as record:
         folder.write(record)  # Other machines may have ended the last trials.
     results = plan.results(folder.name, list(record.trials.values()))
@@ -112,7 +143,7 @@ def _join(
 ) -> Plan:
     """Enters this launch in the store's record. If there is none, it starts from `known`."""
     first = plan_on(known.basis)
-    contents = _corpus(first)
+    contents = checks.corpus_contents(first)
     known.basis["corpus"] = known.basis["corpus"] or contents
     if isinstance(store, Database):
         store.create_table()
@@ -122,7 +153,7 @@ def _join(
         _check_nothing_is_lost(known, record)
         plan = plan_on(record.basis)
         if plan.corpus_format != first.corpus_format:  # Begun on another machine.
-            contents = _corpus(plan)
+            contents = checks.corpus_contents(plan)
         if record.basis["corpus"]:
             check_same_corpus(record.basis["corpus"], contents)
         record.launch = launch
@@ -143,36 +174,6 @@ def _check_nothing_is_lost(copy: Record, record: Record) -> None:
                 f"The database in `storage` lacks trial {name} of sweep.json, so it is an old "
                 "copy or holds another sweep. Give a new database: it is filled from sweep.json."
             )
-
-
-def _run(runner: Runner, workers: int | None) -> None:
-    platform, count = _accelerators() if workers else ("", 0)
-    if workers and workers > 1 and platform == "tpu":
-        say("One process owns a TPU, so the trials run in turn.")
-    if not workers or platform == "tpu":
-        runner.run(hopeless={})
-        return
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
-    all_shares = shares(workers, hardware.cores(), visible.split(",") if platform == "gpu" else [])
-    with runner.store.locked() as record:
-        needed = [share for share, _ in zip(all_shares, runner.unended(record), strict=False)]
-    run_in_workers(dataclasses.replace(runner, is_quiet=workers > 1 or is_silent()), needed)
-
-
-def _accelerators() -> tuple[str, int]:
-    if not hardware.has_accelerator_plugin():
-        return "cpu", 0  # So this process need not import JAX.
-    from tx.runtime.devices import local_devices
-
-    devices = local_devices()
-    return devices[0].platform, len(devices)
-
-
-def _check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        most = _MOST_WORKERS if name in ("workers", "devices") else MOST_TRIALS
-        if count is not None and not (isinstance(count, int) and 1 <= count <= most):
-            raise UserError(f"`{name}` must be a whole number from 1 to {most:,}, not {count!r}.")
 
 
 def _known(
@@ -203,13 +204,14 @@ def _known(
 
 def _seeds(listed: Range | list[int] | None, count: int | None, config: Config) -> list[int]:
     if isinstance(listed, Range) or (listed and count):
-        raise UserError("Give the seeds either as `seeds`=N or as a list, `vary`=train.seed=1,2,3.")
+        raise UserError("Give the seeds either as `seeds`=N or as a list for train.seed in `vary`.")
     following = range(config.train.seed, config.train.seed + (count or 0))
     return listed or list(map(SETTINGS["train.seed"].parse, following))
 
 
 def _plan(basis: Basis, launch: Launch, asked: Request, objective: str | None) -> Plan:
     """Results are comparable only on one basis, so all that may differ is the corpus's place."""
+    checks.check_objective(basis["objective"], asked.config)
     space: Space = parse_space(launch["space"])
     base = basis_request(basis)
     places = [name for name, setting in SETTINGS.items() if setting.locates_corpus]
@@ -234,44 +236,6 @@ def _check_new(folder: SweepFolder, before: Launch) -> None:
     if folder.holds_sweep():
         flags = f"its `storage`, and `study`={before['study']}" if before["in_database"] else ""
         raise UserError(f"This sweep goes on only with {flags or 'no `storage` and no `study`'}.")
-
-
-def _check_sources(plan: Plan) -> None:
-    for source in plan.lists.get("train.init_from", [plan.config.train.init_from]):
-        source_of(plan.config.override({"train.init_from": source}))
-
-
-def _corpus(plan: Plan) -> dict[str, str]:
-    """Reads each corpus now, so that a mistake there stops the sweep and fails no trial."""
-    varied = {
-        name: x
-        for name, x in plan.lists.items()
-        if known_settings()[name].locates_corpus or name in ("data.source", "data.target")
-    }
-    if not varied:
-        return read_corpus(plan.config.data, plan.corpus_format).contents
-    if len(varied) == 1:  # Of several, only some combinations may make sense.
-        for name, values in varied.items():
-            for value in values:
-                try:
-                    read_corpus(
-                        plan.request.override({name: value}).config.data, plan.corpus_format
-                    )
-                except UserError as error:
-                    advice = f"""A value with a comma needs JSON: `vary`='{name}=["a,b", "c,d"]'."""
-                    raise UserError(f"{error}\n{advice}") from None
-    return {}
-
-
-def _warn_of_unlike_scores(plan: Plan) -> None:
-    has_own_valid = plan.config.data.valid and "data.valid" in plan.request.given
-    unlike = [name for name, setting in SETTINGS.items() if setting.changes_scale]
-    unlike += ["data.train"] * (not has_own_valid)
-    if plan.objective == "loss":  # It is per token, so it depends on the vocabulary.
-        unlike += "data.vocab_size", "data.max_pairs", "data.train", "train.init_from"
-    for name in plan.space:
-        if name in unlike:
-            warn(f"{name} changes what validation measures, so the ranking may mislead.")
 
 
 def _dry_run(plan: Plan, folder: SweepFolder, earlier: list[Trial], retry_failed: bool) -> Sweep:

@@ -13,10 +13,10 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from tx.config import Config, Request, dotted, flatten, known_settings
-from tx.config.registry import plugins_for
+from tx.config.registry import part_named, plugins_for
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
-from tx.sweeps.results import ENDED, OBJECTIVES, Point, Settings, Sweep, Trial, key, merit
+from tx.sweeps.results import ENDED, FIGURES, Point, Settings, Sweep, Trial, key, merit
 from tx.sweeps.space import Range, Space
 from tx.training.recipe import fitted_settings
 
@@ -29,6 +29,8 @@ _VERBOSITY_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Plan:
+    """What one launch asks for: the shared settings, and the points and seeds to try."""
+
     request: Request
     space: Space
     seeds: list[int]
@@ -38,12 +40,8 @@ class Plan:
     corpus_format: int = CORPUS_FORMAT
 
     def __post_init__(self) -> None:
-        for flag, value, known in (
-            ("objective", self.objective, OBJECTIVES),
-            ("sampler", self.sampler, SAMPLERS),
-        ):
-            if value not in known:
-                raise UserError(f"`{flag}` must be one of {', '.join(known)}, not {value!r}.")
+        if self.sampler not in SAMPLERS:
+            raise UserError(f"`sampler` must be {' or '.join(SAMPLERS)}, not {self.sampler!r}.")
         if self.ranges and not self.trials:
             raise UserError(f"{next(iter(self.ranges))} has a range. Say how many `trials` to run.")
         if self.trials and self.trials % (seeds := len(self.seeds)):
@@ -76,10 +74,12 @@ class Plan:
         return asked if self.ranges else min(asked, self.grid_size)
 
     @property
-    def plugins(self) -> dict[str, Path | None]:
+    def plugins(self) -> list[tuple[str, Path | None]]:
         """The registered names that any trial may need, each with its file."""
         listed = ((name, value) for name, values in self.lists.items() for value in values)
-        return plugins_for([*dotted(self.config).items(), *listed, *self.ranges.items()])
+        needed = plugins_for([*dotted(self.config).items(), *listed, *self.ranges.items()])
+        metrics = [] if self.objective in FIGURES else [self.objective]
+        return [*needed.items(), *((name, part_named("metric", name).file) for name in metrics)]
 
     def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
         varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import shlex
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tx.config import Config, Request, dotted, flatten, known_settings, parse_settings, preset
-from tx.config.registry import plugins_for
+from tx.config import Config, Request, flatten, known_settings, parse_settings
 from tx.config.setting import shown
 from tx.errors import UserError
 from tx.pictures import tables
+from tx.sweeps.command import train_command
 
-OBJECTIVES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}
+FIGURES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}  # Measured whatever the objective.
 ENDED = "complete", "failed", "pruned"
 
 Settings = dict[str, Any]  # By dotted name.
@@ -24,21 +23,41 @@ Settings = dict[str, Any]  # By dotted name.
 
 @dataclass(frozen=True)
 class Trial:
-    """One point with one seed."""
+    """One run of a sweep: one point with one seed.
 
-    name: str  # Of its folder under trials/.
-    settings: Settings  # Where its point departs from the sweep's settings.
+    Attributes:
+        name: That of its workdir under `trials/`, such as "002-seed1".
+        settings: The values in which it departs from the sweep's shared settings.
+        seed: Its `train.seed`.
+        state: "waiting", then "running", and at last "complete", "failed" or "pruned". One that
+            was interrupted is still "running".
+        reason: Why it failed or was pruned.
+        bleu: BLEU on the validation pairs. Only a complete trial has scores.
+        chrf: chrF on those pairs.
+        loss: Their cross-entropy, in nats a target token.
+        seconds: How long it trained.
+        metric: The score of the sweep's objective, if that is a plug-in's metric.
+    """
+
+    name: str
+    settings: Settings
     seed: int
-    state: str = "waiting"  # Then "running", and at last one of ENDED.
+    state: str = "waiting"
     reason: str = ""
-    bleu: float | None = None  # These three are on the validation pairs.
+    bleu: float | None = None
     chrf: float | None = None
     loss: float | None = None
     seconds: float | None = None
+    metric: float | None = None
 
     @property
     def point(self) -> str:
+        """The name of its point, such as "002"."""
         return self.name.partition("-")[0]
+
+    def score(self, figure: str) -> Any:
+        """Returns its "bleu", "chrf" or "loss", or else its score on the sweep's objective."""
+        return getattr(self, figure if figure in FIGURES else "metric")
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Trial":
@@ -47,24 +66,37 @@ class Trial:
 
 @dataclass(frozen=True)
 class Point:
-    """One choice of settings, with all its seeds."""
+    """One choice of the varied settings, with its trials: one for each seed.
 
-    settings: Settings  # Every varied setting.
+    Attributes:
+        settings: The value of each varied setting, by its dotted name.
+        trials: All its trials, in any state.
+        mean: The objective's mean over the complete trials. None if there is none.
+        spread: Their standard deviation. None with fewer than two.
+    """
+
+    settings: Settings
     trials: list[Trial]
-    mean: float | None  # Of the objective, over the complete trials.
-    spread: float | None  # Their standard deviation.
+    mean: float | None
+    spread: float | None
 
     @property
     def name(self) -> str:
+        """Its number, such as "002", with which its trials' names begin."""
         return self.trials[0].point
 
     @property
     def complete(self) -> list[Trial]:
+        """Its trials that ran to the end, and so have scores."""
         return [trial for trial in self.trials if trial.state == "complete"]
 
 
+def title(objective: str) -> str:
+    return FIGURES.get(objective, objective)
+
+
 def merit(objective: str, value: float) -> float:
-    """Higher is better."""
+    """The objective's value, with a sign that makes higher better."""
     return -value if objective == "loss" else value
 
 
@@ -74,18 +106,42 @@ def key(settings: Settings) -> frozenset[tuple[str, Any]]:
 
 @dataclass(frozen=True)
 class Sweep:
-    """What `tx.sweep` returns. `print` gives the ranked table."""
+    """The results of `tx.sweep`. Printing it gives the ranked table.
+
+    Attributes:
+        workdir: The sweep's folder.
+        request: The settings that all trials share, and which of them were given.
+        varied: The dotted names of the settings that vary, or that once did.
+        objective: The figure that ranks the points.
+        seeds: How many seeds each point should have.
+        trials: Every trial, in the order they began. Each has `name`, `settings`, `seed`, `state`
+            and `reason`, and if complete `bleu`, `chrf`, `loss` and `score(objective)`.
+
+    Example:
+        >>> result = tx.sweep(tx.preset("demo"), "runs/heads", {"model.heads": [1, 4]}, seeds=2)
+        >>> for point in result.points:
+        ...     print(point.settings, point.mean, point.spread)
+        >>> translator = tx.train(result.winner, "runs/winner")
+    """
 
     workdir: str
-    request: Request  # What the trials depart from.
+    request: Request
     varied: list[str]
     objective: str
-    seeds: int  # How many each point should have.
+    seeds: int
     trials: list[Trial]
 
     @property
+    def figures(self) -> dict[str, str]:
+        """The names of the scores that each complete trial has, with their titles in a table."""
+        return FIGURES | {self.objective: title(self.objective)}
+
+    @property
     def points(self) -> list[Point]:
-        """Best first. A point that lacks seeds comes later, as its mean may rest on luck."""
+        """The points, best first. Each has `settings`, `mean`, `spread` and `trials`.
+
+        A point that lacks seeds comes after those that have all, as its mean may rest on luck.
+        """
         by_point = defaultdict(list)
         for trial in self.trials:
             by_point[key(trial.settings)].append(trial)
@@ -106,33 +162,15 @@ class Sweep:
 
     @property
     def winner_request(self) -> Request:
+        """`winner`, with the names of the settings that were given."""
         if not (points := self.points) or not points[0].complete:
             raise UserError(f"No trial in {self.workdir} is complete.")
         return point_request(self.request, self.varied, points[0].trials[0].settings)
 
     @property
     def command(self) -> str:
-        """The shell command that trains the winner."""
-        wanted, name = flatten(self.winner), self.request.preset or "base"
-        start, given = preset(name), self.winner_request.given
-        del wanted["train.provisional"]  # It follows from the flags that are given.
-        # Left out, these would follow the corpus or the model that is fine-tuned.
-        kept = sorted(given & {*start.train.provisional, "train.steps", "decode.max_length"})
-        if self.winner.train.init_from:
-            kept += [n for n in sorted(given) if known_settings()[n].inherited != "never"]
-        changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
-        changes |= {name: wanted[name] for name in kept}
-        implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
-        flags = [
-            f"--{k}={shown(item)}"
-            for k, v in wanted.items()
-            if v != implied[k] or (k in changes and v is not None)
-            for item in (v or [""] if isinstance(v, tuple) else [v])
-        ]
-        workdir = f"--workdir={Path(self.workdir, 'winner')}"
-        files = dict.fromkeys(plugins_for(dotted(self.winner).items()).values())
-        plugins = [f"--plugin={file or 'FILE'}" for file in files]
-        return shlex.join(["tx", "train", workdir, *plugins, f"--preset={name}", *flags])
+        """The shell command that trains the winner, in the folder `winner` of the sweep's."""
+        return train_command(self.winner_request, Path(self.workdir, "winner"))
 
     def __str__(self) -> str:
         states = {trial.state for trial in self.trials}
@@ -145,7 +183,7 @@ class Sweep:
         printer.text(str(self))
 
     def _point(self, trials: list[Trial]) -> Point:
-        values = [getattr(trial, self.objective) for trial in trials if trial.state == "complete"]
+        values = [trial.score(self.objective) for trial in trials if trial.state == "complete"]
         mean = statistics.mean(values) if values else None
         spread = statistics.stdev(values) if len(values) > 1 else None
         return Point(self._varied(trials[0]), trials, mean, spread)
@@ -158,7 +196,7 @@ class Sweep:
         return list(map(shown, self._varied(trial).values()))
 
     def _ranking(self) -> tables.Rows:
-        figure = f"validation {OBJECTIVES[self.objective]}"
+        figure = f"validation {title(self.objective)}"
         rows = [["rank", "point", *self.varied, figure, "trials"]]
         for rank, point in enumerate(self.points, 1):
             score = tables.with_spread(point.mean, point.spread, self.objective)

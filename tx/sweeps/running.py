@@ -19,7 +19,7 @@ from tx.storage.progress import Validation
 from tx.sweeps import pruning
 from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.record import Record
-from tx.sweeps.results import ENDED, OBJECTIVES, Trial, point_request
+from tx.sweeps.results import ENDED, Trial, point_request, title
 from tx.sweeps.store import Store
 
 _POLL_SECONDS = 1.0
@@ -104,7 +104,7 @@ class Runner:
         except UserError as error:
             return {"state": "failed", "reason": str(error)}
         with silenced(warnings=False) if self.is_quiet else contextlib.nullcontext():
-            return run_trial(request, workdir.name, self.devices, plan.corpus_format, should_prune)
+            return run_trial(request, workdir.name, self.devices, plan, should_prune)
 
     def _end(self, trial: Trial) -> None:
         objective = self.plan.objective
@@ -114,6 +114,6 @@ class Runner:
                 log = self.store.folder.trial(trial).read_metrics()
                 record.curves[trial.name] = pruning.curve(log, objective)
             self.store.write(record)
-        score = tables.with_spread(getattr(trial, objective), None, objective)
-        outcome = trial.reason or f"validation {OBJECTIVES[objective]} {score}."
+        score = tables.with_spread(trial.score(objective), None, objective)
+        outcome = trial.reason or f"validation {title(objective)} {score}."
         say(f"Trial {trial.name} {trial.state}: {outcome}")

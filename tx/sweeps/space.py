@@ -65,7 +65,7 @@ def _dimension(setting: Setting, values: Any) -> Range | list[Any]:
     elif not hasattr(values, "__iter__"):
         values = [values]
     if not (parsed := list(dict.fromkeys(map(setting.parse, values)))):
-        raise UserError(f"`vary`={setting.name} has no values. Give a,b,c or LOW:HIGH after it.")
+        raise UserError(f"`vary`={setting.name} has no values. Give a list, or a,b,c or LOW:HIGH.")
     return parsed
 
 

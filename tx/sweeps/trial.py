@@ -10,7 +10,10 @@ from tx.runtime.devices import local_devices
 from tx.runtime.messages import warn
 from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
+from tx.sweeps.plan import Plan
+from tx.sweeps.results import FIGURES
 from tx.training.launch import train_to_end
+from tx.translation.chosen_metrics import chosen_metrics
 from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
 from tx.translation.scored_pairs import stored_pairs
@@ -28,7 +31,7 @@ def run_trial(
     request: Request,
     path: str,
     devices: int | None,
-    corpus_format: int,
+    plan: Plan,
     should_prune: Callable[[Validation], bool],
 ) -> dict[str, Any]:
     """The fields of `Trial` that tell how it ended. Faults of the machine are raised instead."""
@@ -41,14 +44,15 @@ def run_trial(
         if is_pruned:
             raise _Pruned(f"Its point was below the median by step {validation.step}.")
 
-    folder = Workdir(path)
+    folder, metrics = Workdir(path), [] if plan.objective in FIGURES else [plan.objective]
     local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
         config = train_to_end(
-            request, folder, devices, watch=watch, corpus_format=corpus_format
+            request, folder, devices, watch=watch, corpus_format=plan.corpus_format
         ).config
         pairs = stored_pairs(folder, config.data, "valid")
-        result = scores(pairs, run_on(pairs.pairs, load_with(config.decode, folder, None, devices)))
+        outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, devices))
+        result = scores(pairs, outcome, chosen_metrics(metrics, config))
     except _StorageFailed as failure:
         raise failure.__cause__ or failure from None
     except _Pruned as stop:
@@ -60,5 +64,5 @@ def run_trial(
     except Exception as error:
         warn(f"{path} crashed.\n{traceback.format_exc()}")
         return {"state": "failed", "reason": f"{type(error).__name__}: {error}"}
-    figures = {"bleu": result["bleu"], "chrf": result["chrf"], "loss": result["loss"]}
+    figures = {name if name in FIGURES else "metric": result[name] for name in (*FIGURES, *metrics)}
     return {"state": "complete", "seconds": folder.read_seconds(), **figures}

@@ -5,6 +5,7 @@ module before it is tied to its cores, so nothing that starts threads is importe
 """
 
 import contextlib
+import dataclasses
 import multiprocessing.connection
 import os
 import re
@@ -19,9 +20,9 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from tx import errors
 from tx.config.registry import load_plugin
-from tx.runtime import signals
+from tx.runtime import hardware, signals
 from tx.runtime.allocator import keep_freed_memory_for_good
-from tx.runtime.messages import Message, forwarded_to, say, warn
+from tx.runtime.messages import Message, forwarded_to, is_silent, say, warn
 
 if TYPE_CHECKING:
     from tx.sweeps.running import Runner
@@ -52,7 +53,31 @@ def _part(items: list[Item], index: int, count: int) -> list[Item]:
     return items[start : max(end, start + 1)]
 
 
-def run_in_workers(runner: "Runner", shares: Sequence[Share]) -> None:
+def run_all(runner: "Runner", workers: int | None) -> None:
+    """Runs the trials that are left: in this process, or in so many workers."""
+    platform, count = _accelerators() if workers else ("", 0)
+    if workers and workers > 1 and platform == "tpu":
+        say("One process owns a TPU, so the trials run in turn.")
+    if not workers or platform == "tpu":
+        runner.run(hopeless={})
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
+    all_shares = shares(workers, hardware.cores(), visible.split(",") if platform == "gpu" else [])
+    with runner.store.locked() as record:
+        needed = [share for share, _ in zip(all_shares, runner.unended(record), strict=False)]
+    _supervise(dataclasses.replace(runner, is_quiet=workers > 1 or is_silent()), needed)
+
+
+def _accelerators() -> tuple[str, int]:
+    if not hardware.has_accelerator_plugin():
+        return "cpu", 0  # So this process need not import JAX.
+    from tx.runtime.devices import local_devices
+
+    devices = local_devices()
+    return devices[0].platform, len(devices)
+
+
+def _supervise(runner: "Runner", shares: Sequence[Share]) -> None:
     """Returns when all workers are done. After a signal or an error, they first save and stop."""
     received: list[int] = []
     failures: list[BaseException] = []
@@ -126,7 +151,7 @@ class _Worker:
             # So a file such as random.py in the current folder hides no module from Python itself.
             env={"PYTHONSAFEPATH": "1", **share.environment},
         )
-        plugins = list(dict.fromkeys(filter(None, runner.plan.plugins.values())))
+        plugins = list(dict.fromkeys(file for _, file in runner.plan.plugins if file))
         with their_reports, their_lifeline:
             self.job = self._executor.submit(
                 _work, runner, plugins, {**hopeless}, errors.spelling()

@@ -1,0 +1,77 @@
+"""Finds mistakes in a sweep before any trial, where they would cost hours or fail every trial."""
+
+from tx.config import SETTINGS, Config, known_settings
+from tx.config.registry import names_of, part_named
+from tx.data.prepared import read_corpus
+from tx.errors import MissingPlugin, UserError
+from tx.runtime.messages import warn
+from tx.sweeps.plan import MOST_TRIALS, Plan
+from tx.sweeps.results import FIGURES
+from tx.training.fine_tuning import source_of
+from tx.translation.chosen_metrics import chosen_metrics
+
+_MOST_WORKERS = 256
+
+
+def check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        most = _MOST_WORKERS if name in ("workers", "devices") else MOST_TRIALS
+        if count is not None and not (isinstance(count, int) and 1 <= count <= most):
+            raise UserError(f"`{name}` must be a whole number from 1 to {most:,}, not {count!r}.")
+
+
+def check_objective(name: str, config: Config) -> None:
+    metrics = names_of("metric")
+    if name not in (*metrics, "loss"):
+        mistake = f"`objective` must be one of {', '.join(metrics)}, loss, not {name!r}."
+        raise MissingPlugin(mistake, f"the metric {name}")
+    if name in metrics:
+        chosen_metrics(name, config)  # It refuses a name that means something else, such as loss.
+
+
+def check_workers_see_plugins(plan: Plan) -> None:
+    for name in (name for name, file in plan.plugins if not file):
+        raise UserError(
+            f"Workers cannot see {name}, which was registered in this process. Put it in a file "
+            "for tx.load_plugin, or leave workers unset."
+        )
+
+
+def check_sources(plan: Plan) -> None:
+    for source in plan.lists.get("train.init_from", [plan.config.train.init_from]):
+        source_of(plan.config.override({"train.init_from": source}))
+
+
+def corpus_contents(plan: Plan) -> dict[str, str]:
+    """Reads each corpus now, so that a mistake there stops the sweep and fails no trial."""
+    varied = {
+        name: x
+        for name, x in plan.lists.items()
+        if known_settings()[name].locates_corpus or name in ("data.source", "data.target")
+    }
+    if not varied:
+        return read_corpus(plan.config.data, plan.corpus_format).contents
+    if len(varied) == 1:  # Of several, only some combinations may make sense.
+        for name, values in varied.items():
+            for value in values:
+                try:
+                    read_corpus(
+                        plan.request.override({name: value}).config.data, plan.corpus_format
+                    )
+                except UserError as error:
+                    advice = f'For values with commas, give {name} a list, as in ["a,b", "c,d"].'
+                    raise UserError(f"{error}\n{advice}") from None
+    return {}
+
+
+def warn_of_unlike_scores(plan: Plan) -> None:
+    has_own_valid = plan.config.data.valid and "data.valid" in plan.request.given
+    unlike = [name for name, setting in SETTINGS.items() if setting.changes_scale]
+    unlike += ["data.train"] * (not has_own_valid)
+    if plan.objective == "loss":  # It is per token, so it depends on the vocabulary.
+        unlike += "data.vocab_size", "data.max_pairs", "data.train", "train.init_from"
+    if plan.objective not in FIGURES:
+        unlike += part_named("metric", plan.objective).custom
+    for name in plan.space:
+        if name in unlike:
+            warn(f"{name} changes what validation measures, so the ranking may mislead.")

@@ -1,0 +1,31 @@
+"""Writes settings as a `tx train` command. Outside cli/, only this file spells flags."""
+
+import shlex
+from pathlib import Path
+
+from tx.config import Request, dotted, flatten, known_settings, preset
+from tx.config.registry import plugins_for
+from tx.config.setting import shown
+
+
+def train_command(request: Request, workdir: Path) -> str:
+    """The shell command that trains these settings, with no flag that its preset implies."""
+    config, given, name = request.config, request.given, request.preset or "base"
+    wanted, start = flatten(config), preset(name)
+    del wanted["train.provisional"]  # It follows from the flags that are given.
+    # Left out, these would follow the corpus or the model that is fine-tuned.
+    kept = sorted(given & {*start.train.provisional, "train.steps", "decode.max_length"})
+    if config.train.init_from:
+        kept += [n for n in sorted(given) if known_settings()[n].inherited != "never"]
+    changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
+    changes |= {name: wanted[name] for name in kept}
+    implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
+    flags = [
+        f"--{k}={shown(item)}"
+        for k, v in wanted.items()
+        if v != implied[k] or (k in changes and v is not None)
+        for item in (v or [""] if isinstance(v, tuple) else [v])
+    ]
+    files = dict.fromkeys(plugins_for(dotted(config).items()).values())
+    plugins = [f"--plugin={file or 'FILE'}" for file in files]
+    return shlex.join(["tx", "train", f"--workdir={workdir}", *plugins, f"--preset={name}", *flags])
