@@ -165,12 +165,16 @@ def test_an_attention_can_own_weights():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("norm", "mine", Careless), "the kinds arch, attention, loss"),
+        (("sampler", "mine", Careless), "the kinds arch, layer, attention"),
         (("attention", "My Own", Careless), "small letters"),
         (("attention", "local", Careless), "built in"),
         (("attention", "second", Careless), "custom.unused is a setting of careless already"),
         (("loss", "mine", 3), "a class or a function"),
-        (("loss", "mine", lambda logits, labels, smoothing, sizes=(1, 2): 0), "custom.sizes must"),
+        (("loss", "mine", lambda logits, labels, smoothing, Size=2: 0), "custom.Size must"),
+        (
+            ("loss", "mine", lambda logits, labels, smoothing, size: 0),
+            "no value for the parameter size",
+        ),
         (("loss", "mine", lambda logits, labels, gamma=2.0: 0), "labels, smoothing"),
         (("loss", "mine", lambda logits, labels: 0), "labels, smoothing"),
     ],

@@ -14,9 +14,12 @@ METHODS = {
     "Attention": ["labels", "save"],
     "Comparison": ["format", "to_dict"],
     "Config": ["override", "to_dict"],
+    "Event": ["stop"],
+    "Request": ["from_preset", "override"],
+    "TrainingData": ["batch"],
     "Translator": ["translate", "stream", "nbest", "stream_nbest", "score", "attention", "save"],
     "Vocabulary": ["encode", "to_pieces", "decode"],
-    "nn": ["attention", "attention_weights", "sinusoids", "cross_entropy"],
+    "nn": ["attention", "attention_weights", "sinusoids", "cross_entropy", "row_seeds"],
 }
 
 

@@ -9,8 +9,8 @@ from measuring import machine, spread
 import tx
 from tx.runtime.devices import local_devices
 from tx.storage.workdir import Workdir
+from tx.training.compiled_step import step_inputs
 from tx.training.preparation import prepare_run
-from tx.training.step import step_inputs
 
 CORPUS = flags.DEFINE_string("corpus", "multi30k-tok", "A SPEC.")
 

@@ -15,8 +15,8 @@ from tx.data.corpus import read_pairs
 from tx.models import build_model, param_shapes
 from tx.runtime.devices import local_devices
 from tx.storage.workdir import Workdir
+from tx.training.compiled_step import step_inputs
 from tx.training.preparation import prepare_run
-from tx.training.step import step_inputs
 
 CORPUS = {
     "data.train": "demo:valid",

@@ -99,7 +99,7 @@ def test_without_the_triangular_mask_the_future_leaks(residual):
 
 def test_the_cache_forgets_dead_hypotheses_and_tells_when_it_is_full(paper):
     batch = unpacked(sentences(0, [5, 9, 2, 12]), sentences(1, [LENGTH] * ROWS))
-    state = paper.init_state(batch, beam=2, room=LENGTH)
+    state = paper.init_state(batch, beam_size=2, cache_length=LENGTH)
     for position in range(LENGTH):
         ids = np.stack([np.full(ROWS, WORDS[0]), batch.target.ids[:, position]], axis=1)
         logits, state = paper.step(state, ids, np.full(ROWS, position))

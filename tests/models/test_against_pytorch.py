@@ -1,5 +1,7 @@
 """With the same weights, our Transformer is PyTorch's."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from tx.models import build_model, param_shapes
 
 torch = pytest.importorskip("torch")
 
+smoothed = functools.partial(nn.cross_entropy, smoothing=0.1)
 VOCABULARY, D_MODEL, HEADS, D_FF, LAYERS = 23, 16, 4, 24, 2
 
 
@@ -94,7 +97,7 @@ def test_logits_loss_and_gradients(norm_position, activation):
 
     def loss(params):
         x, embedding = model.apply({"params": params}, batch.source, batch.target)
-        total = nn.output_loss(x, embedding, batch.labels, real * 1.0, smoothing=0.1)
+        total = nn.output_loss(x, embedding, batch.labels, real * 1.0, smoothed)
         return total, nn.output_logits(x, embedding)
 
     (our_loss, our_logits), gradients = jax.jit(jax.value_and_grad(loss, has_aux=True))(params)

@@ -14,8 +14,6 @@ from tests.runs import small
 from tx import nn
 from tx.contract.subject import Subject, sentences, unpacked
 from tx.models import param_shapes
-from tx.models.layer import Execution
-from tx.models.sublayers import FeedForward
 
 close = functools.partial(np.testing.assert_allclose, atol=2e-5, rtol=1e-5)
 RANDOM = np.random.default_rng(0)
@@ -66,13 +64,11 @@ def test_alibi_is_blooms(torch, hub, heads):
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", "swish", "reglu", "geglu", "swiglu"])
 def test_feed_forward_and_rms_norm_are_pytorchs(torch, activation):
-    layer = FeedForward(
-        small({"model.activation": activation, "model.norm": "rms"}).model, Execution()
-    )
+    model = tx.build_model(small({"model.activation": activation, "model.norm": "rms"}))
+    layer, context = tx.FeedForward(model.blueprint), tx.Context(None, None)
     x, functional = normal(2, 3, 16), torch.nn.functional
-    params = jax.tree.map(
-        lambda a: normal(*a.shape) / 3, jax.eval_shape(layer.init, jax.random.key(0), x)
-    )
+    shapes = jax.eval_shape(lambda: layer.init(jax.random.key(0), x, context))
+    params = jax.tree.map(lambda a: normal(*a.shape) / 3, shapes)
     own = jax.tree.map(torch.tensor, params["params"])
 
     def linear(x, name):
@@ -81,7 +77,7 @@ def test_feed_forward_and_rms_norm_are_pytorchs(torch, activation):
     y = functional.rms_norm(torch.tensor(x), [16], own["norm"]["scale"], eps=1e-5)
     function = {"re": functional.relu, "ge": functional.gelu, "sw": functional.silu}[activation[:2]]
     hidden = function(linear(y, "inner")) * (linear(y, "gated") if "glu" in activation else 1)
-    close(layer.apply(params, x), x + linear(hidden, "outer").numpy())
+    close(layer.apply(params, x, context), x + linear(hidden, "outer").numpy())
 
 
 @pytest.mark.parametrize("kv_heads", [1, 2])
@@ -209,7 +205,9 @@ def test_the_lstm_preset_is_as_large_as_tiny():
 
 def decoding_floats(changes, room=500):
     model, source = tx.build_model(small(changes)), unpacked([[2, 1]], [[2, 1]]).source
-    init = functools.partial(model.apply, source=source, beam=4, room=room, method="init_state")
+    init = functools.partial(
+        model.apply, source=source, beam_size=4, cache_length=room, method="init_state"
+    )
     state = jax.eval_shape(init, {"params": param_shapes(model)})
     return sum(x.size for x in jax.tree.leaves(state) if x.dtype == np.float32)
 
@@ -251,13 +249,9 @@ def test_only_full_attention_builds_a_square_array(changes, is_square):
 
 @pytest.mark.parametrize("attention", ["local", "linear"])
 def test_the_weights_that_are_drawn_are_those_that_are_used(attention):
-    variant = tx.build_model(
-        config := Subject(small({"model.attention": attention})).config
-    ).attention
-    variant, tokens = (
-        variant(config.model, Execution()).bind({}),
-        unpacked(sentences(0, [12] * 4), [[1]]).source,
-    )
+    blueprint = Subject(small({"model.attention": attention})).model.blueprint
+    variant = blueprint.parts["attention"](blueprint=blueprint).bind({})
+    tokens = unpacked(sentences(0, [12] * 4), [[1]]).source
     q, k, v = normal(3, 4, 12, 2, 4)
     weights = variant.weights(q, k, variant.whole_view(tokens, False, None))
     close(nn.weighted_values(weights, v), variant(q, k, v, tokens, False, None))
@@ -266,14 +260,14 @@ def test_the_weights_that_are_drawn_are_those_that_are_used(attention):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"arch": "lstm", "positions": "rotary"}, "--model.positions=rotary changes a part"),
-        ({"arch": "lstm", "residual": "No"}, "--model.residual=false changes a part"),
+        ({"arch": "lstm", "positions": "rotary"}, "model.positions=rotary changes a part"),
+        ({"arch": "lstm", "residual": "No"}, "model.residual=false changes a part"),
         ({"arch": "lstm", "d_ff": 33}, "Make it even"),
         ({"attention": "linear", "positions": "alibi"}, "never computes"),
         ({"attention": "linear", "attention_scale": "one"}, None),
         ({"heads": 4, "kv_heads": 3}, "equal groups"),
-        ({"positions": "rotary", "d_k": 5}, "even --model.d_k"),
-        ({"positions": "learned", "max_positions": 99}, "--data.max_length=256 is too long"),
+        ({"positions": "rotary", "d_k": 5}, "even model.d_k"),
+        ({"positions": "learned", "max_positions": 99}, "data.max_length=256 is too long"),
         ({"residual": "maybe"}, "true or false"),
     ],
     ids=str,

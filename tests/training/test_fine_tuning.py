@@ -7,10 +7,13 @@ import pytest
 import tx
 from tests.runs import SMALL, checksum, files, logged, outcome
 from tx.storage.workdir import Workdir
-from tx.training.launch import train_to_end
 
 OTHER_CORPUS = {"data.train": "demo:valid", "data.valid_size": 6, "train.precision": "float32"}
 SHORT = {"steps": 8, "batch_tokens": 256, "eval_every": 4, "checkpoint_every": 4, "log_every": 1}
+
+
+def fail_at_validation(event):
+    return {"figure": 1 / 0} if "valid_loss" in event.metrics else None
 
 
 def fine_tuning(source, changes=None):
@@ -42,7 +45,7 @@ def test_it_resumes_to_the_very_bits_when_the_source_is_gone(trained, tmp_path):
     config = fine_tuning(shutil.copytree(trained, tmp_path / "source"))
     tx.train(config, tmp_path / "whole", devices=1)
     with pytest.raises(ZeroDivisionError):
-        train_to_end(config, Workdir(tmp_path / "broken"), 1, watch=lambda _: 1 / 0)
+        tx.train(config, tmp_path / "broken", devices=1, callbacks=[fail_at_validation])
     shutil.rmtree(tmp_path / "source")
     tx.train(config, tmp_path / "broken", devices=1)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")

@@ -19,8 +19,9 @@ from tx.models import build_model, param_shapes
 from tx.runtime import parallel
 from tx.runtime.devices import local_devices
 from tx.runtime.precision import matmul_precision
+from tx.training.compiled_step import step_inputs
 from tx.training.state import new_state
-from tx.training.step import Objective, step_inputs, train_step
+from tx.training.step import StepSpec, train_step
 from tx.translation import inference
 
 DEVICES = {
@@ -55,7 +56,7 @@ def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monk
     )
     state = jax.eval_shape(lambda params: new_state(params, CONFIG), param_shapes(model))
     inputs = step_inputs(teacher_forcing(TOKENS, TOKENS, 2), 1, 9, CONFIG, local)
-    step = functools.partial(train_step, model, CONFIG.optimizer, Objective(0.1, 0.0, ()))
+    step = functools.partial(train_step, StepSpec.of(model, CONFIG), peers=parallel.ACROSS_DEVICES)
     arguments = stacked(state, len(local)), *inputs
     text, products = lowered(platform, step, arguments, monkeypatch, exact=False)
     assert "all_reduce" in text or len(local) == 1

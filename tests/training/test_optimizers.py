@@ -7,7 +7,7 @@ import tx
 from tx.config.sections import OptimizerConfig
 from tx.runtime import parallel
 from tx.runtime.devices import local_devices
-from tx.training.optimizers import build_optimizer
+from tx.training.optimizers import chosen_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 
 SHAPES = {"embedding": (9, 4), "a": {"kernel": (4, 8), "bias": (8,)}, "b": {"kernel": (8, 4)}}
@@ -17,6 +17,13 @@ def random_tree(seed):
     random = np.random.default_rng(seed)
     is_shape = lambda x: isinstance(x, tuple)  # noqa: E731
     return jax.tree.map(lambda s: random.normal(size=s).astype("f"), SHAPES, is_leaf=is_shape)
+
+
+def build_optimizer(section, rate, decay):
+    optimizer = chosen_optimizer(tx.Config(optimizer=section))
+    return optimizer(
+        rate, weight_decay=decay, dtype="float32", share_out=parallel.ACROSS_DEVICES.share_out
+    )
 
 
 def descend(optimizer, steps):
@@ -34,7 +41,7 @@ def descend(optimizer, steps):
 
 
 @pytest.mark.parametrize("name", ["adam", "adamw"])
-def test_adam_adamw_and_clipping_are_pytorchs(name):
+def test_adam_and_adamw_are_pytorchs(name):
     torch = pytest.importorskip("torch")
     tensors = [torch.tensor(x, requires_grad=True) for x in jax.tree.leaves(random_tree(0))]
     groups = [{"params": [x], "weight_decay": 0.3 * (x.ndim == 2)} for x in tensors]
@@ -44,9 +51,8 @@ def test_adam_adamw_and_clipping_are_pytorchs(name):
     for step in (1, 2, 3):
         for tensor, gradient in zip(tensors, jax.tree.leaves(random_tree(step)), strict=True):
             tensor.grad = torch.tensor(gradient)
-        torch.nn.utils.clip_grad_norm_(tensors, 2.0)
         theirs.step()
-    ours = descend(build_optimizer(OptimizerConfig(name, clip_norm=2.0), 0.1, 0.3), 3)
+    ours = descend(build_optimizer(OptimizerConfig(name), 0.1, 0.3), 3)
     for array, tensor in zip(jax.tree.leaves(ours), tensors, strict=True):
         np.testing.assert_allclose(array, tensor.detach(), atol=1e-5)
 

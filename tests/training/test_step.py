@@ -15,7 +15,6 @@ from tx.models import build_model, param_shapes
 from tx.nn.types import Batch, Tokens
 from tx.training import launch
 from tx.training.optimizers import orthogonalise
-from tx.training.step import Objective, loss_sum
 
 
 def test_r_drop_has_the_value_and_gradients_of_its_formula_in_pytorch():
@@ -23,7 +22,8 @@ def test_r_drop_has_the_value_and_gradients_of_its_formula_in_pytorch():
     functional, random = torch.nn.functional, np.random.default_rng(0)
     x, embedding = (random.normal(size=shape).astype("f") for shape in ((3, 5, 2, 4), (7, 4)))
     labels, weights = random.integers(0, 7, (3, 5)), random.integers(0, 2, (3, 5)).astype("f")
-    loss = functools.partial(nn.r_drop_loss, consistency=1.5, smoothing=0.1, chunk=4)
+    smoothed = functools.partial(nn.cross_entropy, smoothing=0.1)
+    loss = functools.partial(nn.r_drop_loss, consistency=1.5, token_loss=smoothed, chunk=4)
     value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(x, embedding, labels, weights)
 
     leaves = [torch.tensor(array, requires_grad=True) for array in (x, embedding)]
@@ -41,22 +41,22 @@ def test_r_drop_has_the_value_and_gradients_of_its_formula_in_pytorch():
 
 
 def test_rematerialising_keeps_fewer_activations(tmp_path, monkeypatch):
-    def stop(model, *_):
-        raise StopIteration(model)
+    def stop(spec, _):
+        raise StopIteration(spec.model)
 
     def kept_bytes(setting):
         with pytest.raises(StopIteration) as caught:
             tx.train(small({"train.rematerialise": setting}), tmp_path / setting, devices=1)
         ids = jnp.ones((8, 64), int)
         batch = Batch(Tokens(ids, ids, ids), Tokens(ids, ids, ids), ids)
-        loss = functools.partial(loss_sum, caught.value.value, Objective(0.1, 0.0, ()))
+        loss = functools.partial(tx.loss, caught.value.value)
         kept = jax.eval_shape(
-            lambda params: jax.vjp(lambda p: loss(p, batch, jnp.ones(8, "uint32")), params)[1],
+            lambda params: jax.vjp(lambda p: loss(p, batch, jax.random.key(0)), params)[1],
             param_shapes(caught.value.value),
         )
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
 
-    monkeypatch.setattr(launch, "compile_step", stop)
+    monkeypatch.setattr(launch, "compiled_step", stop)
     assert kept_bytes("layers") < kept_bytes("nothing") / 4
 
 
@@ -78,7 +78,7 @@ def test_fused_attention_gives_the_plain_loss(length, d_k, calls, monkeypatch):
     params = jax.tree.map(lambda x: random.normal(0, 0.3, x.shape).astype("f"), shapes)
     batch = Batch(tokens, tokens, tokens.ids)
     plain, fused = (
-        jax.jit(loss_sum, static_argnums=(0, 1))(model, Objective(0.1, 0, ()), params, batch, None)
+        jax.jit(tx.loss, static_argnums=0)(model, params, batch)
         for model in (build_model(config, fuses_attention=fuses) for fuses in (False, True))
     )
     assert seen == ["cudnn"] * calls

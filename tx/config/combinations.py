@@ -67,6 +67,8 @@ def idle_settings(config: "Config") -> dict[str, str]:
     parts = chosen_parts((name, operator.attrgetter(name)(config)) for name in choosers)
     taken = {name for part in parts.values() for name in (*part.reads, *part.custom)}
     taken |= {f"{kind}.{name}" for (kind, _), part in parts.items() for name in part.keywords}
+    if "objective.token_loss" in taken:
+        taken |= {"train.loss", "train.label_smoothing"}
     idle = {}
     for name, setting in known_settings().items():
         reason = setting.idle(config)

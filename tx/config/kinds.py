@@ -26,15 +26,17 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "arch": Kind("model.arch", ("config", "execution", "vocab_size", "attention")),
+    "arch": Kind("model.arch", keywords=("blueprint",)),
     "layer": Kind("model.layer", keywords=("blueprint", "is_decoder")),
-    "attention": Kind("model.attention", ("config", "execution")),
+    "attention": Kind("model.attention", keywords=("blueprint",)),
     "feed_forward": Kind("model.feed_forward", keywords=("blueprint",)),
     "norm": Kind("model.norm", keywords=("blueprint",)),
     "positions": Kind("model.positions", keywords=("blueprint", "causal")),
     "optimizer": Kind("optimizer.name", ("learning_rate",), ("weight_decay", "dtype", "share_out")),
     "schedule": Kind("optimizer.schedule", ("step", "total_steps", "warmup_steps")),
-    "objective": Kind("train.objective", ("model", "params", "batch", "seeds"), ("token_loss",)),
+    "objective": Kind(
+        "train.objective", ("model", "params", "batch", "seeds"), ("token_loss", "vocabulary")
+    ),
     "loss": Kind("train.loss", ("logits", "labels", "smoothing")),
     "metric": Kind(
         None, ("sources", "translations", "references"), ("tokenizer", "further_references")

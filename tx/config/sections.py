@@ -22,6 +22,11 @@ def _unless(choice: str, *values: str) -> Callable[[Any], str | None]:
     return lambda config: None if operator.attrgetter(choice)(config) in values else reason
 
 
+def _under_a_plugins_objective(config: Any) -> str | None:
+    is_own = config.train.objective in (None, "likelihood", "r_drop")
+    return None if is_own else "under an objective that does not ask for it"
+
+
 def _on_an_lstm(config: Any) -> str | None:
     return "on an LSTM" if config.model.arch == "lstm" else None
 
@@ -363,6 +368,7 @@ class TrainConfig:
         "cross_entropy",
         "The loss of one token: the paper's, or a plug-in's own.",
         choices=("cross_entropy",),
+        idle=_under_a_plugins_objective,
         is_open=True,
     )
     objective: str | None = field(
@@ -373,12 +379,17 @@ class TrainConfig:
         is_open=True,
     )
     label_smoothing: float = field(
-        0.1, "Share of the target's probability that is spread evenly.", low=0, below=1
+        0.1,
+        "Share of the target's probability that is spread evenly.",
+        low=0,
+        below=1,
+        idle=_under_a_plugins_objective,
     )
     consistency: float = field(
         0.0,
         "R-Drop: read each batch twice under different dropout, and add this weight of the two "
         "predictions' symmetric KL divergence to the loss. 0 is off; its paper's α is twice this.",
+        idle=_under_a_plugins_objective,
         low=0,
     )
     init_from: str | None = field(

@@ -17,8 +17,8 @@ from tx.contract.subject import END, LENGTH, ROWS, WORDS, Subject, packed, sente
 from tx.errors import UserError
 from tx.runtime import messages
 from tx.runtime.devices import computing, local_devices
-from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
+from tx.training.callbacks import Event
 from tx.training.launch import train_to_end
 from tx.translation.loading import read_model
 
@@ -29,12 +29,16 @@ _equal = np.testing.assert_equal
 def steps_give_the_logits_of_the_full_pass(subject: Subject) -> None:
     sources = sentences(0, [5, 9, 2, LENGTH])
     targets = [sentences(seed, [LENGTH] * ROWS) for seed in (1, 2)]
-    state = subject.init_state(unpacked(sources, targets[0]), beam=2, room=2 * LENGTH)
+    state = subject.init_state(unpacked(sources, targets[0]), beam_size=2, cache_length=2 * LENGTH)
     for position in range(LENGTH):
         beams = [unpacked(sources, own) for own in targets]
         ids = np.stack([beam.target.ids[:, position] for beam in beams], axis=1)
         logits, state = subject.step(state, ids, np.full(ROWS, position))
-        _equal(bool(state.overflowed.any()), False, "The state overflowed with room to spare.")
+        _equal(
+            bool(state.overflowed.any()),
+            False,
+            "The state overflowed though its cache was long enough.",
+        )
         _close(logits, np.stack([subject.logits(beam)[:, position] for beam in beams], axis=1))
         # As in search, hypotheses change places, and at times both descend from one.
         parents = [1, 1] if position == 4 else [1, 0]
@@ -125,14 +129,15 @@ def a_resumed_run_ends_with_the_very_bits(subject: Subject, devices: int = 1) ->
     length = {"steps": 9, "batch_tokens": 128, "eval_every": 4, "checkpoint_every": 3}
     config = subject.config.override({"data": corpus | sizes, "train": length | {"patience": 0}})
 
-    def break_off(_: Validation) -> None:
-        raise _Broken
+    def break_off(event: Event) -> None:
+        if "valid_loss" in event.metrics:
+            raise _Broken
 
     with tempfile.TemporaryDirectory() as scratch, messages.silenced():
         whole, broken = (Workdir(Path(scratch, name)) for name in ("whole", "broken"))
         train_to_end(config, whole, devices)
         with contextlib.suppress(_Broken):
-            train_to_end(config, broken, devices, watch=break_off)
+            train_to_end(config, broken, devices, callbacks=[break_off])
         train_to_end(config, broken, devices)
         jax.tree.map(_equal, read_model(broken, "last")[2], read_model(whole, "last")[2])
 

@@ -14,11 +14,13 @@ from tx.config import Config
 from tx.data.batches import Batches, one_per_row, teacher_forcing
 from tx.data.prepared import TokenisedPairs
 from tx.models import build_model, param_shapes
+from tx.models.linen_dropout import linen_dropout
 from tx.nn.types import Batch, DecodingState, Params
 from tx.runtime import parallel
 from tx.runtime.devices import local_devices
+from tx.training.compiled_step import compiled_step, step_inputs
 from tx.training.state import State, new_state
-from tx.training.step import Metrics, compile_step, step_inputs
+from tx.training.step import Metrics, StepSpec
 from tx.translation.inference import Ids, Inference, Query
 
 START, END, WORDS = 0, 1, (2, 3, 4)
@@ -58,7 +60,9 @@ class Subject:
         # Residuals with no norm would sum to logits in the hundreds, where rounding decides.
         gain = 0.5 if self.config.model.norm == "none" and self.config.model.residual else 1.0
         self.params = _random_like(param_shapes(self.model), gain)
-        apply: Any = functools.partial(self.model.apply, {"params": self.params})
+        apply: Any = linen_dropout(None)(
+            functools.partial(self.model.apply, {"params": self.params})
+        )
         self.step = jax.jit(functools.partial(apply, method="step"))
         self._init_state = jax.jit(
             functools.partial(apply, method="init_state"), static_argnums=(1, 2)
@@ -69,8 +73,8 @@ class Subject:
     def logits(self, batch: Batch) -> Float[np.ndarray, "batch length vocabulary"]:
         return np.asarray(self._logits(batch))
 
-    def init_state(self, batch: Batch, beam: int, room: int) -> DecodingState:
-        return self._init_state(batch.source, beam, room)
+    def init_state(self, batch: Batch, beam_size: int, cache_length: int) -> DecodingState:
+        return self._init_state(batch.source, beam_size, cache_length)
 
     def search(self, sources: Sequence[Ids], devices: int = 1, **decode: Any) -> list[Ids]:
         local, settings = local_devices(devices), self.config.override({"decode": decode})
@@ -92,7 +96,7 @@ class Subject:
         state, metrics = parallel.replicate(new_state(self.params, config), local), []
         for step in 1, 2:
             inputs = step_inputs(batch, step, 10, config, local)
-            state, latest = compile_step(model, config, local)(state, *inputs)
+            state, latest = compiled_step(StepSpec.of(model, config), local)(state, *inputs)
             metrics.append(parallel.fetch(latest))
         return metrics, parallel.fetch(state)
 

@@ -162,6 +162,12 @@ class Vocabulary(abc.ABC):
         """The SHA-256 of its files, which tells whether two vocabularies are the same."""
         return hashlib.sha256(b"".join(self.files.values())).hexdigest()
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.files == other.files
+
+    def __hash__(self) -> int:
+        return hash(self.checksum)
+
     def labels(self, ids: Sequence[int]) -> list[str]:
         """A label for each id, to show in a picture. The bytes of 傘 are "傘 1/3" and so on."""
         labels: list[str] = []

@@ -26,7 +26,7 @@ class Found(NamedTuple):
 
     ids: Int[Array, "batch nbest length"]  # End tokens fill the row.
     scores: Float[Array, "batch nbest"]  # -inf where there is no hypothesis.
-    overflowed: Bool[Array, " batch"]  # The model's state ran out of room, so the rest is void.
+    overflowed: Bool[Array, " batch"]  # The model's cache was full, so the rest is void.
 
 
 class Beams(NamedTuple):

@@ -31,27 +31,31 @@ class Tree(NamedTuple):
     """
 
     cache: Cache
-    positions: Int[Array, "batch room"]
+    positions: Int[Array, "batch cache_length"]
 
 
-def empty_tree(batch: int, beam: int, room: int, kv_heads: int, d_k: int) -> DecodingState:
-    empty = jnp.zeros((batch, room, kv_heads, d_k))
-    tree = Tree(Cache.of(empty, empty), jnp.zeros((batch, room), jnp.int32))
-    return DecodingState(tree, jnp.zeros((batch, beam, room), bool), jnp.zeros(batch, bool))
+def empty_tree(
+    batch: int, beam_size: int, cache_length: int, kv_heads: int, d_k: int
+) -> DecodingState:
+    empty = jnp.zeros((batch, cache_length, kv_heads, d_k))
+    tree = Tree(Cache.of(empty, empty), jnp.zeros((batch, cache_length), jnp.int32))
+    return DecodingState(
+        tree, jnp.zeros((batch, beam_size, cache_length), bool), jnp.zeros(batch, bool)
+    )
 
 
-def grown(
+def with_new_tokens(
     tree: Tree,
-    ancestors: Bool[Array, "batch beam room"],
+    ancestors: Bool[Array, "batch beam cache_length"],
     k: Heads,
     v: Heads,
     positions: Int[Array, " batch"],
 ) -> DecodingState:
-    """The new tokens take places that are no hypothesis's ancestor, or no longer."""
-    (batch, beam, room), old = ancestors.shape, tree.cache
+    """Adds a token for each hypothesis, in places that no live hypothesis descends from."""
+    (batch, beam_size, cache_length), old = ancestors.shape, tree.cache
     is_free = ~ancestors.any(axis=1)
-    rows, places = jnp.arange(batch)[:, None], jax.lax.top_k(is_free.astype("f"), beam)[1]
+    rows, places = jnp.arange(batch)[:, None], jax.lax.top_k(is_free.astype("f"), beam_size)[1]
     cache = Cache(old.k.at[rows, :, :, places].set(k), old.v.at[rows, :, places].set(v))
-    is_new = jax.nn.one_hot(places, room, dtype=bool)
+    is_new = jax.nn.one_hot(places, cache_length, dtype=bool)
     tree = Tree(cache, jnp.where(is_new.any(axis=1), positions[:, None], tree.positions))
-    return DecodingState(tree, ancestors | is_new, is_free.sum(axis=1) < beam)
+    return DecodingState(tree, ancestors | is_new, is_free.sum(axis=1) < beam_size)

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
+from tx.models.linen_dropout import linen_dropout
 from tx.models.model import Model
 from tx.nn.types import Batch, DecodingState, Params, Tokens
 
 
 class Ensemble(NamedTuple):
-    """Most often it has one member, and then computes just what that does."""
+    """Models that are bound to their weights. With one member, it computes just what that does."""
 
     members: list[Model]
 
@@ -23,12 +24,17 @@ class Ensemble(NamedTuple):
     def bound(cls, models: Sequence[Model], params: Sequence[Params]) -> "Ensemble":
         return cls([model.bind({"params": p}) for model, p in zip(models, params, strict=True)])
 
+    @linen_dropout(None)
     def logits(self, batch: Batch) -> Float[Array, "batch length vocabulary"]:
         return _mean([nn.output_logits(*each(batch.source, batch.target)) for each in self.members])
 
-    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
-        return DecodingState.joined([each.init_state(source, beam, room) for each in self.members])
+    @linen_dropout(None)
+    def init_state(self, source: Tokens, beam_size: int, cache_length: int) -> DecodingState:
+        return DecodingState.joined(
+            [each.init_state(source, beam_size, cache_length) for each in self.members]
+        )
 
+    @linen_dropout(None)
     def step(
         self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:

@@ -10,7 +10,7 @@ from tx import nn
 from tx.models.model import AttentionMaps, Model
 from tx.nn.linear import LinearParams
 from tx.nn.recurrent import LstmState
-from tx.nn.types import DecodingState, Embedding, Hidden, RowKeys, Tokens
+from tx.nn.types import DecodingState, Embedding, Hidden, Seeds, Tokens
 
 
 class Memory(NamedTuple):
@@ -44,25 +44,25 @@ class Lstm(Model):
         self.bridge = self.linear_params("decoder_bridge", width, width)
         self.key = self.linear_params("decoder_key", width, width)
         self.output = self.linear_params("decoder_output", 2 * width, d_model)
-        self.norm = self.norm_params("decoder_norm")  # A tanh alone would bound the tied logits.
+        self.decoder_norm = self.part("norm")  # A tanh alone would bound the tied logits.
 
-    def encode(self, source: Tokens, keys: RowKeys | None = None) -> Hidden:
-        x = self.dropout(nn.embed(source.ids, self.embedding), keys, "source")
+    def encode(self, source: Tokens, seeds: Seeds | None = None) -> Hidden:
+        x = self.dropout(nn.embed(source.ids, self.embedding), seeds, "source")
         for i, (forward, backward) in enumerate(self.encoder):
             forwards = nn.lstm(x, source, forward, self.dtype)
             backwards = nn.lstm(x, source, backward, self.dtype, reverse=True)
-            x = self.dropout(jnp.concatenate([forwards, backwards], axis=-1), keys, f"encoder_{i}")
+            x = self.dropout(jnp.concatenate([forwards, backwards], axis=-1), seeds, f"encoder_{i}")
         return x
 
     def __call__(
-        self, source: Tokens, target: Tokens, keys: RowKeys | None = None
+        self, source: Tokens, target: Tokens, seeds: Seeds | None = None
     ) -> tuple[Hidden, Embedding]:
-        x, _ = self._teacher_forced(source, target, keys)
-        return self.normalise(self.dropout(x, keys, "output"), self.norm), self.embedding
+        x, _ = self._teacher_forced(source, target, seeds)
+        return self.decoder_norm(self.dropout(x, seeds, "output")), self.embedding
 
-    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
+    def init_state(self, source: Tokens, beam_size: int, cache_length: int) -> DecodingState:
         memory, mask = self._memory(source, None), source.segments[:, None, :] > 0
-        first = self._first(self._bridged(memory, mask.repeat(beam, axis=1)))
+        first = self._first(self._bridged(memory, mask.repeat(beam_size, axis=1)))
         return DecodingState((memory, mask), first, jnp.zeros(len(mask), bool))
 
     def step(
@@ -71,20 +71,20 @@ class Lstm(Model):
         x, keeps = nn.embed(ids, self.embedding), [1.0] * len(self.decoder)
         memory, mask = state.sentences
         carry, _ = self._advance(state.hypotheses, x, memory, mask, keeps)
-        logits = nn.output_logits(self.normalise(carry.output, self.norm), self.embedding)
+        logits = nn.output_logits(self.decoder_norm(carry.output), self.embedding)
         return logits, state._replace(hypotheses=carry)
 
     def attention_weights(self, source: Tokens, target: Tokens) -> AttentionMaps:
         return {"cross": self._teacher_forced(source, target, None)[1][:, None, None]}
 
     def _teacher_forced(
-        self, source: Tokens, target: Tokens, keys: RowKeys | None
+        self, source: Tokens, target: Tokens, seeds: Seeds | None
     ) -> tuple[Hidden, Float[Array, "batch target source"]]:
-        memory, mask = self._memory(source, keys), nn.segment_mask(target, source)[:, 0]
-        x = self.dropout(nn.embed(target.ids, self.embedding), keys, "target")
+        memory, mask = self._memory(source, seeds), nn.segment_mask(target, source)[:, 0]
+        x = self.dropout(nn.embed(target.ids, self.embedding), seeds, "target")
         bridged = self._bridged(memory, mask)
         ones = jnp.ones_like(bridged)
-        keeps = [self.dropout(ones, keys, f"decoder_{i}") for i in range(len(self.decoder))]
+        keeps = [self.dropout(ones, seeds, f"decoder_{i}") for i in range(len(self.decoder))]
 
         def advance(carry: Carry, inputs: Any) -> tuple[Carry, Any]:
             x, bridged, is_first, mask, keeps = inputs
@@ -115,8 +115,8 @@ class Lstm(Model):
         output = jnp.tanh(nn.linear(jnp.concatenate([x, context], axis=-1), self.output))
         return Carry(layers, output), weights[:, 0]
 
-    def _memory(self, source: Tokens, keys: RowKeys | None) -> Memory:
-        encoded = self.encode(source, keys)
+    def _memory(self, source: Tokens, seeds: Seeds | None) -> Memory:
+        encoded = self.encode(source, seeds)
         return Memory(nn.linear(encoded, self.key, self.dtype), encoded)
 
     def _bridged(self, memory: Memory, mask: Bool[Array, "batch n source"]) -> Array:

@@ -1,51 +1,97 @@
 """What training and search ask of a network."""
 
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
 
-from tx.config.parts import Choice
-from tx.models.layer import Layer
-from tx.nn.types import DecodingState, Embedding, Hidden, RowKeys, Tokens
+from tx.models.module import Module
+from tx.nn.types import DecodingState, Embedding, Hidden, Seeds, Tokens
 
 AttentionMaps = dict[str, Float[Array, "batch layers heads queries keys"]]
 
 
-class Model(Layer):
-    """The base of every `model.arch`.
+class Model(Module):
+    """The base of every `model.arch`: a Linen module, which holds no weights itself.
 
-    The names of its parameters start with embedding, encoder or decoder, for `train.freeze`.
+    A subclass writes `encode`, `__call__`, `init_state` and `step`, and `tx.check_contract` tells
+    whether they agree. The names of its parameters start with embedding, encoder or decoder, for
+    `train.freeze`. To change only a part of the Transformer, see `tx.register`.
+
+    Attributes:
+        embedding: [vocabulary, d_model]. It serves the source, the target and the output.
+
+    Example:
+        >>> model = tx.build_model(translator.config).bind({"params": translator.params})
+        >>> encoded = model.encode(batch.source)
     """
 
-    vocab_size: int
-    attention: Choice  # The class that `model.attention` names.
+    @property
+    def vocab_size(self) -> int:
+        """The number of rows in the embedding."""
+        return self.blueprint.vocab_size
 
     def setup(self) -> None:
-        """One embedding matrix serves the source, the target and the output."""
         d_model = self.config.d_model
         self.embedding = self.table("embedding", self.vocab_size, d_model, d_model**-0.5)
 
-    def encode(self, source: Tokens, keys: RowKeys | None = None) -> Hidden:
-        """A vector for each token of the source. `keys` are given in training, for dropout."""
+    def encode(self, source: Tokens, seeds: Seeds | None = None) -> Hidden:
+        """Returns a vector for each token of the source.
+
+        Args:
+            source: Rows that may each hold several sentences.
+            seeds: For `self.dropout`. None outside training.
+        """
         raise NotImplementedError
 
     def __call__(
-        self, source: Tokens, target: Tokens, keys: RowKeys | None = None
+        self, source: Tokens, target: Tokens, seeds: Seeds | None = None
     ) -> tuple[Hidden, Embedding]:
-        """The teacher-forced pass, up to the two factors of the logits: see `nn.output_loss`."""
+        """Reads whole pairs, with teacher forcing.
+
+        Args:
+            source: Rows that may each hold several sentences.
+            target: Their targets, each shifted right behind the start token.
+            seeds: For `self.dropout`. None outside training.
+
+        Returns:
+            The decoder's output and the embedding matrix. Their product is the logits, which the
+            loss computes a few tokens at a time.
+        """
         raise NotImplementedError
 
-    def init_state(self, source: Tokens, beam: int, room: int) -> DecodingState:
-        """The state before the first step, for one sentence a row.
+    def init_state(self, source: Tokens, beam_size: int, cache_length: int) -> DecodingState:
+        """Encodes the sources, and returns the decoder's state before its first step.
 
-        It has room for `room` tokens of a sentence's hypotheses, where a shared prefix counts once.
+        Args:
+            source: One sentence in each row.
+            beam_size: Hypotheses kept for each sentence.
+            cache_length: Tokens that the cache holds for each sentence. A prefix shared by several
+                hypotheses counts once.
         """
         raise NotImplementedError
 
     def step(
         self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
-        """The logits of the token that follows `ids`. The beam takes the place of the length."""
+        """Reads one more token of each hypothesis.
+
+        Args:
+            state: From `init_state`, or from the step before.
+            ids: The last token of each hypothesis.
+            positions: That token's position, which a sentence's hypotheses have in common.
+
+        Returns:
+            The logits of the next token, and the new state.
+        """
         raise NotImplementedError
 
     def attention_weights(self, source: Tokens, target: Tokens) -> AttentionMaps:
-        """Its encoder, decoder and cross maps, if any. The collection "attention" is mutable."""
-        return {}
+        """Returns the weights of each kind of attention that it has: encoder, decoder and cross.
+
+        By default they are what its modules sow under those names in the collection "attention".
+        """
+        self(source, target)
+        maps: dict[str, list[Array]] = {}
+        for path, sown in flatten_dict(self.variables.get("attention", {})).items():
+            maps.setdefault(path[-1], []).extend(sown)
+        return {kind: jnp.stack(layers, axis=1) for kind, layers in maps.items()}

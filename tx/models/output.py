@@ -5,15 +5,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tx import nn
-from tx.models.layer import Layer
+from tx.models.module import Module
 from tx.nn.types import Embedding, Hidden
 
 
-class Output(Layer):
-    vocab_size: int
-
+class Output(Module):
     def setup(self) -> None:
-        config, rows = self.config, self.vocab_size
+        config, rows = self.config, self.blueprint.vocab_size
         if not config.tie_output:
             self.matrix = self.table("matrix", rows, config.d_model, config.d_model**-0.5)
         if config.output_bias:
@@ -24,7 +22,7 @@ class Output(Layer):
         return logits + self.bias if self.config.output_bias else logits
 
     def factors(self, x: Hidden, embedding: Embedding) -> tuple[Hidden, Embedding]:
-        """The two whose product is the logits. A bias is the weight of a feature that is 1."""
+        """Two matrices whose product is the logits. A bias is the weight of a feature that is 1."""
         matrix = self._matrix(embedding)
         if not self.config.output_bias:
             return x, matrix

@@ -4,10 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tx.nn.linear import product
 from tx.nn.types import Bias, Heads, Mask, Weights
-
-_FUSED_FROM = 128  # Tokens. In shorter rows, the weights are no larger than Q and K.
+from tx.runtime.matmul import product
 
 
 def attention(
@@ -19,9 +17,24 @@ def attention(
     scale: float | None = None,
     bias: Bias | None = None,
 ) -> Heads:
-    """Attention(Q, K, V) = softmax(QKᵀ / √d_k) V, over the keys where `mask` is True.
+    """Scaled dot-product attention: Attention(Q, K, V) = softmax(QKᵀ / √d_k) V.
 
-    Where K and V have fewer heads than Q, each serves a group of Q's (Ainslie et al., 2023).
+    Args:
+        q: The queries, [batch, queries, heads, d_k].
+        k: The keys, [batch, keys, heads, d_k]. With fewer heads than Q, each serves a group of
+            Q's (Ainslie et al., 2023).
+        v: The values, with the keys' shape.
+        mask: True where a query may see a key. It broadcasts to [batch, heads, queries, keys].
+        scale: What multiplies QKᵀ, if not 1 / √d_k.
+        bias: What is added to the scores. It broadcasts as the mask does.
+
+    Returns:
+        Each query's mix of the values, [batch, queries, heads, d_k].
+
+    Example:
+        >>> x = jnp.ones((1, 5, 2, 8))
+        >>> tx.nn.attention(x, x, x, mask=jnp.tri(5, dtype=bool)).shape
+        (1, 5, 2, 8)
     """
     return weighted_values(attention_weights(q, k, mask, scale=scale, bias=bias), v)
 
@@ -35,7 +48,13 @@ def attention_weights(
     scale: float | None = None,
     bias: Bias | None = None,
 ) -> Weights:
-    """softmax(scale · QKᵀ + bias), in float32, with scale = 1 / √d_k unless it is given."""
+    """The weights of attention, softmax(scale · QKᵀ + bias), in float32.
+
+    The arguments are those of `attention`.
+
+    Returns:
+        [batch, heads, queries, keys]. Each query's weights sum to 1.
+    """
     scores = (q.shape[-1] ** -0.5 if scale is None else scale) * dot_products(q, k)
     if bias is not None:
         scores += bias
@@ -63,19 +82,6 @@ def _by_head(
     stacked = a.reshape(len(a), b.shape[1], -1, a.shape[-1])
     result = product(stacked.astype(jnp.float32), b.astype(jnp.float32), jnp.float32)
     return result.reshape(*a.shape[:-1], -1)
-
-
-def fused_attention(
-    q: Heads, k: Heads, v: Heads, mask: Mask, *, scale: float | None = None
-) -> Heads:
-    """`attention` by cuDNN's bfloat16 kernel, which stores no weights, where the shapes suit it."""
-    (_, queries, _, d_k), keys = q.shape, k.shape[1]
-    if min(queries, keys) < _FUSED_FROM or queries % 2 or keys % 2 or d_k % 8 or d_k > 128:
-        return attention(q, k, v, mask, scale=scale)
-    q, k, v = (x.astype(jnp.bfloat16) for x in (q, k, v))
-    mask = jnp.broadcast_to(mask, (len(q), mask.shape[1], queries, keys))
-    heads = jax.nn.dot_product_attention(q, k, v, mask=mask, scale=scale, implementation="cudnn")
-    return heads.astype(jnp.float32)
 
 
 def split_heads(x: Float[Array, "batch length heads*d_k"], d_k: int) -> Heads:

@@ -1,20 +1,29 @@
 """Dropout (section 5.4), from bits that are cheap and do not depend on the device."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, Int, UInt32
 
-from tx.nn.types import Hidden, RowKeys
+from tx.nn.types import Hidden, Seeds
 
 
-def dropout(x: Hidden, rate: float, keys: RowKeys, site: int = 0) -> Hidden:
+def dropout(x: Hidden, rate: float, seeds: Seeds, site: int = 0) -> Hidden:
     """Dropout(x) = x · m / (1 − rate), with m ~ Bernoulli(1 − rate) for each value.
 
-    A row's mask follows from its key and from `site`, which tells one use from the next.
+    A row's mask follows from its seed and from `site`, which tells one use from the next.
     """
     index = jnp.arange(x[0].size, dtype=jnp.uint32).reshape(x.shape[1:])
-    start = _scramble(keys ^ jnp.uint32(site))[:, None, None]
+    start = _scramble(seeds ^ jnp.uint32(site))[:, None, None]
     bits = _scramble(start + index * jnp.uint32(0x9E3779B9))
     return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), x / (1 - rate), 0)
+
+
+def row_seeds(key: Array, rows: int | Int[Array, " batch"]) -> Seeds:
+    """A seed for each row of a batch, from a JAX key and the rows' count or their indices."""
+    indices = jnp.arange(rows) if isinstance(rows, int) else rows
+    return jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), dtype="uint32"))(
+        indices
+    )
 
 
 def _scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

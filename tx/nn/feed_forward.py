@@ -25,12 +25,12 @@ def feed_forward(
     inner: LinearParams,
     outer: LinearParams,
     dtype: DTypeLike = jnp.float32,
-    activation: Callable[[Array], Array] = jax.nn.relu,
+    activation: str = "relu",
     gated: LinearParams | None = None,
 ) -> Hidden:
     """FFN(x) = ReLU(x W₁ + b₁) W₂ + b₂.
 
     In a gated form (Shazeer, 2020), the activation multiplies a second projection of x.
     """
-    hidden = activation(linear(x, inner, dtype))
+    hidden = ACTIVATIONS[GATED.get(activation, activation)](linear(x, inner, dtype))
     return linear(hidden * linear(x, gated, dtype) if gated else hidden, outer, dtype)

@@ -1,5 +1,6 @@
 """The output layer and its cross-entropy, with label smoothing (sections 3.4 and 5.4)."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float, Int, Scalar
 from tx.nn.linear import matmul
 from tx.nn.types import Embedding, Hidden
 
-TokenLoss = Callable[[Array, Array, float], Array]  # Such as `cross_entropy`.
+TokenLoss = Callable[[Array, Array], Array]  # Of logits and labels, such as `cross_entropy`.
 
 
 def output_logits(
@@ -25,7 +26,19 @@ def output_logits(
 def cross_entropy(
     logits: Float[Array, "... vocabulary"], labels: Int[Array, "..."], smoothing: float = 0.0
 ) -> Float[Array, "..."]:
-    """−Σᵢ qᵢ log softmax(logits)ᵢ, with q = (1 − ε) · onehot(label) + ε / vocabulary."""
+    """The cross-entropy of each token in nats, with label smoothing.
+
+    It is −Σᵢ qᵢ log softmax(logits)ᵢ, with q = (1 − ε) · onehot(label) + ε / vocabulary.
+
+    Args:
+        logits: [..., vocabulary].
+        labels: The right ids, [...].
+        smoothing: ε, the share of the label's probability that is spread evenly.
+
+    Example:
+        >>> tx.nn.cross_entropy(jnp.zeros((1, 4)), jnp.array([2]))  # log 4
+        Array([1.3862944], dtype=float32)
+    """
     size = logits.shape[-1]
     q = (1 - smoothing) * jax.nn.one_hot(labels, size) + smoothing / size
     return jax.nn.logsumexp(logits, axis=-1) - jnp.sum(q * logits, axis=-1)
@@ -43,15 +56,17 @@ def output_loss(
     embedding: Embedding,
     labels: Int[Array, "batch length"],
     weights: Float[Array, "batch length"],
-    smoothing: float = 0.0,
+    token_loss: TokenLoss = cross_entropy,
     dtype: DTypeLike = jnp.float32,
     chunk: int = 1024,
-    token_loss: TokenLoss = cross_entropy,
 ) -> Scalar:
-    """Σ weights · cross_entropy(x Eᵀ, labels), holding only `chunk` tokens' logits at a time."""
+    """Σ weights · token_loss(x Eᵀ, labels), holding only `chunk` tokens' logits at a time.
+
+    The weights count as constants: no derivative passes through them.
+    """
 
     def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
-        return token_loss(output_logits(x, embedding, dtype), labels, smoothing)
+        return token_loss(output_logits(x, embedding, dtype), labels)
 
     return _weighted_sum(loss, x, embedding, labels, weights, chunk)
 
@@ -62,16 +77,15 @@ def r_drop_loss(
     labels: Int[Array, "batch length"],
     weights: Float[Array, "batch length"],
     consistency: float,
-    smoothing: float = 0.0,
+    token_loss: TokenLoss = cross_entropy,
     dtype: DTypeLike = jnp.float32,
     chunk: int = 512,
-    token_loss: TokenLoss = cross_entropy,
 ) -> Scalar:
     """The mean `output_loss` of two passes, plus `consistency` · their KL (Liang et al., 2021)."""
 
     def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
         a, b = output_logits(x.swapaxes(0, 1), embedding, dtype)
-        mean = (token_loss(a, labels, smoothing) + token_loss(b, labels, smoothing)) / 2
+        mean = (token_loss(a, labels) + token_loss(b, labels)) / 2
         return mean + consistency * symmetric_kl(a, b)
 
     return _weighted_sum(loss, x, embedding, labels, weights, chunk)
@@ -87,7 +101,7 @@ def _weighted_sum(
     chunk: int,
 ) -> Scalar:
     """Σ weights · loss(x, embedding, labels), `chunk` tokens at a time."""
-    chunks = -(-labels.size // chunk)
+    chunks = math.ceil(labels.size / chunk)
 
     def split(a: Array) -> Array:
         a = a.reshape(labels.size, *a.shape[2:])
@@ -100,24 +114,23 @@ def _weighted_sum(
     return _sum_over_chunks(total, split(x), embedding, (split(labels), split(weights)))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _sum_over_chunks(
     loss: Callable[..., Scalar], x: Array, embedding: Embedding, targets: tuple[Array, Array]
 ) -> Scalar:
     return jax.lax.map(lambda chunk: loss(chunk[0], embedding, *chunk[1]), (x, targets)).sum()
 
 
-def _sum_and_gradients(
-    loss: Callable[..., Scalar], x: Array, embedding: Embedding, targets: tuple[Array, Array]
-) -> tuple[Scalar, tuple[Array, Embedding]]:
+@_sum_over_chunks.defjvp
+def _sum_and_derivative(
+    loss: Callable[..., Scalar], primals: Any, tangents: Any
+) -> tuple[Scalar, Scalar]:
     """Takes each chunk's gradient at once, so that logits are neither kept nor computed twice."""
+    (x, embedding, targets), (x_tangent, embedding_tangent, _) = primals, tangents
 
     def add(total: Embedding, chunk: Any) -> tuple[Embedding, Any]:
         value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
         return total + d_embedding, (value, dx)
 
     d_embedding, (values, dx) = jax.lax.scan(add, jnp.zeros_like(embedding), (x, targets))
-    return values.sum(), (dx, d_embedding)
-
-
-_sum_over_chunks.defvjp(_sum_and_gradients, lambda _, saved, g: (g * saved[0], g * saved[1], None))
+    return values.sum(), jnp.sum(dx * x_tangent) + jnp.sum(d_embedding * embedding_tangent)

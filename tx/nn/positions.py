@@ -12,7 +12,14 @@ def embed(ids: Int[Array, "batch length"], embedding: Embedding) -> Hidden:
 
 
 def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:
-    """PE(p, 2i) = sin(p / 10000^(2i / d_model)) and PE(p, 2i + 1) = cos of the same angle."""
+    """The paper's encoding of positions, which is added to the embeddings.
+
+    PE(p, 2i) = sin(p / 10000^(2i / d_model)), and PE(p, 2i + 1) is the cosine of the same angle.
+
+    Example:
+        >>> tx.nn.sinusoids(jnp.arange(10), 512).shape
+        (10, 512)
+    """
     two_i = jnp.arange(0, d_model, 2, dtype=jnp.float32)
     angles = positions[..., None] / 10000 ** (two_i / d_model)
     interleaved = jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=-1)

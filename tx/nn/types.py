@@ -13,20 +13,32 @@ Bias: TypeAlias = Float[Array, "#batch #heads #queries keys"]
 Distances: TypeAlias = Int[Array, "batch 1 #queries keys"]  # A key's position less the query's.
 Weights: TypeAlias = Float[Array, "batch heads queries keys"]
 Embedding: TypeAlias = Float[Array, "vocabulary d_model"]
-RowKeys: TypeAlias = UInt32[Array, " batch"]  # All of a row's random bits follow from its key.
+Seeds: TypeAlias = UInt32[Array, " batch"]  # All of a row's random bits follow from its seed.
 Params: TypeAlias = Any  # Nested dictionaries of arrays.
 
 
 class Tokens(NamedTuple):
-    """Rows that each hold any number of sentences, one after the other."""
+    """Rows of tokens. A row holds any number of sentences, one after the other, and then padding.
+
+    Attributes:
+        ids: Each token's id in the vocabulary, [batch, length].
+        segments: Which of the row's sentences each token is in, from 1. Padding has 0.
+        positions: Each token's place in its sentence, from 0.
+    """
 
     ids: Int[Array, "batch length"]
-    segments: Int[Array, "batch length"]  # Which of the row's sentences, from 1; 0 is padding.
-    positions: Int[Array, "batch length"]  # The place in that sentence, from 0.
+    segments: Int[Array, "batch length"]
+    positions: Int[Array, "batch length"]
 
 
 class Batch(NamedTuple):
-    """Pairs for teacher forcing: `target` is `labels` shifted right, behind the start token."""
+    """Pairs of sentences, packed into rows for teacher forcing.
+
+    Attributes:
+        source: What the encoder reads.
+        target: What the decoder reads: each sentence's labels, shifted behind the start token.
+        labels: What the decoder must predict, [batch, length], wherever `target.segments > 0`.
+    """
 
     source: Tokens
     target: Tokens
@@ -34,20 +46,34 @@ class Batch(NamedTuple):
 
 
 class View(NamedTuple):
-    """How queries stand to keys: in a whole row, or as hypotheses to their cache."""
+    """How queries stand to keys: in a whole row, or as hypotheses to their cache.
 
-    mask: Mask  # True where the query may see the key.
+    Attributes:
+        mask: True where the query may see the key. It broadcasts to [batch, heads, queries, keys].
+        distances: The key's position less the query's, [batch, 1, queries, keys].
+        scale: What multiplies QKᵀ.
+        bias: What relative positions add to the scores, or None.
+    """
+
+    mask: Mask
     distances: Distances
     scale: float
-    bias: Bias | None  # What relative positions add to the scores.
+    bias: Bias | None
 
 
 class DecodingState(NamedTuple):
-    """What a model remembers between steps. Search only moves `hypotheses` along the beam axis."""
+    """What a model remembers between the steps of a search.
 
-    sentences: Any  # Arrays of shape [batch, ...], shared by a sentence's hypotheses.
-    hypotheses: Any  # Arrays of shape [batch, beam, ...].
-    overflowed: Bool[Array, " batch"]  # The last step found no room for what it had to remember.
+    Attributes:
+        sentences: Any tree of arrays [batch, ...], which a sentence's hypotheses share.
+        hypotheses: Any tree of arrays [batch, beam, ...]. Search reorders them along the beam.
+        overflowed: [batch]: whether the last step found the cache full. That sentence is then
+            searched again with a longer one.
+    """
+
+    sentences: Any
+    hypotheses: Any
+    overflowed: Bool[Array, " batch"]
 
     @classmethod
     def joined(cls, parts: Sequence["DecodingState"]) -> "DecodingState":

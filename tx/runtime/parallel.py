@@ -28,19 +28,38 @@ def spread(
     return jax.pmap(function, _AXIS, devices=devices, donate_argnums=donate)
 
 
-def total(tree: Tree) -> Tree:
-    """Inside `spread`: the sum over all devices."""
-    return jax.lax.psum(tree, _AXIS)
+class Peers:
+    """The devices that share one computation. A function that takes these names no device axis.
+
+    This base is for a function that runs alone, as under plain `jax.jit` or `jax.vmap`.
+    """
+
+    def sum(self, tree: Tree) -> Tree:
+        """The sum of each device's values."""
+        return tree
+
+    def share_out(
+        self, function: Callable[[Array], Array], stack: Float[Array, "items ..."]
+    ) -> Array:
+        """`function(stack)` for a stack that all devices hold, with each doing a share."""
+        return function(stack)
 
 
-def share_out(
-    function: Callable[[Array], Array], stack: Float[Array, "items ..."]
-) -> Float[Array, "items ..."]:
-    """Inside `spread`: `function(stack)` for a stack that all devices hold, each doing a share."""
-    count = jax.lax.axis_size(_AXIS)
-    padded = jnp.pad(stack, [(0, -len(stack) % count)] + [(0, 0)] * (stack.ndim - 1))
-    share = padded.reshape(count, -1, *stack.shape[1:])[jax.lax.axis_index(_AXIS)]
-    return jax.lax.all_gather(function(share), _AXIS, tiled=True)[: len(stack)]
+class _AcrossDevices(Peers):
+    def sum(self, tree: Tree) -> Tree:
+        return jax.lax.psum(tree, _AXIS)
+
+    def share_out(
+        self, function: Callable[[Array], Array], stack: Float[Array, "items ..."]
+    ) -> Array:
+        count = jax.lax.axis_size(_AXIS)
+        padded = jnp.pad(stack, [(0, -len(stack) % count)] + [(0, 0)] * (stack.ndim - 1))
+        share = padded.reshape(count, -1, *stack.shape[1:])[jax.lax.axis_index(_AXIS)]
+        return jax.lax.all_gather(function(share), _AXIS, tiled=True)[: len(stack)]
+
+
+ALONE = Peers()
+ACROSS_DEVICES = _AcrossDevices()  # For a function within `spread`.
 
 
 def replicate(tree: Tree, devices: Devices) -> Tree:

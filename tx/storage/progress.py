@@ -1,6 +1,8 @@
 """Where a run stands. With the arrays, it is all that a checkpoint needs to resume."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 
@@ -21,15 +23,22 @@ class Progress:
     seconds: float = 0.0
     unlogged_loss: float = 0.0  # Summed over the tokens since the last logged loss.
     unlogged_tokens: int = 0
+    # Of each other figure since then: its sum, weighted by tokens, and those tokens.
+    unlogged_figures: Mapping[str, list[float]] = field(default_factory=dict)
     validated_step: int = 0
     best: Validation | None = None
     validations_since_best: int = 0
     averaged_steps: tuple[int, ...] = ()  # The latest regular checkpoints.
     choice: str | None = None  # "best" or "average", once the run has ended.
 
-    def after_step(self, loss_sum: float, tokens: int) -> "Progress":
+    def after_step(self, loss_sum: float, tokens: int, figures: Mapping[str, float]) -> "Progress":
+        sums = {}
+        for name, value in figures.items():
+            total, weight = self.unlogged_figures.get(name, (0.0, 0))
+            sums[name] = [total + value * tokens, weight + tokens]
         return replace(
             self,
+            unlogged_figures=sums,
             step=self.step + 1,
             target_tokens=self.target_tokens + tokens,
             unlogged_loss=self.unlogged_loss + loss_sum,
@@ -37,8 +46,17 @@ class Progress:
             choice=None,
         )
 
+    @property
+    def unlogged_means(self) -> dict[str, float | None]:
+        """Of the loss and the other figures. One that is not finite is None, as JSON has no NaN."""
+        sums = {"loss": [self.unlogged_loss, self.unlogged_tokens], **self.unlogged_figures}
+        return {
+            name: total / weight if math.isfinite(total) else None
+            for name, (total, weight) in sums.items()
+        }
+
     def after_logging(self) -> "Progress":
-        return replace(self, unlogged_loss=0.0, unlogged_tokens=0)
+        return replace(self, unlogged_loss=0.0, unlogged_tokens=0, unlogged_figures={})
 
     def after_validation(self, validation: Validation) -> "Progress":
         is_best = validation.beats(self.best)

@@ -12,6 +12,7 @@ from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
 from tx.sweeps.plan import Plan
 from tx.sweeps.results import FIGURES
+from tx.training.callbacks import Event
 from tx.training.launch import train_to_end
 from tx.translation.chosen_metrics import chosen_metrics
 from tx.translation.evaluator import run_on, scores
@@ -36,7 +37,12 @@ def run_trial(
 ) -> dict[str, Any]:
     """The fields of `Trial` that tell how it ended. Faults of the machine are raised instead."""
 
-    def watch(validation: Validation) -> None:
+    def prune(event: Event) -> None:
+        if "valid_loss" not in event.metrics or event.step == event.total_steps:
+            return
+        validation = Validation(
+            event.step, event.metrics["valid_bleu"], event.metrics["valid_loss"]
+        )
         try:
             is_pruned = should_prune(validation)
         except Exception as error:
@@ -48,7 +54,7 @@ def run_trial(
     local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
         config = train_to_end(
-            request, folder, devices, watch=watch, corpus_format=plan.corpus_format
+            request, folder, devices, callbacks=[prune], corpus_format=plan.corpus_format
         ).config
         pairs = stored_pairs(folder, config.data, "valid")
         outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, devices))

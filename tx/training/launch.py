@@ -7,11 +7,10 @@ import os
 import platform
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from tx.config import Config, Request
@@ -34,39 +33,59 @@ from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
+from tx.training.callbacks import Callback, Callbacks, check_callbacks
+from tx.training.compiled_step import compiled_step, step_inputs
 from tx.training.fine_tuning import inherited
 from tx.training.interrupts import Interrupts
-from tx.training.loop import Loop, Watch
+from tx.training.loop import Loop
 from tx.training.memory import check_fits, check_may_fit
 from tx.training.preparation import Run, prepare_run, report_corpus
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
-from tx.training.state import State, first_state, restored_state
-from tx.training.step import compile_step, step_inputs
+from tx.training.state import first_state, restored_state
+from tx.training.step import StepSpec
 from tx.translation.loading import load_with
 from tx.translation.translator import Translator
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
-_COMPILED: set[tuple] = set()  # Steps with their shapes. Older JAX would lower them again.
 
 
 def train(
     config: Config | Request,
     workdir: str | os.PathLike[str],
     *,
+    callbacks: Sequence[Callback] = (),
     devices: int | None = None,
     hosts: Hosts | None = None,
     profile: str | os.PathLike[str] | None = None,
 ) -> Translator:
-    """Trains in `workdir`, or resumes the run that is there, and returns its chosen weights.
+    """Trains a model in a folder, or resumes the run that is there.
 
-    `devices` is how many of this machine's devices to use. `hosts` joins several machines.
-    `profile` is a folder for a profiler trace of a few steps.
+    The run can be stopped or killed at any moment. The same call then goes on from its last
+    checkpoint, and on a finished run it only loads the result.
+
+    Args:
+        config: The settings, as from `tx.preset(name).override({...})`.
+        workdir: A new or empty folder, or that of the run.
+        callbacks: Functions to call at each logged step and validation, with a `tx.Event`. What
+            one returns, a mapping or None, joins that line of `metrics.jsonl`.
+        devices: How many of this machine's devices to use. By default, all of them.
+        hosts: A `tx.Hosts`, to train on several machines.
+        profile: A folder for a profiler's trace of a few steps.
+
+    Returns:
+        A `tx.Translator` with the weights that did best on validation.
+
+    Example:
+        >>> translator = tx.train(tx.preset("demo"), "runs/demo")
+        >>> translator.translate("I am a student.")
+        '我是学生。'
     """
     if not isinstance(config, Config | Request):
         raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
+    check_callbacks(callbacks)
     folder = Workdir(workdir)
-    run = train_to_end(config, folder, devices, hosts, profile)
+    run = train_to_end(config, folder, devices, hosts, profile, callbacks)
     return load_with(run.config.decode, folder, None, devices)
 
 
@@ -76,7 +95,7 @@ def train_to_end(
     devices: int | None,
     hosts: Hosts | None = None,
     profile: str | os.PathLike[str] | None = None,
-    watch: Watch = lambda _: None,
+    callbacks: Sequence[Callback] = (),
     corpus_format: int = CORPUS_FORMAT,
 ) -> Run:
     """`train`, with nothing loaded afterwards."""
@@ -110,7 +129,7 @@ def train_to_end(
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
             began = started - progress.seconds
-            _train(run, folder, progress, devices, profile, interrupts, watch, began, seen)
+            _train(run, folder, progress, devices, profile, interrupts, callbacks, began, seen)
         from_leader("saved")
     return run
 
@@ -156,7 +175,7 @@ def _train(
     count: int | None,
     profile: str | os.PathLike[str] | None,
     interrupts: Interrupts,
-    watch: Watch,
+    callbacks: Sequence[Callback],
     began: float,
     seen: object,  # The survey of the checkpoints from which `progress` came.
 ) -> None:
@@ -190,27 +209,18 @@ def _train(
             hardware = f"{describe_devices(devices)}, in {precision}"
             _report_start(run, progress, trained, parameters - trained, hardware)
             recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
-        step = compile_step(model, config, devices)
-        _compile_ahead(step, state, run, progress, devices)
+        step: Any = compiled_step(StepSpec.of(model, config, run.vocabulary), devices)
+        firsts = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
+        step.compile_ahead(
+            state,
+            (step_inputs(run.batches.at(s), s, run.total_steps, config, devices) for s in firsts),
+        )
         if profile:
             step = stack.enter_context(profiled(step, profile))
-        Loop(run, workdir, step, devices, recorder, interrupts, state, progress, began).train(watch)
-
-
-def _compile_ahead(step: Any, state: State, run: Run, progress: Progress, devices: Devices) -> None:
-    """Compiles every shape of batch now, side by side, so that no later step stalls."""
-    steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
-    inputs = (
-        step_inputs(run.batches.at(s), s, run.total_steps, run.config, devices) for s in steps
-    )
-    by_shape = {
-        (id(step), *(x.shape for x in jax.tree.leaves((state, each)))): each for each in inputs
-    }
-    with ThreadPoolExecutor() as threads:
-        new = [each for shape, each in by_shape.items() if shape not in _COMPILED]
-        for job in [threads.submit(step.lower(state, *each).compile) for each in new]:
-            job.result()
-    _COMPILED.update(by_shape)
+        watchers = Callbacks(callbacks, config, workdir.path, run.total_steps)
+        Loop(
+            run, workdir, step, devices, recorder, interrupts, watchers, state, progress, began
+        ).train()
 
 
 def _check_hosts_agree(run: Run, progress: Progress) -> None:

@@ -14,20 +14,20 @@ import numpy as np
 from tx.errors import UserError, WorkdirError
 from tx.runtime import parallel
 from tx.runtime.devices import Devices
-from tx.runtime.hosts import from_leader, is_leader
+from tx.runtime.hosts import from_leader, is_leader, largest
 from tx.runtime.messages import say
 from tx.storage import checkpoints
-from tx.storage.progress import Progress, Validation
+from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
+from tx.training.callbacks import Callbacks, Line
+from tx.training.compiled_step import step_inputs
 from tx.training.interrupts import Interrupts
 from tx.training.preparation import Run
 from tx.training.recorder import Recorder
 from tx.training.schedules import learning_rate
 from tx.training.state import State
-from tx.training.step import Metrics, step_inputs
+from tx.training.step import Metrics
 from tx.training.validation import Validator
-
-Watch = Callable[[Validation], None]  # Sees each validation but the last, and may raise to stop.
 
 _PREPARED_AHEAD = 2  # Batches.
 
@@ -47,6 +47,7 @@ class Loop:
         devices: Devices,
         recorder: Recorder,
         interrupts: Interrupts,
+        callbacks: Callbacks,
         state: State,  # On the devices.
         progress: Progress,
         began: float,  # When a run without breaks would have begun, by `time.monotonic`.
@@ -54,37 +55,45 @@ class Loop:
         self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
         self.workdir, self.devices, self.recorder = workdir, devices, recorder
         self.state, self.progress, self.began = state, progress, began
-        self.step, self.interrupts = step, interrupts
+        self.step, self.interrupts, self.callbacks = step, interrupts, callbacks
+        self.is_stopped = False  # By a callback.
         self.validator = Validator(run, devices)
 
-    def train(self, watch: Watch) -> None:
-        self._validate_if_due(watch)
-        while not self.progress.has_ended(self.total_steps, self.config.train.patience):
+    def train(self) -> None:
+        self._validate_if_due()
+        patience = self.config.train.patience
+        while not (self.is_stopped or self.progress.has_ended(self.total_steps, patience)):
             with self.interrupts.deferred():
                 is_interrupted = self._train_to_next_stop()
                 self._save()
                 if is_interrupted:
                     self.interrupts.act()
-            self._validate_if_due(watch)
+            self._validate_if_due()
         self._finish()
 
     def _is_due(self, every: int) -> bool:
-        return self.progress.step % every == 0 or self.progress.step >= self.total_steps
+        step = self.progress.step
+        return step % every == 0 or step >= self.total_steps or self.is_stopped
 
     def _train_to_next_stop(self) -> bool:
         """Steps until a checkpoint or validation is due, and tells if a signal came first."""
         first, train = self.progress.step + 1, self.config.train
-        stops = (-(-first // every) * every for every in (train.checkpoint_every, train.eval_every))
+        intervals = train.checkpoint_every, train.eval_every
+        last = min(*(math.ceil(first / every) * every for every in intervals), self.total_steps)
         running: collections.deque[Metrics] = collections.deque()
         is_interrupted = False
-        for step, inputs in self._prepared(range(first, min(*stops, self.total_steps) + 1)):
+        for step, inputs in self._prepared(range(first, last + 1)):
             self.state, metrics = self.step(self.state, *inputs)
             running.append(metrics)
-            if len(running) > 1:  # Metrics are read a step late, so that the devices never idle.
+            # Metrics are read a step late, so that the devices never idle. But a callback must
+            # see the weights of its own step.
+            lag = 0 if self.callbacks and step % train.log_every == 0 else 1
+            while len(running) > lag:
                 self._account(running.popleft())
-            if is_interrupted := self.interrupts.is_pending(step):
+            if (is_interrupted := self.interrupts.is_pending(step)) or self.is_stopped:
                 break
-        self._account(running.pop())
+        while running:
+            self._account(running.popleft())
         return is_interrupted
 
     def _prepared(self, steps: range) -> Iterator[tuple[int, Any]]:
@@ -100,22 +109,42 @@ class Loop:
                 yield ahead.popleft().result()
 
     def _account(self, metrics: Metrics) -> None:
-        loss_sum, tokens, gradient_norm = parallel.fetch(metrics)
-        self.progress = self._timed(self.progress.after_step(float(loss_sum), int(tokens)))
+        loss_sum, tokens, figures = jax.tree.map(np.ndarray.item, parallel.fetch(metrics))
+        self.progress = self._timed(self.progress.after_step(loss_sum, tokens, figures))
         self._check_finite("loss", math.isfinite(loss_sum))
-        self._check_finite("gradient", math.isfinite(gradient_norm))
+        self._check_finite("gradient", math.isfinite(figures["gradient_norm"]))
         self.recorder.step(self.progress)
         if self._is_due(self.config.train.log_every):
             self._log_loss()
 
     def _log_loss(self) -> None:
-        rate = learning_rate(self.config, self.progress.step, self.total_steps)
-        progress = self.progress
-        loss = progress.unlogged_loss / progress.unlogged_tokens
-        line = {"loss": loss, "learning_rate": rate, "target_tokens": progress.target_tokens}
-        self.recorder.log(progress.step, line | {"seconds": round(progress.seconds, 3)})
-        self.recorder.loss(loss)
-        self.progress = self.progress.after_logging()
+        progress, means = self.progress, self.progress.unlogged_means
+        line: Line = {
+            "loss": means.pop("loss"),
+            "learning_rate": learning_rate(self.config, progress.step, self.total_steps),
+            "target_tokens": progress.target_tokens,
+            "seconds": round(progress.seconds, 3),
+            **means,
+        }
+        self.progress = progress.after_logging()
+        self.recorder.loss(line["loss"])
+        try:
+            self._log(line)
+        except Exception:
+            if self.callbacks:  # A fault in one costs no step.
+                self._save()
+            raise
+
+    def _log(self, line: Line) -> None:
+        """Writes a line of the log, with what the callbacks add to it."""
+        step = self.progress.step
+        try:
+            if is_leader():
+                self.callbacks.call(step, line, lambda: parallel.fetch(self.state.weights))
+        finally:
+            self.recorder.log(step, line)
+        if self.callbacks:
+            self.is_stopped = bool(largest(self.callbacks.wants_stop))
 
     def _save(self) -> None:
         state = parallel.fetch(self.state)
@@ -124,16 +153,14 @@ class Loop:
             self.progress = self.progress.averaging_this_step(self.config.train.average_last)
         self.recorder.save(self.progress, state)
 
-    def _validate_if_due(self, watch: Watch) -> None:
+    def _validate_if_due(self) -> None:
         step = self.progress.step
         if step == self.progress.validated_step or not self._is_due(self.config.train.eval_every):
             return
         validation, samples = self.validator(step, parallel.fetch(self.state.weights))
         self._check_finite("validation loss", math.isfinite(validation.loss))
-        self.recorder.log(step, {"valid_loss": validation.loss, "valid_bleu": validation.bleu})
         self.recorder.validation(validation, samples)
-        if step < self.total_steps:
-            watch(validation)
+        self._log({"valid_loss": validation.loss, "valid_bleu": validation.bleu})
         self.progress = self._timed(self.progress.after_validation(validation))
         self.recorder.amend(self.progress)
 

@@ -27,7 +27,7 @@ def check_may_fit(config: Config, devices: Devices) -> None:
 def check_fits(config: Config, devices: Devices, vocab_size: int | None = None) -> None:
     """`devices` are this host's. Each holds all of the weights and the optimizer's state."""
     total, trained = parameter_counts(config, vocab_size)
-    moments = 1 if config.optimizer.name == "muon" else 2
+    moments = {"adam": 2, "adamw": 2, "muon": 1}.get(config.optimizer.name, 0)  # At least.
     state = _FLOAT_BYTES * total * (1 + moments + bool(config.train.ema_decay))
     gradients = _FLOAT_BYTES * trained
     least = "at least " if vocab_size else ""

@@ -57,7 +57,7 @@ def prepare_run(
     return (
         _resumed_run(asked, workdir)
         if workdir.holds_run()
-        else _new_run(as_request(asked), corpus_format)
+        else new_run(as_request(asked), corpus_format)
     )
 
 
@@ -82,7 +82,7 @@ def _resumed_run(asked: Config | Request, workdir: Workdir) -> Run:
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches, sources)
 
 
-def _new_run(request: Request, corpus_format: int) -> Run:
+def new_run(request: Request, corpus_format: int = CORPUS_FORMAT) -> Run:
     asked = request.config
     if asked.model.word_vectors:
         word_vectors.check_source(asked.model.word_vectors)

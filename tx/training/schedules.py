@@ -2,27 +2,57 @@
 
 import math
 
-from tx.config import Config
+from tx.config import Config, registered
+from tx.config.registry import register
+from tx.errors import UserError
 
 
 def learning_rate(config: Config, step: int, total_steps: int) -> float:
-    """A linear warm-up to the peak, then the decay. Steps count from 1.
+    """The peak rate times the schedule's factor. Steps count from 1.
 
-    With the peak unset, inverse_sqrt is the paper's d_model^-0.5 · min(s^-0.5, s · warmup^-1.5).
+    With the peak unset, inverse_sqrt gives the paper's d_model^-0.5 · min(s^-0.5, s · warmup^-1.5).
     """
     optimizer = config.optimizer
-    warmup = max(optimizer.warmup_steps, 1)
-    peak = optimizer.learning_rate
+    warmup_steps, peak = max(optimizer.warmup_steps, 1), optimizer.learning_rate
     if peak is None:
-        peak = (config.model.d_model * warmup) ** -0.5
-    if step <= warmup:
-        return peak * step / warmup
-    if optimizer.schedule == "inverse_sqrt":
-        return peak * math.sqrt(warmup / step)
-    done = (step - warmup) / (total_steps + 1 - warmup)  # Zero would come just after the last step.
-    return peak * (
-        1 - done if optimizer.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
-    )
+        peak = (config.model.d_model * warmup_steps) ** -0.5
+    schedule = registered("schedule", optimizer.schedule, config)
+    factor = float(schedule(step, total_steps, warmup_steps))
+    if not 0 <= factor < math.inf:
+        raise UserError(
+            f"The schedule {optimizer.schedule} gives {factor} at step {step} of {total_steps}. "
+            "A factor on the learning rate is a number from 0 up."
+        )
+    return peak * factor
+
+
+def inverse_sqrt(step: int, total_steps: int, warmup_steps: int) -> float:
+    """The paper's: a linear warm-up, and then a decay with the square root of the step."""
+    return min(step / warmup_steps, math.sqrt(warmup_steps / step))
+
+
+def linear(step: int, total_steps: int, warmup_steps: int) -> float:
+    """A linear warm-up, and then a straight line towards zero."""
+    if step <= warmup_steps:
+        return step / warmup_steps
+    return 1 - _share_of_decay(step, total_steps, warmup_steps)
+
+
+def cosine(step: int, total_steps: int, warmup_steps: int) -> float:
+    """A linear warm-up, and then half a period of a cosine towards zero."""
+    if step <= warmup_steps:
+        return step / warmup_steps
+    return (1 + math.cos(math.pi * _share_of_decay(step, total_steps, warmup_steps))) / 2
+
+
+def _share_of_decay(step: int, total_steps: int, warmup_steps: int) -> float:
+    """It would reach 1 just after the last step, so that no step has a rate of zero."""
+    return (step - warmup_steps) / (total_steps + 1 - warmup_steps)
+
+
+register("schedule", "inverse_sqrt", inverse_sqrt)
+register("schedule", "linear", linear)
+register("schedule", "cosine", cosine)
 
 
 def ema_rate(decay: float, step: int) -> float:

@@ -1,9 +1,11 @@
 """The arrays that training changes, and where they start from."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 
 from tx.config import Config
 from tx.data.word_vectors import start_from_vectors
@@ -11,10 +13,11 @@ from tx.errors import UserError
 from tx.models import Model, init_params, param_shapes
 from tx.nn.types import Params
 from tx.runtime.hosts import arrays_from_leader
+from tx.runtime.parallel import ALONE
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
 from tx.training.fine_tuning import source_of
-from tx.training.optimizers import build_optimizer
+from tx.training.optimizers import chosen_optimizer
 from tx.training.preparation import Run
 from tx.translation.loading import read_model
 
@@ -26,23 +29,42 @@ class State(NamedTuple):
 
 
 def new_state(params: Params, config: Config) -> State:
-    optimizer = build_optimizer(config.optimizer, 0.0, 0.0).init(params)
-    return State(params, params if config.train.ema_decay else None, optimizer)
+    # Each step builds the optimizer anew with its own rates. NaN shows a state that keeps these.
+    optimizer = chosen_optimizer(config)(
+        math.nan, weight_decay=math.nan, dtype=np.float32, share_out=ALONE.share_out
+    )
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise UserError(
+            f"The optimizer {config.optimizer.name} must return an Optax transformation, "
+            f"not {optimizer!r}."
+        )
+    return State(params, params if config.train.ema_decay else None, optimizer.init(params))
 
 
 def first_state(model: Model, run: Run) -> State:
+    state = new_state(_first_params(model, run), run.config)
+    if any(np.isnan(x) for x in jax.tree.leaves(state.optimizer) if not np.ndim(x)):
+        raise UserError(
+            f"The optimizer {run.config.optimizer.name} keeps the learning rate or the weight "
+            "decay in its state, as optax.inject_hyperparams does, and so would miss their "
+            "schedule. Use them directly: tx passes each step's own."
+        )
+    return state
+
+
+def _first_params(model: Model, run: Run) -> Params:
     config = run.config
     if pretrained := source_of(config):
         _, vocabulary, params = read_model(pretrained, None)
         if vocabulary.checksum != run.vocabulary.checksum:
             raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
-        return new_state(params, config)
-    params = init_params(model, config.train.seed)
+        return params
+    params = init_params(model, jax.random.key(config.train.seed))
     if source := config.model.word_vectors:
         random = np.asarray(params["embedding"])
         table = start_from_vectors(random, source, run.vocabulary, run.pairs, config.train.seed)
         params = {**params, "embedding": table}
-    return new_state(arrays_from_leader(params), config)
+    return arrays_from_leader(params)
 
 
 def restored_state(model: Model, config: Config, workdir: Workdir, step: int) -> State:

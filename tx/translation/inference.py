@@ -24,6 +24,8 @@ from tx.decoding.search import Beams, Found
 from tx.decoding.slots import search_queue
 from tx.models import Model
 from tx.models.ensemble import Ensemble
+from tx.models.forward import forward
+from tx.models.linen_dropout import linen_dropout
 from tx.models.model import AttentionMaps
 from tx.nn.types import Batch, Params, Tokens
 from tx.runtime import parallel
@@ -35,7 +37,7 @@ Models = tuple[Model, ...]
 _NARROWEST = 32  # Rows are this wide times a power of two.
 _QUEUE = 48  # Sentences for each slot in one call. Slots stand idle only at its end.
 _WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows with the square.
-_WIDE_MODEL = 256  # From this d_model on, steps cost more than a roomy cache or more compiling.
+_WIDE_MODEL = 256  # From this d_model on, steps cost more than a long cache or more compiling.
 
 
 class Query(NamedTuple):
@@ -67,7 +69,8 @@ class Inference:
         self.trained_on = trained_on or TrainingText()
         self.vocabulary, self._devices = vocabulary, devices
         self._models, params = zip(*members, strict=True)
-        self._params = parallel.replicate(params, devices)
+        with jax.ensure_compile_time_eval():  # An objective may load a teacher while it is traced.
+            self._params = parallel.replicate(params, devices)
         self._is_wide = any(model.config.d_model >= _WIDE_MODEL for model in self._models)
 
     def limit(self, size: int, decode: DecodeConfig) -> int:
@@ -87,18 +90,25 @@ class Inference:
             # Hypotheses share most of their tokens. The few searches that need more start again.
             usual = width * rules.beam // (1 if self._is_wide else 2)
             most = rules.length * rules.beam
-            for room in min(max(usual, rules.length + rules.beam), most), most:
+            for cache_length in min(max(usual, rules.length + rules.beam), most), most:
                 left = [i for i in indices if i not in results]
-                searched = self._search([queries[i] for i in left], decode, rules, width, room)
+                searched = self._search(
+                    [queries[i] for i in left], decode, rules, width, cache_length
+                )
                 for i, found in zip(left, searched, strict=True):
                     if not found.overflowed:
                         results[i] = _candidates(found, rules.end_id, decode.length_penalty)
         return [results[i] for i in range(len(queries))]
 
     def _search(
-        self, queries: list[Query], decode: DecodeConfig, rules: Rules, width: int, room: int
+        self,
+        queries: list[Query],
+        decode: DecodeConfig,
+        rules: Rules,
+        width: int,
+        cache_length: int,
     ) -> Iterator[Found]:
-        size = -(-decode.batch_size // -(-rules.beam // _WIDE_BEAM))
+        size = math.ceil(decode.batch_size / math.ceil(rules.beam / _WIDE_BEAM))
         slots = self._rows(len(queries), width, size)
         capacity, tail = slots * _QUEUE * len(self._devices), slots // 4 if self._is_wide else 0
         for start in range(0, len(queries), capacity):
@@ -106,7 +116,7 @@ class Inference:
             source = one_per_row([query.source for query in queue], (capacity, width))
             limits = [self.limit(query.size, decode) for query in queue]
             requests = _requests(queue, limits, capacity, decode, rules.length)
-            found = self._run(_search, (rules, room, slots, tail), source, requests)
+            found = self._run(_search, (rules, cache_length, slots, tail), source, requests)
             yield from itertools.islice(map(Found, *found), len(queue))
 
     def log_probs(
@@ -114,15 +124,36 @@ class Inference:
     ) -> Float[np.ndarray, " pairs"]:
         """log P(target | source) of each pair, in nats."""
         result = np.zeros(len(sources))
+        for chosen, batch in self._batches(sources, targets, batch_size):
+            result[chosen] = self._run(_log_probs, (), batch)[: len(chosen)]
+        return result
+
+    def hidden_states(
+        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Of each pair, the encoder's and the decoder's: [layers + 1, tokens, d_model]."""
+        states = {}
+        for chosen, batch in self._batches(sources, targets, batch_size):
+            for i, encoder, decoder in zip(
+                chosen, *self._run(_hidden_states, (), batch), strict=False
+            ):
+                states[i] = (
+                    encoder[:, : len(sources[i])].copy(),
+                    decoder[:, : len(targets[i])].copy(),
+                )
+        return [states[i] for i in range(len(sources))]
+
+    def _batches(
+        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
+    ) -> Iterator[tuple[list[int], Batch]]:
+        """The pairs in batches of like length, each with its pairs' indices."""
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
         for width, indices in _by_width(lengths).items():
             rows = self._rows(len(indices), width, batch_size) * len(self._devices)
             for start in range(0, len(indices), rows):
                 chosen = indices[start : start + rows]
                 sides = [sources[i] for i in chosen], [targets[i] for i in chosen]
-                batch = self._pairs(*sides, rows, width)
-                result[chosen] = self._run(_log_probs, (), batch)[: len(chosen)]
-        return result
+                yield chosen, self._pairs(*sides, rows, width)
 
     def attention(self, source: Ids, target: Ids) -> dict[str, np.ndarray]:
         """The weights of each kind of attention in one pair: [layers, heads, queries, keys].
@@ -146,8 +177,8 @@ class Inference:
 
     def _rows(self, sentences: int, width: int, most: int) -> int:
         """A device's batch, in one of three sizes. Wider rows are fewer, to keep memory level."""
-        share = -(-sentences // len(self._devices))
-        most = -(-most * _NARROWEST // width)
+        share = math.ceil(sentences / len(self._devices))
+        most = math.ceil(most * _NARROWEST / width)
         return 1 if share == 1 else min(8, most) if share <= 16 else most
 
     def _run(self, function: Callable[..., Any], options: tuple, *rows: Any) -> Any:
@@ -218,7 +249,7 @@ def _candidates(found: Found, end_id: int, alpha: float) -> list[Candidate]:
 def _search(
     models: Models,
     rules: Rules,
-    room: int,
+    cache_length: int,
     slots: int,
     tail: int,
     params: Params,
@@ -226,7 +257,7 @@ def _search(
     requests: Requests,
 ) -> Found:
     def begin(rows: tuple[Tokens, Requests]) -> Beams:
-        state = Ensemble.bound(models, params).init_state(rows[0], rules.beam, room)
+        state = Ensemble.bound(models, params).init_state(rows[0], rules.beam, cache_length)
         return search.begin(rules, state, rows[1])
 
     def extend(beams: Beams) -> Beams:
@@ -241,6 +272,12 @@ def _log_probs(models: Models, params: Params, batch: Batch) -> Float[Array, " b
     return -jnp.sum(losses, axis=1, where=batch.target.segments > 0)
 
 
+def _hidden_states(models: Models, params: Params, batch: Batch) -> tuple[Array, Array]:
+    outputs = forward(models[0], params[0], batch)
+    return jnp.stack(outputs.encoder, axis=1), jnp.stack(outputs.decoder, axis=1)
+
+
+@linen_dropout(None)
 def _attention(models: Models, params: Params, batch: Batch) -> AttentionMaps:
     bound = models[0].bind({"params": params[0]}, mutable="attention")
     return bound.attention_weights(batch.source, batch.target)

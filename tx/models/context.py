@@ -1,0 +1,75 @@
+"""What a layer is told about its tokens, when it reads whole rows at once."""
+
+from collections.abc import Callable
+
+import flax.linen as linen
+
+from tx import nn
+from tx.errors import UserError
+from tx.models.attentions import FullAttention, full_attention
+from tx.models.module import Module
+from tx.models.positions import Positions
+from tx.nn.types import Heads, Hidden, Seeds, Tokens
+
+KeysValues = Callable[[Hidden], tuple[Heads, Heads]]  # Projects the encoder's output.
+
+
+class Context:
+    """What one stack's layers share. A layer hands it on to its sublayers.
+
+    This one is for whole rows, as in training. In decoding, a layer gets a subclass that keeps the
+    caches, and x has one token of each hypothesis: [batch, beam, d_model].
+
+    Attributes:
+        tokens: The ids, segments and positions of the stack's input. Segment 0 is padding.
+        scheme: The stack's `tx.Positions`.
+        seeds: Dropout's seed for each row, for `self.dropout`. None outside training.
+        side: "source" in the encoder, and "target" in the decoder.
+    """
+
+    def __init__(
+        self,
+        tokens: Tokens,
+        scheme: Positions,
+        seeds: Seeds | None = None,
+        source: Tokens | None = None,
+        encoded: Hidden | None = None,
+    ) -> None:
+        self.tokens, self.scheme, self.seeds = tokens, scheme, seeds
+        self.side = "source" if source is None else "target"
+        self._encoded = encoded
+        self._source_mask = None if source is None else nn.segment_mask(tokens, source)
+
+    def run(self, layer: Module, x: Hidden) -> Hidden:
+        """Applies one layer, and notes its input for `translator.hidden_states`."""
+        layer.sow("intermediates", self.side, x)
+        if layer.blueprint.rematerialises and not layer.is_initializing():
+            return linen.remat(lambda layer, x: layer(x, self))(layer, x)
+        return layer(x, self)
+
+    def attend_to_self(self, attention: FullAttention, q: Heads, k: Heads, v: Heads) -> Heads:
+        """Returns the heads of self-attention, by the variant that is given."""
+        tokens, causal, bias = self.tokens, self.scheme.causal, self.scheme.bias_function()
+        q, k = self.scheme.rotate(q, k, tokens.positions)
+        if _is_drawing(attention):
+            weights = attention.weights(q, k, attention.whole_view(tokens, causal, bias))
+            attention.sow("attention", "encoder" if self.side == "source" else "decoder", weights)
+        return attention(q, k, v, tokens, causal, bias)
+
+    def attend_to_source(self, sublayer: Module, q: Heads, keys_values: KeysValues) -> Heads:
+        """Returns the heads of cross-attention. `keys_values` projects the encoder's output."""
+        if self._encoded is None or self._source_mask is None:
+            raise UserError("Only a layer with is_decoder has a source to attend to.")
+        (k, v), mask, scale = (
+            keys_values(self._encoded),
+            self._source_mask,
+            sublayer.config.score_scale,
+        )
+        if _is_drawing(sublayer):
+            sublayer.sow("attention", "cross", nn.attention_weights(q, k, mask, scale=scale))
+        return full_attention(sublayer.blueprint, q, k, v, mask)
+
+
+def _is_drawing(module: Module) -> bool:
+    """At other times, the weights need not be built."""
+    return module.is_mutable_collection("attention") and not module.is_initializing()

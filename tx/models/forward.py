@@ -1,0 +1,162 @@
+"""One teacher-forced pass of a model over a batch, and all that comes out of it."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as linen
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from tx import nn
+from tx.errors import UserError
+from tx.models.linen_dropout import linen_dropout
+from tx.models.model import Model
+from tx.nn.types import Batch, Embedding, Hidden, Params, Seeds
+
+SOWN = "losses", "metrics"  # The collections in which a module may leave a value for each token.
+
+
+class Sown(NamedTuple):
+    """What one call of `self.sow` has left."""
+
+    collection: str
+    name: str
+    side: str  # "source" or "target".
+    values: Float[Array, "batch length"]
+    is_token: Bool[Array, "batch length"]  # False for padding.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Outputs:
+    """What `tx.forward` returns. Under `jax.jit`, what you do not use costs nothing.
+
+    Attributes:
+        logits: [batch, target length, vocabulary].
+        encoder: The input of each of the encoder's layers, and then the encoder's output: a list
+            of [batch, source length, d_model]. An arch with no such layers has only its output.
+        decoder: The same of the decoder, for the target.
+        factors: The decoder's output and the matrix whose product is the logits.
+    """
+
+    factors: tuple[Hidden, Embedding]
+    encoder: list[Hidden]
+    decoder: list[Hidden]
+    dtype: DTypeLike = dataclasses.field(metadata={"static": True})
+
+    @property
+    def logits(self) -> Float[Array, "batch length vocabulary"]:
+        """The scores of the next token, at each position of the target."""
+        return nn.output_logits(*self.factors, self.dtype)
+
+
+_listeners: contextvars.ContextVar[tuple[tuple[Params, list[list[Sown]]], ...]]
+_listeners = contextvars.ContextVar("listeners", default=())
+
+
+def forward(model: Model, params: Params, batch: Batch, seeds: Seeds | None = None) -> Outputs:
+    """Runs a model over a batch of pairs, with teacher forcing.
+
+    It is a pure function, for `jax.jit`, `jax.vmap`, `jax.grad` and `jax.jvp`.
+
+    Args:
+        model: From `tx.build_model`, or `translator.model`.
+        params: Its weights.
+        batch: From `tx.prepare(config).batch(step)`, or as an objective gets it.
+        seeds: For dropout, one for each row: those that an objective gets, or
+            `tx.nn.row_seeds(key, rows)`. Without them there is no dropout.
+
+    Returns:
+        The logits and the hidden states, as a `tx.Outputs`.
+
+    Example:
+        >>> logits = tx.forward(model, params, batch).logits
+        >>> losses = tx.nn.cross_entropy(logits, batch.labels)  # Padding has segment 0.
+    """
+    # For modules that draw random numbers of their own.
+    rngs = {} if seeds is None else {"dropout": jax.random.key(seeds[0])}
+    stacks = _Stacks(model)
+    with linen_dropout(seeds), linen.intercept_methods(stacks):
+        factors, variables = model.apply(
+            {"params": params},
+            batch.source,
+            batch.target,
+            seeds,
+            rngs=rngs,
+            mutable=[*SOWN, "intermediates"],
+        )
+    for watched, passes in _listeners.get():
+        if watched is params:
+            passes.append(_sown(variables, stacks.sown_by_encoder, batch))
+    inputs = _by_name(variables.get("intermediates", {}))
+    encoder = [*inputs.get("source", []), *stacks.encoded]
+    decoder = [*inputs.get("target", []), stacks.decoded[0] if stacks.decoded else factors[0]]
+    return Outputs(factors, encoder, decoder, model.dtype)
+
+
+@contextlib.contextmanager
+def listening_to(params: Params) -> Iterator[list[list[Sown]]]:
+    """Gathers what is sown in each `forward` with these very weights: not a teacher's, say."""
+    passes: list[list[Sown]] = []
+    token = _listeners.set((*_listeners.get(), (params, passes)))
+    try:
+        yield passes
+    finally:
+        _listeners.reset(token)
+
+
+class _Stacks:
+    """Watches a model's own `encode` and `decode`, whatever its arch."""
+
+    def __init__(self, model: Model) -> None:
+        self._arch = type(model)
+        self.encoded: list[Hidden] = []
+        self.decoded: list[Hidden] = []
+        self.sown_by_encoder: dict[tuple[str, ...], int] = {}
+
+    def __call__(self, method: Any, args: Any, kwargs: Any, call: Any) -> Any:
+        result = method(*args, **kwargs)
+        name = call.method_name if type(call.module) is self._arch else None
+        if name == "encode":
+            self.encoded = [result]
+            sown = _leaves(call.module.variables)
+            self.sown_by_encoder = {path: len(values) for path, values in sown.items()}
+        if name == "decode" and isinstance(result, jax.Array):
+            self.decoded = [result]
+        return result
+
+
+def _leaves(variables: Any) -> dict[tuple[str, ...], list[Array]]:
+    sown = {name: variables[name] for name in SOWN if name in variables}
+    return {path: jax.tree.leaves(values) for path, values in flatten_dict(sown).items()}
+
+
+def _by_name(collection: Any) -> dict[str, list[Array]]:
+    named: dict[str, list[Array]] = {}
+    for path, values in flatten_dict(collection).items():
+        named.setdefault(path[-1], []).extend(jax.tree.leaves(values))
+    return named
+
+
+def _sown(variables: Any, by_encoder: dict[tuple[str, ...], int], batch: Batch) -> list[Sown]:
+    """What is sown while the encoder runs is of the source, and the rest is of the target."""
+    found = []
+    for path, leaves in _leaves(variables).items():
+        for index, values in enumerate(leaves):
+            side = "source" if index < by_encoder.get(path, 0) else "target"
+            is_token = getattr(batch, side).segments > 0
+            if jnp.shape(values) != is_token.shape:
+                raise UserError(
+                    f"{'/'.join(path[1:-1]) or 'The model'} sows {path[-1]} in {path[0]} with the "
+                    f"shape {jnp.shape(values)}. Sow a value for each token of the {side}, "
+                    f"[batch, length]: here {is_token.shape}. tx takes their mean."
+                )
+            found.append(Sown(path[0], path[-1], side, values, is_token))
+    return found
