@@ -55,9 +55,7 @@ class SweepFolder:
     def read(self) -> Record:
         path = next(filter(Path.exists, self._files), self._files[0])
         with needing_plugins(self.name), reading(path):
-            record = Record.from_json(read_json(path), path)
-            basis_request(record.basis), parse_space(record.launch["space"])  # For their plug-ins.
-        return record
+            return Record.from_json(read_json(path), path)
 
     def results(self, record: Record | None = None) -> Sweep:
         """The ranking of a record's trials: by default, of the one in this folder."""

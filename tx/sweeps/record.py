@@ -8,6 +8,7 @@ from tx.config import Request, flatten, from_stored
 from tx.errors import UserError
 from tx.storage.checksums import sealed, unsealed, without_seal
 from tx.sweeps.results import Trial
+from tx.sweeps.space import parse_space
 
 FORMAT = 3  # In formats 1 and 2, Optuna's storage held the trials: see `migration`.
 
@@ -70,6 +71,8 @@ class Record:
                 "Upgrade tx to open it. If no newer tx wrote it, it is damaged."
             )
         stored = without_seal(stored) if version == 1 else unsealed(stored)
+        # These raise if a plug-in is missing, and name it better than a trial's settings would.
+        basis_request(stored["basis"]), parse_space(stored["launch"]["space"])
         trials = {trial["name"]: Trial.from_json(trial) for trial in stored["trials"]}
         curves = {
             name: {int(step): value for step, value in curve.items()}
