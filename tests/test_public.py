@@ -17,7 +17,16 @@ METHODS = {
     "Event": ["stop"],
     "Request": ["from_preset", "override"],
     "TrainingData": ["batch"],
-    "Translator": ["translate", "stream", "nbest", "stream_nbest", "score", "attention", "save"],
+    "Translator": [
+        "translate",
+        "stream",
+        "nbest",
+        "stream_nbest",
+        "score",
+        "attention",
+        "hidden_states",
+        "save",
+    ],
     "Vocabulary": ["encode", "to_pieces", "decode"],
     "nn": ["attention", "attention_weights", "sinusoids", "cross_entropy", "row_seeds"],
 }

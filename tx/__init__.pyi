@@ -42,6 +42,7 @@ from .training.training_data import TrainingData as TrainingData
 from .training.training_data import prepare as prepare
 from .translation.attention import Attention as Attention
 from .translation.evaluator import evaluate as evaluate
+from .translation.hidden_states import HiddenStates as HiddenStates
 from .translation.hypotheses import Hypothesis as Hypothesis
 from .translation.loading import load as load
 from .translation.translator import Translator as Translator

@@ -17,18 +17,17 @@ from tx.nn.types import Params
 from tx.runtime.devices import Devices, local_devices
 from tx.runtime.messages import warn
 from tx.translation.attention import Attention
-from tx.translation.hypotheses import Hypothesis, hypotheses
-from tx.translation.inference import Inference, Query
-from tx.translation.lines import LineTranslator, warn_of_lost_characters
-from tx.translation.pairs import log_probs, numbered_chunks
+from tx.translation.hidden_states import HiddenStates
+from tx.translation.hypotheses import Hypothesis
+from tx.translation.inference import Inference
+from tx.translation.lines import LineTranslator
+from tx.translation.pairs import PairReader, numbered_chunks
 from tx.translation.provenance import Provenance, of_own_weights, write_workdir
 from tx.translation.weights import fitted
 
 Prefix = str | Iterable[str]  # How every translation must begin, or how each one must.
 
 _CHUNK = 4096  # Sentences that are held at a time.
-_MOST_ATTENDED = 256  # Tokens a side. The weights grow with the square.
-_MOST_SCORED = 4096  # Tokens a side, unless decode.max_length allows more.
 _ONE_BEST = {"nbest": None}  # Else a stored length of list would widen the beam.
 
 
@@ -235,14 +234,10 @@ class Translator:
             return self.score([sources], [targets], **decode)[0]
         if isinstance(sources, str) or isinstance(targets, str):
             raise UserError("score takes two lists of sentences, or two single sentences.")
-        settings = self._settings(decode)
-        longest = self._longest(max(settings.max_length, _MOST_SCORED))
+        reader = self._reader(decode)
         scores: list[float | None] = []
         for lines in numbered_chunks(sources, targets, "target", _CHUNK):
-            pairs = {number: pair for number, pair in lines.items() if all(pair)}
-            scores += map(
-                log_probs(self._inference, pairs, longest, settings.batch_size).get, lines
-            )
+            scores += map(reader.log_probs(lines).get, lines)
         return scores
 
     def attention(self, text: str, target: str | None = None, **decode: Any) -> Attention:
@@ -261,26 +256,45 @@ class Translator:
             >>> attention.cross[-1].mean(axis=0)  # The last layer's heads, averaged.
             >>> attention.save("heads.png")
         """
-        settings, vocabulary = self._settings(decode | _ONE_BEST), self.vocabulary
         self._check_is_one_model("has no attention of its own")
         for flag, sentence in ("text", text), ("target", text if target is None else target):
             if not isinstance(sentence, str) or not clean(sentence):
                 raise UserError(f"`{flag}` must be one sentence, not {sentence!r}.")
-        text = clean(text)
-        (source,) = vocabulary.encode_source([text])
-        (ids,) = vocabulary.encode_target([clean_target(target or "")])
-        warn_of_lost_characters(vocabulary, [(1, text, source)])
-        warn_of_lost_characters(vocabulary, [(1, target or "", ids)], side=1)
-        most = self._longest(_MOST_ATTENDED)
-        if target is None and len(source) <= most:
-            ((found, *_),) = hypotheses(self._inference, [Query(source)], settings)
-            ids = [*found.ids, vocabulary.end_id]
-        if (size := max(len(source), len(ids))) > most:
-            raise UserError(f"A side has {size:,} subwords. Attention shows {most} at most.")
-        labels = vocabulary.labels(source), vocabulary.labels(ids)
-        weights = self._inference.attention(source, ids)
-        maps = weights["encoder"], weights["decoder"], weights["cross"]
-        return Attention(text, vocabulary.decode_target(ids), *labels, *maps)
+        return self._reader(decode).attention(text, target)
+
+    def hidden_states(
+        self, sources: Iterable[str], targets: Iterable[str] | None = None, **decode: Any
+    ) -> Any:
+        """Gives the vector of every token after every layer, for probing or for embeddings.
+
+        The model reads each line whole: nothing is split, copied or cut short.
+
+        Args:
+            sources: The sentences, or a single one.
+            targets: A translation of each, for the decoder to read. By default, the model's own.
+            **decode: As in `translate`, for finding the model's own translations.
+
+        Returns:
+            A `tx.HiddenStates` for each sentence; for a single string, just one. It is None if a
+            side is blank or, with a warning, too long: as in `score`, or without `targets` a source
+            beyond `decode.max_length`.
+
+        Example:
+            >>> found = translator.hidden_states(["I am a student.", "He has a cat."])
+            >>> vectors = [states.encoder[-1].mean(axis=0) for states in found]
+        """
+        if isinstance(sources, str) and isinstance(targets, str | None):
+            return self.hidden_states([sources], None if targets is None else [targets], **decode)[
+                0
+            ]
+        if isinstance(sources, str) or isinstance(targets, str):
+            raise UserError("hidden_states takes lists of sentences, or single ones, but not both.")
+        self._check_is_one_model("has no hidden states of its own")
+        reader = self._reader(decode)
+        states: list[HiddenStates | None] = []
+        for lines in numbered_chunks(sources, "" if targets is None else targets, "target", _CHUNK):
+            states += map(reader.hidden_states(lines, translates=targets is None).get, lines)
+        return states
 
     def save(self, workdir: str | os.PathLike[str]) -> None:
         """Writes this model as a workdir, for `tx.load`, `tx.evaluate`, `tx.export` and the rest.
@@ -311,6 +325,11 @@ class Translator:
                 translate.prefix_ids(clean_target(text))
         return (found for lines in chunks for found in translate(lines))
 
+    def _reader(self, decode: dict[str, Any]) -> PairReader:
+        models = (config.model for config in self._configs)
+        limits = [model.max_positions for model in models if model.positions == "learned"]
+        return PairReader(self._inference, self._settings(decode | _ONE_BEST), limits)
+
     def _settings(self, decode: dict[str, Any]) -> DecodeConfig:
         """The keywords laid over `decode.*`, if they suit every member."""
         settings = self.config.override({"decode": decode}).decode
@@ -321,11 +340,6 @@ class Translator:
         if settings.sample and decode.get("beam") not in (None, 1):
             warn("`decode.beam` has no effect with `decode.sample`=true.")
         return settings
-
-    def _longest(self, most: int) -> int:
-        """`most` tokens, or fewer if a member's learned positions end sooner."""
-        models = (config.model for config in self._configs)
-        return min([most, *(m.max_positions for m in models if m.positions == "learned")])
 
     def _check_is_one_model(self, lack: str) -> None:
         if len(self._models) > 1:
