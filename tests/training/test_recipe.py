@@ -70,7 +70,8 @@ def test_fine_tuning_takes_its_limit_from_its_own_pairs(prepared, trained, tmp_p
     run = prepared(tx.preset().override(settings))
     sources, targets = run.pairs.lengths.T
     assert run.config.decode.extra_length is None and (targets > sources + 50).all()
-    assert (targets <= run.text.length_ratio * sources + run.text.extra_length).all()
+    text = run.provenance.training_text
+    assert (targets <= text.length_ratio * sources + text.extra_length).all()
     assert len(run.fingerprints) == len(Workdir(trained).read_fingerprints()) + 8 * len(sources)
 
 

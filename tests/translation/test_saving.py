@@ -99,6 +99,23 @@ def test_neither_the_corpus_nor_the_run_need_still_be_there(tmp_path, monkeypatc
         tx.Translator(loaded.config, stranger, loaded.params)
 
 
+def test_a_loop_on_digits_gets_its_rules_and_is_saved_after_its_corpus_has_gone(tmp_path):
+    digits = (" ".join(f"{n:03}") for n in range(300))
+    lines = (f"{source}\t{' '.join(sorted(source.split()))}\n" for source in digits)
+    (corpus := tmp_path / "digits.tsv").write_text("".join(lines))
+    settings = {"train": corpus, "source": None, "target": None, "columns": "1,2"}
+    data = tx.prepare(small({"data": settings, "decode.extra_length": 2}))
+    corpus.unlink()
+    params = tx.init_params(tx.build_model(data.config), jax.random.key(0))
+    translator = tx.Translator(data.config, data.vocabulary, params, devices=1)
+    translator.save(tmp_path / "mine")
+    found = translator.nbest("3 1 2", 1)
+    assert found[0].log_prob < 0  # A copy would be certain.
+    assert tx.load(tmp_path / "mine", devices=1).nbest("3 1 2", 1) == found
+    result = tx.evaluate(tmp_path / "mine", devices=1)
+    assert (result["sentences"], result["seen_in_training"]) == (10, 0)
+
+
 def test_an_imported_model_is_saved_with_its_two_tokenisers(tmp_path):
     from tests.interop.published import SOURCES, save_marian  # It skips without transformers.
 

@@ -1,6 +1,7 @@
 """What every vocabulary offers: text becomes ids here, and ids become text."""
 
 import abc
+import functools
 import hashlib
 import itertools
 import re
@@ -161,6 +162,11 @@ class Vocabulary(abc.ABC):
     def checksum(self) -> str:
         """The SHA-256 of its files, which tells whether two vocabularies are the same."""
         return hashlib.sha256(b"".join(self.files.values())).hexdigest()
+
+    @functools.cached_property
+    def known_corpora(self) -> dict[object, Any]:
+        """For tx's own use: what a `Translator` needs of each corpus that this object came with."""
+        return {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and self.files == other.files

@@ -15,7 +15,7 @@ from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches
 from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
-from tx.data.training_text import TrainingText, describe_training_text
+from tx.data.training_text import describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
 from tx.runtime.messages import say, warn
@@ -23,6 +23,7 @@ from tx.storage.workdir import Origin, Workdir
 from tx.training.fine_tuning import inherited, source_of
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
+from tx.translation.provenance import Provenance
 from tx.translation.scored_pairs import bleu_tokenizer
 from tx.translation.training_sources import training_sources, warn_if_backwards
 
@@ -39,8 +40,8 @@ class Run:
     fingerprints: bytes  # Of its training sources, and those of the model that it fine-tunes.
 
     @property
-    def text(self) -> TrainingText:
-        return TrainingText(**self.origin["training_text"])
+    def provenance(self) -> Provenance:
+        return Provenance(self.origin, self.corpus.valid, self.corpus.test, self.fingerprints)
 
     @property
     def total_steps(self) -> int:

@@ -7,6 +7,7 @@ from tx.errors import UserError
 from tx.nn.types import Batch
 from tx.runtime.devices import local_devices
 from tx.training.preparation import Run, new_run, report_corpus
+from tx.translation.provenance import remember
 
 
 class TrainingData:
@@ -63,4 +64,5 @@ def prepare(config: Config | Request) -> TrainingData:
         raise UserError('tx.prepare takes settings: tx.prepare(tx.preset("demo")).')
     local_devices()  # JAX must start with the devices that later calls expect.
     report_corpus(run := new_run(as_request(config)))
+    remember(run.config, run.vocabulary, run.provenance)  # For a `Translator` on this data.
     return TrainingData(run)

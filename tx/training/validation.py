@@ -10,7 +10,6 @@ from tx.runtime.messages import silenced
 from tx.storage.progress import Validation
 from tx.training.preparation import Run
 from tx.translation.evaluator import run_on
-from tx.translation.provenance import Provenance
 from tx.translation.translator import Translator
 
 _SAMPLES = 2
@@ -27,9 +26,8 @@ class Validator:
         """The leader's scores, on every host, and a few (source, translation, reference)."""
         run, scores, samples = self._run, None, []
         if is_leader():
-            provenance = Provenance(run.origin, run.corpus.valid, run.corpus.test, run.fingerprints)
             translator = Translator(
-                self._config, run.vocabulary, weights, self._devices, provenance=provenance
+                self._config, run.vocabulary, weights, self._devices, provenance=run.provenance
             )
             with silenced():  # A young model runs into the length limit all the time.
                 outcome = run_on(run.corpus.valid, translator)

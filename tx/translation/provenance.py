@@ -4,7 +4,6 @@ A translator needs this to treat a line as its training pairs were treated, and 
 """
 
 import os
-import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,20 +40,18 @@ class Provenance(NamedTuple):
         return TrainingText(**self.origin["training_text"])
 
 
-# What is known of the corpora that each vocabulary has been used with. So a translator that is made
-# from another's parts needs no corpus, and a loop that makes many reads its corpus once.
-_KNOWN: weakref.WeakKeyDictionary[Vocabulary, dict[object, Provenance]]
-_KNOWN = weakref.WeakKeyDictionary()
-
-
 def remember(config: Config, vocabulary: Vocabulary, provenance: Provenance) -> None:
-    """Notes what is known of this config's corpus, for as long as the vocabulary lives."""
-    _KNOWN.setdefault(vocabulary, {})[config.data, config.train.init_from] = provenance
+    """Has the vocabulary carry what is known of this config's corpus.
+
+    So a translator that is made from another's parts needs no corpus, and a loop that makes many
+    reads its corpus once.
+    """
+    vocabulary.known_corpora[config.data, config.train.init_from] = provenance
 
 
 def of_own_weights(config: Config, vocabulary: Vocabulary) -> Provenance:
     """For weights that the user gives. They count as trained on the corpus of `config`."""
-    known = _KNOWN.get(vocabulary, {}).get((config.data, config.train.init_from))
+    known = vocabulary.known_corpora.get((config.data, config.train.init_from))
     if not known:
         remember(config, vocabulary, known := _read_from_settings(config, vocabulary))
     origin = known.origin.copy()
