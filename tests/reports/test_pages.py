@@ -44,7 +44,7 @@ def test_a_runs_page(trained, tmp_path, cli, show):
     page = show(path)
     pairs = shutil.copy(trained / "valid.jsonl", tmp_path)
     assert page.inner_text(".cards b") == f"{tx.evaluate(trained, pairs, devices=1)['bleu']:.2f}"
-    assert page.locator("figure svg").count() == 5
+    assert page.locator("figure svg").count() == 6
     chrfs = list(map(int, page.locator(".examples td:first-child").all_inner_texts()))
     assert len(chrfs) == 12 and min(chrfs[:6]) >= max(chrfs[6:])
     assert page.evaluate("document.fonts.ready.then(f => [...f].map(x => x.status))") == ["loaded"]

@@ -12,7 +12,8 @@ class HiddenStates:
 
     `translator.hidden_states` returns these. Each array is `[layers + 1, tokens, d_model]`. Index 0
     is what enters the stack's first layer, and index i what leaves its ith. The last is the stack's
-    output, after its final norm if it has one.
+    output, after its final norm if it has one. An LSTM gives only that last one, as does a
+    plug-in's architecture unless it records more.
 
     Attributes:
         text: The source sentence.
