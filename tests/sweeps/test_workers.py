@@ -191,9 +191,22 @@ def test_a_script_needs_no_guard_and_leaves_no_orphan(end, plugin, tmp_path):
         else:
             process.send_signal(getattr(signal, end))
     output, messages = process.communicate(timeout=60)  # Its children hold these pipes too.
-    assert output == "once\n" and "Trying once more" not in messages
+    assert output == "once\n" and "Starting another" not in messages
     assert process.returncode == {None: 0, "SIGKILL": -9, "SIGTERM": 143, "Ctrl-C": -2}[end]
     assert len(states(tmp_path / "sweep")) == (0 if end else 3)
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_workers(plugin, tmp_path):
+    plugin(
+        "import signal; signal.signal(signal.SIGTERM, lambda *_: os.mkdir(path + '-saving'))",
+        "os.makedirs(path); time.sleep(100)",
+    )
+    (tmp_path / "script.py").write_text(SCRIPT)
+    process = start(program=["script.py"], cwd=tmp_path, stdout=subprocess.PIPE)
+    for folders in 2, 4:
+        wait_until(lambda n=folders: len(list(tmp_path.glob("sweep/trials/*"))) == n, process)
+        process.send_signal(signal.SIGINT)
+    assert "The sweep has stopped" in process.communicate(timeout=60)[1]
 
 
 @needs_postgresql

@@ -7,7 +7,7 @@ each other only through the store.
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,8 @@ from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.record import Record
 from tx.sweeps.results import ENDED, Trial, point_request, title
 from tx.sweeps.store import Store
+
+Crashes = dict[str | None, list[str]]  # What ended a process, under the trial that it ran, if any.
 
 _POLL_SECONDS = 1.0
 
@@ -40,12 +42,12 @@ class Runner:
         return (trial for trial in trials if trial.state not in ENDED)
 
     def run(
-        self, hopeless: Mapping[str, str], on_trial: Callable[[str | None], None] = lambda _: None
+        self, crashes: Crashes, on_trial: Callable[[str | None], None] = lambda _: None
     ) -> None:
         """Returns when every trial has ended. It waits for those of others, who may yet die.
 
         Args:
-            hopeless: The trials to record as failed without running them, with the reasons.
+            crashes: Those of earlier processes. A trial that has had two has failed.
             on_trial: Is told the name of each trial as it begins, and None as it ends.
         """
         has_told = False
@@ -56,8 +58,7 @@ class Runner:
                     return
                 if check_lock:
                     on_trial(trial.name)
-                    failure = {"state": "failed", "reason": hopeless.get(trial.name)}
-                    ending = failure if trial.name in hopeless else self._train(trial, check_lock)
+                    ending = self._train(trial, check_lock, crashes.get(trial.name, []))
                     check_lock()
                     self._end(dataclasses.replace(trial, **ending))
                     on_trial(None)
@@ -81,7 +82,13 @@ class Runner:
                 stack.close()
         return trial, None
 
-    def _train(self, trial: Trial, check_lock: Callable[[], object]) -> dict[str, Any]:
+    def _train(
+        self, trial: Trial, check_lock: Callable[[], object], crashes: list[str]
+    ) -> dict[str, Any]:
+        """The fields of `Trial` that tell how it ended."""
+        if len(crashes) > 1:
+            reason = f"Its process crashed twice, last with {crashes[-1]}."
+            return {"state": "failed", "reason": reason}
         from tx.sweeps.trial import run_trial  # Only a process that trains needs JAX.
 
         plan, workdir = self.plan, self.store.folder.trial(trial)

@@ -4,6 +4,7 @@ Each worker has a loky executor of its own, so a crash takes only that one. A wo
 module before it is tied to its cores, so nothing that starts threads is imported at the top.
 """
 
+import collections
 import contextlib
 import dataclasses
 import multiprocessing.connection
@@ -25,7 +26,7 @@ from tx.runtime.allocator import keep_freed_memory_for_good
 from tx.runtime.messages import Message, forwarded_to, is_silent, say, warn
 
 if TYPE_CHECKING:
-    from tx.sweeps.running import Runner
+    from tx.sweeps.running import Crashes, Runner
 
 Item = TypeVar("Item")
 
@@ -59,7 +60,7 @@ def run_all(runner: "Runner", workers: int | None) -> None:
     if workers and workers > 1 and platform == "tpu":
         say("One process owns a TPU, so the trials run in turn.")
     if not workers or platform == "tpu":
-        runner.run(hopeless={})
+        runner.run(crashes={})
         return
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
     all_shares = shares(workers, hardware.cores(), visible.split(",") if platform == "gpu" else [])
@@ -78,147 +79,120 @@ def _accelerators() -> tuple[str, int]:
 
 
 def _supervise(runner: "Runner", shares: Sequence[Share]) -> None:
-    """Returns when all workers are done. After a signal or an error, they first save and stop."""
+    """Replaces workers that die. After a signal or an error, the others first save and stop."""
     received: list[int] = []
-    failures: list[BaseException] = []
-    crashed: set[object] = set()
-    hopeless: dict[str, str] = {}
+    crashes: Crashes = collections.defaultdict(list)
     with signals.handled_by(received.append), contextlib.ExitStack() as stack:
-
-        def start(share: Share) -> _Worker:
-            return stack.enter_context(contextlib.closing(_Worker(runner, share, hopeless)))
-
-        def restart(worker: _Worker, cause: str) -> list[_Worker]:
-            """A trial goes on in a new process once. If that dies too, the trial is to blame."""
-            name, culprit = worker.trial, worker.trial or id(worker.share)
-            if culprit not in crashed:
-                crashed.add(culprit)
-                whose = f"trial {name}" if name else "a worker"
-                warn(f"The process of {whose} ended with {cause}. Trying once more.")
-            elif name:
-                hopeless[name] = f"Its process crashed twice, last with {cause}."
-            else:
-                failures.append(errors.UserError(_CANNOT_START.format(cause)))
-                return []
-            return [start(worker.share)]
-
-        workers = list(map(start, shares))
-        while workers and received.count(signal.SIGINT) < 2:  # A second Ctrl-C does not wait.
-            multiprocessing.connection.wait([each.reports for each in workers], _POLL_SECONDS)
-            for worker in list(workers):
-                if received or failures:
-                    worker.stop()
-                if worker.poll():
-                    workers.remove(worker)
-                    if not isinstance(error := worker.job.exception(), BrokenProcessPool):
-                        failures += filter(None, [error])
-                    elif not (received or failures):
-                        workers += restart(worker, _cause(error))
+        workers = [_Worker(runner, share, crashes, stack) for share in shares]
+        try:
+            while workers and not received:
+                if not (worker := _pop_ended(workers)) or received:
+                    continue
+                try:
+                    worker.job.result()
+                except BrokenProcessPool as error:
+                    _note_crash(crashes, worker.trial, error, len(shares))
+                    workers.append(_Worker(runner, worker.share, crashes, stack))
+        finally:
+            for worker in workers:
+                with contextlib.suppress(ConnectionError):
+                    worker.pipe.send("stop")
+            while workers and received.count(signal.SIGINT) < 2:  # A second Ctrl-C does not wait.
+                _pop_ended(workers)
     if received:
         say("The sweep has stopped. Start it again to resume.")
         signals.stop(received[0])
-    if failures:
-        raise failures[0]
 
 
-_CANNOT_START = (
-    "A worker's process ended twice without a trial to blame, last with {}. Check the machine's "
-    "memory and any plug-in, or give fewer `workers`."
-)
-
-
-def _cause(error: BrokenProcessPool) -> str:
-    """Such as SIGKILL. Only loky's text has it, and not on Windows."""
-    found = re.search(r"\{(\w+)\((-?\d+)\)\}", str(error))
-    if not found:
-        return "an unknown status"
-    return found[1] if found[1].startswith("SIG") else f"exit status {found[2]}"
+def _note_crash(crashes: "Crashes", trial: str | None, error: Exception, workers: int) -> None:
+    # Only loky's text has the cause, as in "{SIGKILL(-9)}", and not on Windows.
+    found = re.search(r"\{(SIG\w+)|\{\w+\((\d+)", str(error))
+    cause = (found[1] or f"exit status {found[2]}") if found else "an unknown status"
+    crashes[trial].append(cause)
+    if not trial and len(crashes[trial]) > workers:
+        raise errors.UserError(
+            f"Workers keep ending without a trial to blame, last with {cause}. Check the "
+            "machine's memory and any plug-in, or give fewer `workers`."
+        )
+    whose = f"trial {trial}" if trial else "a worker"
+    warn(f"The process of {whose} ended with {cause}. Starting another.")
 
 
 class _Worker:
-    """The launcher's hold on one process."""
+    """The launcher's hold on one process, which `stack` kills if it outlives that."""
 
-    def __init__(self, runner: "Runner", share: Share, hopeless: dict[str, str]) -> None:
+    def __init__(
+        self, runner: "Runner", share: Share, crashes: "Crashes", stack: contextlib.ExitStack
+    ) -> None:
         self.share = share
         self.trial: str | None = None  # The one that it is running.
-        self.reports, their_reports = multiprocessing.Pipe()
-        self._lifeline, their_lifeline = multiprocessing.Pipe()
-        self._is_stopping = False
-        self._executor = ProcessPoolExecutor(
-            max_workers=1,
-            initializer=_set_up,
-            initargs=(share.cores, their_reports, their_lifeline),
-            # So a file such as random.py in the current folder hides no module from Python itself.
-            env={"PYTHONSAFEPATH": "1", **share.environment},
+        self.pipe, their_end = multiprocessing.Pipe()
+        stack.enter_context(self.pipe)
+        # With a safe path, a random.py in the current folder hides no module from Python itself.
+        environment = {"PYTHONSAFEPATH": "1", **share.environment}
+        self.executor = ProcessPoolExecutor(
+            1, initializer=_set_up, initargs=(share.cores, their_end), env=environment
         )
+        stack.callback(self.executor.shutdown, kill_workers=True)
         plugins = list(dict.fromkeys(file for _, file in runner.plan.plugins if file))
-        with their_reports, their_lifeline:
-            self.job = self._executor.submit(
-                _work, runner, plugins, {**hopeless}, errors.spelling()
-            )
+        with their_end:
+            self.job = self.executor.submit(_work, runner, plugins, {**crashes}, errors.spelling())
 
-    def poll(self) -> bool:
-        """Takes in what the process has reported, and says whether its job is over."""
-        is_over = self.job.done()
-        for report in _received(self.reports):
+    def reports(self) -> Iterator[Message | str | None]:
+        """What it has sent: messages, a trial's name as that begins, and None as it ends."""
+        with contextlib.suppress(EOFError, OSError):  # It has ended.
+            while self.pipe.poll():
+                yield self.pipe.recv()
+
+
+def _pop_ended(workers: list[_Worker]) -> _Worker | None:
+    """Takes in the workers' reports for a moment. If one's job is over, it leaves the list."""
+    multiprocessing.connection.wait([worker.pipe for worker in workers], _POLL_SECONDS)
+    for worker in workers:
+        is_over = worker.job.done()
+        for report in worker.reports():
             if callable(report):
                 report()  # A message, for this process's logging and warning filters.
             else:
-                self.trial = report
+                worker.trial = report
         if is_over:
-            self._executor.shutdown()
-        return is_over
-
-    def stop(self) -> None:
-        """Asks a trial that is under way to save and end."""
-        if not self._is_stopping:
-            self._is_stopping = True
-            with contextlib.suppress(ConnectionError):
-                self._lifeline.send(None)
-
-    def close(self) -> None:
-        self._executor.shutdown(kill_workers=True)
-        self._lifeline.close()
-        self.reports.close()
-
-
-def _received(connection: Connection) -> Iterator[Message | str | None]:
-    with contextlib.suppress(EOFError, OSError):  # The sender has ended.
-        while connection.poll():
-            yield connection.recv()
+            worker.executor.shutdown()
+            workers.remove(worker)
+            return worker
+    return None
 
 
 # The rest runs in a worker's process.
 
-_reports: Connection  # To the launcher.
+_launcher: Connection
 
 
-def _set_up(cores: list[int], reports: Connection, lifeline: Connection) -> None:
-    global _reports
-    _reports = reports
+def _set_up(cores: list[int], launcher: Connection) -> None:
+    global _launcher
+    _launcher = launcher
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher gets Ctrl-C too, and passes it on.
     keep_freed_memory_for_good()
     if cores:
         os.sched_setaffinity(0, cores)
-    threading.Thread(target=_follow_launcher, args=[lifeline], daemon=True).start()
+    threading.Thread(target=_follow_launcher, daemon=True).start()
 
 
-def _follow_launcher(lifeline: Connection) -> None:
+def _follow_launcher() -> None:
     """Stops when the launcher says so, and dies with it, so that no orphan trains on."""
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            lifeline.recv()
+            _launcher.recv()
             signal.raise_signal(signal.SIGTERM)
     os._exit(1)
 
 
 def _work(
-    runner: "Runner", plugins: list[Path], hopeless: dict[str, str], spelling: Callable[[str], str]
+    runner: "Runner", plugins: list[Path], crashes: "Crashes", spelling: Callable[[str], str]
 ) -> None:
     try:
-        with errors.names_spelled_by(spelling), forwarded_to(_reports.send):
+        with errors.names_spelled_by(spelling), forwarded_to(_launcher.send):
             for file in plugins:
                 load_plugin(file)
-            runner.run(hopeless, _reports.send)
+            runner.run(crashes, _launcher.send)
     except (KeyboardInterrupt, SystemExit) as stop:  # The trial is saved by now.
         os._exit(128 + (signal.SIGTERM if isinstance(stop, SystemExit) else signal.SIGINT))
