@@ -1,3 +1,4 @@
+import functools
 import math
 
 import jax
@@ -47,11 +48,14 @@ def test_the_loss_in_chunks_is_the_plain_loss(chunk):
         return 3 * jnp.sum(weights * optax.softmax_cross_entropy(x @ embedding.T, q))
 
     def chunked(x, embedding):
-        return 3 * nn.output_loss(x, embedding, labels, weights, 0.1, chunk=chunk)
+        smoothed = functools.partial(nn.cross_entropy, smoothing=0.1)
+        return 3 * nn.output_loss(x, embedding, labels, weights, smoothed, chunk=chunk)
 
     ours, theirs = (jax.jit(jax.value_and_grad(f, (0, 1)))(x, embedding) for f in (chunked, plain))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-4), ours, theirs)
     np.testing.assert_allclose(jax.jit(chunked)(x, embedding), theirs[0], rtol=1e-5)
+    ours, theirs = (jax.jvp(f, (x, embedding), (x + 1, embedding + 1)) for f in (chunked, plain))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
 def dropped(rate, keys, site=0):
