@@ -104,7 +104,7 @@ def test_what_is_sown_is_logged_as_a_mean_without_padding_and_losses_train(more)
         expected = tokens.positions[tokens.segments > 0].mean()
         assert figures[f"{side}_position"] == pytest.approx(expected, rel=1e-5)
     assert figures["is_decoder"] == pytest.approx(0.5)
-    assert figures["loss"] == pytest.approx(plain["loss"] + figures["size"], rel=1e-5)
+    assert figures["loss"] == pytest.approx(float(plain["loss"] + figures["size"]), rel=1e-5)
     assert figures["gradient_norm"] > 1.1 * plain["gradient_norm"]
 
 
