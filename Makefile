@@ -32,6 +32,7 @@ lint: $(VENV)/installed-dev
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/settings_page.py > docs/settings.md
+	$(BIN)/python tests/test_public.py
 
 bench: $(VENV)/installed-dev
 	$(BENCH)/training.py

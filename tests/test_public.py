@@ -64,3 +64,8 @@ def test_the_reference_lists_every_public_name_and_command_and_no_other():
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", names, re.MULTILINE))
     assert set(re.findall(r"`tx\.(\w+)", first_cells)) == set(tx.__all__)
     assert set(re.findall(r"^\| `tx (\w+)", commands, re.MULTILINE)) == set(COMMANDS)
+
+
+if __name__ == "__main__":  # For `make docs`. It only adds: to cut a line is a decision.
+    lines = {*KEPT.read_text("utf-8").splitlines(), *surface()}
+    KEPT.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")

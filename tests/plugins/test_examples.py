@@ -51,6 +51,15 @@ def test_the_experts_log_their_balance_and_do_not_export(tmp_path):
         tx.export(tmp_path / "run", "ctranslate2", tmp_path / "out")
 
 
+def test_the_metric_counts_exact_translations(trained, tmp_path):
+    tx.load_plugin(EXAMPLES / "exact_match.py")
+    own = tx.load(trained, devices=1).translate("I am a student.")
+    (test := tmp_path / "test.tsv").write_text(
+        f"I am a student.\t{own}\nHe is here.\t伞伞伞\n", "utf-8"
+    )
+    assert tx.evaluate(trained, test, metrics=["exact"], devices=1)["exact"] == 50
+
+
 def test_a_student_learns_its_teachers_distribution(trained, tmp_path):
     tx.load_plugin(EXAMPLES / "distillation.py")
     changes = {"train.objective": "distil", "custom": {"teacher": trained, "trust": 1.0}}

@@ -49,7 +49,7 @@ class Origin(TypedDict):
     launches: list[dict[str, Any]]  # The command, versions and devices of each start.
     pretrained: NotRequired[str]  # The name or folder of a model that was imported, not trained.
     saved: NotRequired[Saved]  # Only in a folder that `Translator.save` has written.
-    corpus_format: NotRequired[int]  # Whose rules read and split its corpus. Unset: format 1's.
+    corpus_format: NotRequired[int]  # Whose rules read and split its corpus. Format 1 names none.
     training_text: NotRequired[dict[str, Any]]  # What the training pairs are like.
 
 
@@ -184,6 +184,7 @@ class Workdir:
         with reading(self._origin):
             fields: Any = without_seal(stored) if self._is_format_1() else unsealed(stored)
         fields.pop("checksums", None)
+        fields.setdefault("corpus_format", 1)
         return fields
 
     def _is_format_1(self) -> bool:

@@ -15,7 +15,6 @@ from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches
 from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
-from tx.data.training_text import describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
 from tx.runtime.messages import say, warn
@@ -23,9 +22,8 @@ from tx.storage.workdir import Origin, Workdir
 from tx.training.fine_tuning import inherited, source_of
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
-from tx.translation.provenance import Provenance
-from tx.translation.scored_pairs import bleu_tokenizer
-from tx.translation.training_sources import training_sources, warn_if_backwards
+from tx.translation.provenance import Provenance, describe_pairs, of_corpus
+from tx.translation.training_sources import warn_if_backwards
 
 
 @dataclass(frozen=True)
@@ -65,13 +63,13 @@ def prepare_run(
 def _resumed_run(asked: Config | Request, workdir: Workdir) -> Run:
     stored, origin = workdir.read_config(), workdir.read_origin()
     config = resumed_config(stored, origin, asked)
-    corpus = _read_again(config, origin.get("corpus_format", 1))
+    corpus = _read_again(config, origin["corpus_format"])
     check_same_corpus(origin["corpus"], corpus.contents)
     vocabulary = workdir.read_vocabulary()
     pairs = tokenise(corpus, vocabulary)
     batches = _batches(config, pairs, vocabulary)
     if "training_text" not in origin:  # Format 1 kept none.
-        origin["training_text"] = _training_text(config, pairs)
+        origin["training_text"] = describe_pairs(config, pairs)._asdict()
     try:
         sources = workdir.read_fingerprints()
     except WorkdirError:
@@ -107,35 +105,21 @@ def new_run(request: Request, corpus_format: int = CORPUS_FORMAT) -> Run:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
     config = request.override(settled | {"train.provisional": ()}).config
     own = (name for name in settled if not source or known_settings()[name].inherited == "never")
-    origin = Origin(
-        preset=request.preset,
-        given=sorted(request.given),
-        asked={name: flatten(asked)[name] for name in own},
-        corpus=corpus.contents,
-        bleu_tokenizers={
-            split: bleu_tokenizer(corpus.data, getattr(corpus.data, split), [t for _, t in held])
-            for split, held in (("valid", corpus.valid), ("test", corpus.test))
-        },
-        launches=[],
-        corpus_format=corpus_format,
-        training_text=_training_text(config, pairs),
+    provenance = of_corpus(config, corpus, pairs)
+    origin = provenance.origin
+    origin.update(
+        {
+            "preset": request.preset,
+            "given": sorted(request.given),
+            "asked": {name: flatten(asked)[name] for name in own},
+        }
     )
-    known = corpus.fingerprints
-    if source and (earlier := training_sources(source)) is not None:
-        known = np.concatenate([known, earlier])
-    return Run(
-        config, None, origin, corpus, vocabulary, pairs, batches, fingerprints.to_bytes(known)
-    )
+    return Run(config, None, origin, corpus, vocabulary, pairs, batches, provenance.fingerprints)
 
 
 def _batches(config: Config, pairs: TokenisedPairs, vocabulary: Vocabulary) -> Batches:
     train, longest = config.train, config.data.max_length
     return Batches(pairs, vocabulary.start_id, longest, train.batch_tokens, train.seed)
-
-
-def _training_text(config: Config, pairs: TokenisedPairs) -> dict[str, Any]:
-    kept = pairs.lengths[pairs.lengths.max(axis=1) <= config.data.max_length]
-    return describe_training_text(pairs.sample, kept, config.data.source)._asdict()
 
 
 def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:

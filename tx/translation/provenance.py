@@ -13,7 +13,7 @@ from tx.config import Config
 from tx.config.sections import DataConfig
 from tx.data import fingerprints
 from tx.data.corpus import held_out_spec, read_pairs
-from tx.data.prepared import Corpus, content_of, read_corpus, tokenise
+from tx.data.prepared import Corpus, TokenisedPairs, content_of, read_corpus, tokenise
 from tx.data.text import Pair
 from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
@@ -75,15 +75,19 @@ def of_run(
         return Provenance(origin, [], [], b"", damage=str(error))
 
 
-def of_corpus(config: Config, vocabulary: Vocabulary, corpus: Corpus) -> Provenance:
-    """What `tx.train` would record of a corpus that has been read."""
-    pairs = tokenise(corpus, vocabulary)
-    kept = pairs.lengths[pairs.lengths.max(axis=1) <= config.data.max_length]
-    text = describe_training_text(pairs.sample, kept, config.data.source)
-    origin = _new_origin(config.data, corpus.contents, corpus.valid, corpus.test, text)
+def of_corpus(config: Config, corpus: Corpus, pairs: TokenisedPairs) -> Provenance:
+    """What a run records of its corpus."""
+    text = describe_pairs(config, pairs)
+    origin = _new_origin(corpus.data, corpus.contents, corpus.valid, corpus.test, text)
     origin["corpus_format"] = corpus.format
     sources = np.concatenate([corpus.fingerprints, *_inherited_sources(config)])
     return Provenance(origin, corpus.valid, corpus.test, fingerprints.to_bytes(sources))
+
+
+def describe_pairs(config: Config, pairs: TokenisedPairs) -> TrainingText:
+    """What the pairs are like that are short enough to be trained on."""
+    kept = pairs.lengths[pairs.lengths.max(axis=1) <= config.data.max_length]
+    return describe_training_text(pairs.sample, kept, config.data.source)
 
 
 def write_workdir(
@@ -116,7 +120,7 @@ def _read_from_settings(config: Config, vocabulary: Vocabulary) -> Provenance:
             "override `data.train`, `data.valid` and `data.test` with its new paths. Or take "
             "the config and the vocabulary from tx.load, which need no corpus."
         ) from None
-    return of_corpus(config, vocabulary, corpus)
+    return of_corpus(config, corpus, tokenise(corpus, vocabulary))
 
 
 def _without_corpus(data: DataConfig, vocabulary: Vocabulary) -> Provenance:

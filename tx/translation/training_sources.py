@@ -30,7 +30,7 @@ def training_sources(run: Workdir) -> Fingerprints | None:
             raise UserError("Reading it again could start a long download.")
         say(f"Reading the corpus of {run.name}, once, to know what it was trained on.")
         with silenced():
-            corpus = read_corpus(data, origin.get("corpus_format", 1))
+            corpus = read_corpus(data, origin["corpus_format"])
         if corpus.contents != origin["corpus"]:
             raise UserError(f"{' '.join(data.train)} has changed.")
         (folder / "sources").write_bytes(fingerprints.to_bytes(corpus.fingerprints))
@@ -46,7 +46,7 @@ def training_sources(run: Workdir) -> Fingerprints | None:
 def warn_if_backwards(run: Workdir) -> None:
     """Format 1 took a table's first column for the source, whatever the languages."""
     source, origin = run.read_config().data.source, run.read_origin()
-    if source and origin.get("corpus_format", 1) == 1 and (pairs := run.read_pairs("valid")):
+    if source and origin["corpus_format"] == 1 and (pairs := run.read_pairs("valid")):
         sources, targets = zip(*pairs, strict=True)
         if in_script_of(source, sources) is False and in_script_of(source, targets):
             warn(
