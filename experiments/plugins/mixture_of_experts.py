@@ -16,11 +16,11 @@ class Experts(nn.Module):
     balance: float = 0.01
 
     @nn.compact
-    def __call__(self, x):
+    def __call__(self, x, is_token):  # is_token is False for padding.
         gates = nn.softmax(nn.Dense(self.experts, name="router")(x))  # [batch, length, experts]
-        chosen = nn.one_hot(gates.argmax(-1), self.experts)
+        chosen = nn.one_hot(gates.argmax(-1), self.experts) * is_token[..., None]
         # The loss is least when each expert gets the same share of a row's tokens.
-        shares = chosen.mean(axis=1, keepdims=True)
+        shares = chosen.sum(1, keepdims=True) / is_token.sum(1).clip(1)[:, None, None]
         self.sow("losses", "balance", self.balance * self.experts * (shares * gates).sum(-1))
         self.sow("metrics", "confidence", gates.max(-1))
 

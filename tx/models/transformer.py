@@ -5,6 +5,8 @@ is whatever the settings choose. By default it is the paper's: `nn.layer_norm`, 
 `nn.sinusoids`, and the `DenseNetwork` and `TransformerLayer` below.
 """
 
+import inspect
+
 import flax.linen as linen
 from jaxtyping import Array, Float, Int
 
@@ -108,6 +110,8 @@ class FeedForward(Sublayer):
             linen.share_scope(self, self.network)  # Checkpoints hold feed_forward/inner.
 
     def transform(self, x: Hidden, context: Context) -> Hidden:
+        if "is_token" in inspect.signature(self.network.__call__).parameters:
+            return self.network(x, is_token=context.tokens.segments > 0)
         return self.network(x)
 
 

@@ -90,6 +90,19 @@ def loss(
     )
 
 
+def loss_of_each_token(
+    loss: Callable[..., Array], smoothing: float, logits: Array, labels: Array
+) -> Array:
+    """Calls a `train.loss`. A mean, or a spare axis, would broadcast and so count the padding."""
+    values = loss(logits, labels, smoothing)
+    if jnp.shape(values) != jnp.shape(labels):
+        raise UserError(
+            "A loss gives a value for each label, and tx takes their mean. "
+            f"Here that is the shape {jnp.shape(labels)}, not {jnp.shape(values)}."
+        )
+    return values
+
+
 def count_tokens(batch: Batch) -> dict[str, Scalar]:
     """Of the source and of the target, without padding."""
     return {side: jnp.sum(getattr(batch, side).segments > 0) for side in ("source", "target")}

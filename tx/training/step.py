@@ -19,7 +19,7 @@ from tx.models import Model
 from tx.nn.types import Batch, Params
 from tx.runtime.parallel import ALONE, Peers
 from tx.training.figures import check_names
-from tx.training.objectives import Figures, count_tokens, summed_loss
+from tx.training.objectives import Figures, count_tokens, loss_of_each_token, summed_loss
 from tx.training.optimizers import chosen_optimizer
 from tx.training.state import State
 
@@ -115,7 +115,7 @@ def _gradients(
     smoothing, frozen = spec.settings["train.label_smoothing"], spec.settings["train.freeze"]
     objective = functools.partial(
         spec.objective,
-        token_loss=lambda logits, labels: spec.loss(logits, labels, smoothing),
+        token_loss=functools.partial(loss_of_each_token, spec.loss, smoothing),
         vocabulary=spec.vocabulary,
     )
     own_tokens = count_tokens(micro_batches)
