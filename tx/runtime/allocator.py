@@ -1,10 +1,13 @@
 """Has glibc keep freed memory. Otherwise each step on a CPU faults in its buffers' pages anew."""
 
 import ctypes
+import functools
 import os
 import platform
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import psutil
 
 from tx.runtime.hardware import has_accelerator_plugin
 from tx.runtime.process import shared
@@ -26,6 +29,7 @@ _OPTIONS = {
     "top_pad": _Option(-2, keeping=64 * 2**20, usual=128 * 2**10),
 }
 _ARENA_MAX = -8
+_WORTH_TRIMMING = 16 * 2**20  # Bytes.
 _is_for_good = False
 
 
@@ -35,12 +39,15 @@ def freed_memory_kept() -> Iterator[None]:
     if _is_for_good or not _is_worth_tuning():
         yield
         return
+    before = _resident_bytes()
     _set({option.number: option.keeping for option in _OPTIONS.values()})
     try:
         yield
     finally:
         _set({option.number: option.usual for option in _OPTIONS.values()})
-        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+        # Trimming takes milliseconds, as long as a small model needs for a sentence.
+        if _resident_bytes() - before > _WORTH_TRIMMING:
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 def keep_freed_memory_for_good() -> None:
@@ -61,6 +68,11 @@ def _set(values: dict[int, int]) -> None:
         libc.mallopt(number, value)
 
 
+def _resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
+@functools.cache
 def _is_worth_tuning() -> bool:
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     is_tuned = any(f"MALLOC_{name.upper()}_" in os.environ or name in tunables for name in _OPTIONS)
