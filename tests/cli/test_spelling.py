@@ -15,7 +15,7 @@ from tx.errors import names_spelled_by, spelled
 
 ROOT = Path(tx.__file__).parent
 # A sweep's table ends in a shell command, and the Hub's bot gives its conversions a title.
-NOT_MESSAGES = {"sweeps/results.py": "--", "interop/hub.py": "`safetensors`"}
+NOT_MESSAGES = {"sweeps/command.py": "--", "interop/hub.py": "`safetensors`"}
 
 
 def text_of(node):
