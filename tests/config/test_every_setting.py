@@ -10,7 +10,8 @@ import pytest
 import tx
 from tests.runs import checksum, logged, small
 from tx.config import SETTINGS
-from tx.contract.subject import Subject, sentences, unpacked
+from tx.contract.subject import Subject
+from tx.contract.toys import sentences, unpacked
 from tx.data.corpus import read_pairs
 from tx.models import build_model, param_shapes
 from tx.runtime.devices import local_devices

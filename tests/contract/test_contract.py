@@ -11,8 +11,10 @@ import pytest
 
 from tests.runs import small
 from tx.config import SETTINGS
-from tx.contract import checks
-from tx.contract.subject import LENGTH, ROWS, WORDS, Subject, sentences, unpacked
+from tx.contract import loss_checks, model_checks, run_checks, search_checks
+from tx.contract.checks import CHECKS
+from tx.contract.subject import Subject
+from tx.contract.toys import LENGTH, ROWS, WORDS, sentences, unpacked
 from tx.translation.inference import Inference
 
 PAPER = {"model.norm_position": "post", "optimizer.name": "adam"}
@@ -60,27 +62,31 @@ def paper():
     return Subject(small(PAPER))
 
 
+# The first four share the compiled training step.
+ARE_SLOW = "the_objective", "an_empty_row", "dropout", "devices", "a_resumed", "a_wide"
+
+
 def named(check):
-    is_slow = check.__name__.startswith(("devices", "a_resumed", "a_wide"))
+    is_slow = check.__name__.startswith(ARE_SLOW)
     return pytest.param(check, id=check.__name__, marks=[pytest.mark.slow] * is_slow)
 
 
-@pytest.mark.parametrize("check", list(map(named, checks.CHECKS[:-1])))
+@pytest.mark.parametrize("check", [named(check) for check, kind in CHECKS.items() if not kind])
 def test_contract(subject, check):
     check(subject)
 
 
 def test_the_papers_search_is_exact(paper):
-    checks.a_wide_beam_finds_what_brute_force_finds(paper)
+    search_checks.a_wide_beam_finds_what_brute_force_finds(paper)
 
 
 @pytest.mark.parametrize("count", [2, 4])
 @pytest.mark.parametrize(
     "check",
     [
-        checks.beam_1_is_greedy,
-        checks.devices_and_accumulation_give_the_update_of_one,
-        pytest.param(checks.a_resumed_run_ends_with_the_very_bits, marks=pytest.mark.slow),
+        search_checks.beam_1_is_greedy,
+        loss_checks.devices_and_accumulation_give_the_update_of_one,
+        pytest.param(run_checks.a_resumed_run_ends_with_the_very_bits, marks=pytest.mark.slow),
     ],
     ids=lambda check: check.__name__,
 )
@@ -93,8 +99,8 @@ def test_on_more_devices(paper, check, count):
 @pytest.mark.parametrize("residual", [True, False])
 def test_without_the_triangular_mask_the_future_leaks(residual):
     leaky = Subject(small({"model": {"causal_mask": False, "residual": residual}}))
-    with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        checks.a_later_token_changes_no_earlier_logit(leaky)
+    with pytest.raises(AssertionError, match="read off the answer"):
+        model_checks.a_later_token_changes_no_earlier_logit(leaky)
 
 
 def test_the_cache_forgets_dead_hypotheses_and_tells_when_it_is_full(paper):

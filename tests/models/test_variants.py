@@ -12,7 +12,8 @@ from scipy.special import softmax
 import tx
 from tests.runs import small
 from tx import nn
-from tx.contract.subject import Subject, sentences, unpacked
+from tx.contract.subject import Subject
+from tx.contract.toys import sentences, unpacked
 from tx.models import param_shapes
 
 close = functools.partial(np.testing.assert_allclose, atol=2e-5, rtol=1e-5)

@@ -1,18 +1,26 @@
-"""Attention by cuDNN's kernel, against the plain equations."""
+"""Attention by cuDNN's kernel, against the plain equations.
+
+On a GPU these run the kernel. Elsewhere XLA's form of the same call stands in.
+"""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import tx
 from tests.runs import small
+from tx.contract.toys import random_params
 from tx.models import build_model, param_shapes
 from tx.nn.types import Batch, Tokens
+from tx.runtime.fused_attention import fused_attention
+
+BFLOAT16 = 0.02  # Of an error's norm, as a share of the result's.
 
 
-@pytest.mark.parametrize(("length", "d_k", "calls"), [(128, 8, 3), (32, 8, 0), (128, 12, 0)])
-def test_fused_attention_gives_the_plain_loss(length, d_k, calls, monkeypatch):
-    """On a GPU this runs cuDNN's kernel. Elsewhere XLA's form of the same call stands in."""
+@pytest.fixture(autouse=True)
+def kernels(monkeypatch):
+    """The implementations that were asked for."""
     kernel, seen = jax.nn.dot_product_attention, []
 
     def counted(*arrays, implementation, **options):
@@ -21,15 +29,70 @@ def test_fused_attention_gives_the_plain_loss(length, d_k, calls, monkeypatch):
         return kernel(*arrays, implementation=implementation if on_gpu else "xla", **options)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", counted)
-    random, index = np.random.default_rng(0), np.tile(np.arange(length), (2, 1))
-    tokens = Tokens(random.integers(0, 9, index.shape), (index // 20 + 1) % 6, index % 20)
-    config = small({"model.d_k": d_k})
-    shapes = param_shapes(build_model(config))
-    params = jax.tree.map(lambda x: random.normal(0, 0.3, x.shape).astype("f"), shapes)
-    batch = Batch(tokens, tokens, tokens.ids)
+    return seen
+
+
+def rows(length, sizes):
+    """A row for each size, with five sentences of that size and then padding."""
+    index, sizes = np.arange(length), np.array(sizes)[:, None]
+    ids = np.random.default_rng(length).integers(0, 9, (len(sizes), length))
+    return Tokens(ids, (index // sizes + 1) * (index < 5 * sizes), index % sizes)
+
+
+def error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def plain_error(function, keys):
+    """The largest error in the heads or in a gradient, with groups of two heads and an odd mask."""
+    random = np.random.default_rng(0)
+    q, k, v, cotangent = (
+        random.standard_normal((2, length, heads, 8), np.float32)
+        for length, heads in ((128, 4), (keys, 2), (keys, 2), (128, 4))
+    )
+    mask = random.random((2, 1, 128, keys)) < 0.2
+
+    def plain(q, k, v, mask, scale):
+        k, v = k.repeat(2, axis=2), v.repeat(2, axis=2)
+        scores = jnp.where(mask, scale * jnp.einsum("bihd,bjhd->bhij", q, k), -jnp.inf)
+        return jnp.einsum("bhij,bjhd->bihd", jax.nn.softmax(scores), v)
+
+    def results(attend):
+        heads, pull_back = jax.vjp(lambda *x: attend(*x, mask, 0.6), q, k, v)
+        return heads, *pull_back(cotangent)
+
+    return max(map(error, *jax.jit(lambda: (results(function), results(plain)))()))
+
+
+@pytest.mark.parametrize("keys", [128, 160])
+def test_the_heads_and_their_gradients_are_the_plain_ones(keys):
+    assert plain_error(fused_attention, keys) < BFLOAT16
+
+
+def test_that_comparison_sees_a_wrong_scale():
+    def unscaled(q, k, v, mask, scale):
+        return fused_attention(q, k, v, mask, 8**-0.5)
+
+    assert plain_error(unscaled, 128) > 5 * BFLOAT16
+
+
+def test_each_attention_of_a_model_hands_over_its_own_mask_and_scale(kernels):
+    config = small({"model": {"heads": 4, "kv_heads": 2, "d_k": 8, "attention_scale": "inverse"}})
+    source, target = rows(160, [3, 30]), rows(128, [24, 4])
+    batch, params = Batch(source, target, target.ids), random_params(build_model(config))
     plain, fused = (
-        jax.jit(tx.loss, static_argnums=0)(model, params, batch)
+        jax.jit(tx.forward, static_argnums=0)(model, params, batch)
         for model in (build_model(config, fuses_attention=fuses) for fuses in (False, True))
     )
-    assert seen == ["cudnn"] * calls
-    assert float(fused) == pytest.approx(float(plain), rel=1e-3)
+    assert kernels == ["cudnn"] * 3
+    for stack, tokens in ("encoder", source), ("decoder", target):
+        outputs = [getattr(each, stack)[-1][tokens.segments > 0] for each in (fused, plain)]
+        assert error(*outputs) < BFLOAT16 / 4
+
+
+@pytest.mark.parametrize(("length", "d_k"), [(32, 8), (129, 8), (128, 12), (128, 136)])
+def test_shapes_that_do_not_suit_the_kernel_go_the_plain_way(length, d_k, kernels):
+    model, tokens = build_model(small({"model.d_k": d_k}), fuses_attention=True), rows(length, [5])
+    batch = Batch(tokens, tokens, tokens.ids)
+    jax.eval_shape(lambda params: tx.loss(model, params, batch), param_shapes(model))
+    assert not kernels

@@ -1,5 +1,6 @@
-"""A small copy of a model with random weights, and sentences to try it on."""
+"""What the checks examine: a small copy of a config's model, with random weights."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -7,122 +8,109 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from tx import nn
-from tx.config import Config
-from tx.data.batches import Batches, one_per_row, teacher_forcing
-from tx.data.prepared import TokenisedPairs
-from tx.models import build_model, param_shapes
+from tx.config import Config, dotted
+from tx.config.registry import chosen_parts
+from tx.config.request import as_request
+from tx.contract.learner import Learner, Lexicon, lexicon_of
+from tx.contract.toys import END, START, random_params, shrunk
+from tx.models import Model, build_model
 from tx.models.linen_dropout import linen_dropout
 from tx.nn.types import Batch, DecodingState, Params
-from tx.runtime import parallel
+from tx.runtime import messages
 from tx.runtime.devices import local_devices
-from tx.training.compiled_step import compiled_step, step_inputs
-from tx.training.state import State, new_state
-from tx.training.step import Metrics, StepSpec
-from tx.translation.inference import Ids, Inference, Query
+from tx.training.fine_tuning import inherited
+from tx.translation.inference import Candidate, Ids, Inference, Query
 
-START, END, WORDS = 0, 1, (2, 3, 4)
-ROWS, LENGTH = 4, 12
 _VOCABULARY: Any = SimpleNamespace(start_id=START, end_id=END, unwritable_ids=(START,))
 
 
-def shrunk(config: Config) -> Config:
-    """The same variants, in a model so small that compiling takes most of the time."""
-    model = config.model
-    return config.override(
-        {
-            "data.vocab_size": len(WORDS) + 2,
-            "model.encoder_layers": 1,
-            # With no residual, each attention averages the tokens, and two layers leave no trace.
-            "model.decoder_layers": 2 if model.residual else 1,
-            "model.d_model": 4 * model.heads,
-            "model.d_k": model.d_k and min(model.d_k, 6),
-            "model.d_ff": 16,
-            "model.dropout": 0.1,
-            "model.window": min(model.window, 3),
-            "model.word_vectors": None,
-            "optimizer.learning_rate": 0.02,
-            "optimizer.warmup_steps": 5,
-            # A large epsilon keeps Adam from blowing up the rounding in gradients near zero.
-            "optimizer.epsilon": 1e-3,
-            "train.precision": "float32",
-            "train.accumulation": None,
-        }
-    )
-
-
 class Subject:
-    def __init__(self, config: Config) -> None:
-        self.config = shrunk(config)
-        self.model = build_model(self.config)
-        # Residuals with no norm would sum to logits in the hundreds, where rounding decides.
-        gain = 0.5 if self.config.model.norm == "none" and self.config.model.residual else 1.0
-        self.params = _random_like(param_shapes(self.model), gain)
-        apply: Any = linen_dropout(None)(
-            functools.partial(self.model.apply, {"params": self.params})
-        )
-        self.step = jax.jit(functools.partial(apply, method="step"))
+    """It builds each thing when a check first asks, so that a fault is reported under that check.
+
+    Attributes:
+        asked: The settings at their true size, with what `train.init_from` brings.
+        config: The same at toy size.
+        plugins: The kinds of which the settings choose a plug-in's part.
+        lexicon: The words to train on.
+    """
+
+    def __init__(self, config: Config, lexicon: Lexicon | None = None) -> None:
+        request = as_request(config)
+        self.plugins = _kinds_chosen(config)
+        with messages.silenced():
+            self.asked = request.override(inherited(request)).config
+            # An objective may depend on the vocabulary, as it does through a teacher.
+            self.lexicon = lexicon or (
+                lexicon_of(config) if "objective" in self.plugins else Lexicon()
+            )
+        self.plugins |= _kinds_chosen(self.asked)
+        self.config = shrunk(self.asked)
+        self._step = jax.jit(functools.partial(self._apply, method="step"))
         self._init_state = jax.jit(
-            functools.partial(apply, method="init_state"), static_argnums=(1, 2)
+            functools.partial(self._apply, method="init_state"), static_argnums=(2, 3)
         )
-        self._logits = jax.jit(lambda batch: nn.output_logits(*apply(batch.source, batch.target)))
-        self.trained = functools.cache(self._trained)
+        self._logits = jax.jit(lambda *inputs: nn.output_logits(*self._apply(*inputs)))
+
+    def override(self, settings: dict[str, Any]) -> "Subject":
+        return Subject(self.asked.override(settings | {"train.init_from": None}), self.lexicon)
+
+    def redrawn(self, seed: int) -> "Subject":
+        """The same model with other random weights. It needs no new compilation."""
+        other = copy.copy(self)
+        other.params = random_params(self.model, seed)
+        return other
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return build_model(self.config)
+
+    @functools.cached_property
+    def params(self) -> Params:
+        return random_params(self.model)
+
+    @functools.cached_property
+    def learner(self) -> Learner:
+        """A plug-in's optimizer or schedule could hide a fault in the rest, and is left out.
+
+        Lion, say, turns the rounding in a gradient near zero into a whole step.
+        """
+        plain = {"optimizer.name": "adamw"} if "optimizer" in self.plugins else {}
+        plain["optimizer.schedule"] = "inverse_sqrt"
+        return Learner(self.config.override(plain), self.lexicon)
 
     def logits(self, batch: Batch) -> Float[np.ndarray, "batch length vocabulary"]:
-        return np.asarray(self._logits(batch))
+        return np.asarray(self._logits(self.params, batch.source, batch.target))
 
     def init_state(self, batch: Batch, beam_size: int, cache_length: int) -> DecodingState:
-        return self._init_state(batch.source, beam_size, cache_length)
+        return self._init_state(self.params, batch.source, beam_size, cache_length)
+
+    def step(
+        self,
+        state: DecodingState,
+        ids: Int[np.ndarray, "batch beam"],
+        positions: Int[np.ndarray, " batch"],
+    ) -> tuple[Float[np.ndarray, "batch beam vocabulary"], DecodingState]:
+        return jax.device_get(self._step(self.params, state, ids, positions))
+
+    def candidates(
+        self, sources: Sequence[Ids], devices: int = 1, nbest: int = 1, **decode: Any
+    ) -> list[list[Candidate]]:
+        """What search finds. Of the config's `decode.*`, none counts: sampling has no oracle."""
+        usual = vars(Config().decode) | {"max_length": self.config.decode.max_length}
+        settings = self.config.override({"decode": usual | decode}).decode
+        inference = Inference([(self.model, self.params)], _VOCABULARY, local_devices(devices))
+        return inference.search(list(map(Query, sources)), settings, nbest)
 
     def search(self, sources: Sequence[Ids], devices: int = 1, **decode: Any) -> list[Ids]:
-        local, settings = local_devices(devices), self.config.override({"decode": decode})
-        inference = Inference([(self.model, self.params)], _VOCABULARY, local)
-        found = inference.search(list(map(Query, sources)), settings.decode)
-        return [[*best.ids, END] for (best,) in found]
+        return [[*best.ids, END] for (best,) in self.candidates(sources, devices, **decode)]
 
-    def _trained(
-        self, devices: int, micro_batches: int, rematerialises: bool = False
-    ) -> tuple[list[Metrics], State]:
-        """Two steps with dropout, on rows that differ in tokens and do not divide evenly."""
-        config = self.config.override({"train.accumulation": micro_batches})
-        model, local = (
-            build_model(config, rematerialises=rematerialises),
-            local_devices(devices),
-        )
-        lengths = np.random.default_rng(0).integers(1, 30, (2, 13)).tolist()
-        batch = packed(sentences(0, lengths[0]), sentences(1, lengths[1]))
-        state, metrics = parallel.replicate(new_state(self.params, config), local), []
-        for step in 1, 2:
-            inputs = step_inputs(batch, step, 10, config, local)
-            state, latest = compiled_step(StepSpec.of(model, config), local)(state, *inputs)
-            metrics.append(parallel.fetch(latest))
-        return metrics, parallel.fetch(state)
+    @linen_dropout(None)
+    def _apply(self, params: Params, *arguments: Any, method: str | None = None) -> Any:
+        return self.model.apply({"params": params}, *arguments, method=method)
 
 
-def sentences(seed: int, lengths: Sequence[int]) -> list[Ids]:
-    random = np.random.default_rng(seed)
-    return [[*random.choice(WORDS, n - 1).tolist(), END] for n in lengths]
-
-
-def unpacked(sources: Sequence[Ids], targets: Sequence[Ids]) -> Batch:
-    shape = max(ROWS, len(sources)), LENGTH
-    return teacher_forcing(one_per_row(sources, shape), one_per_row(targets, shape), START)
-
-
-def packed(sources: Sequence[Ids], targets: Sequence[Ids]) -> Batch:
-    rows = [side for pair in zip(sources, targets, strict=True) for side in pair]
-    lengths = np.array(list(map(len, rows))).reshape(-1, 2)
-    return Batches(TokenisedPairs(np.concatenate(rows), lengths), START, 99, 1000, 0).at(1)
-
-
-def _random_like(shapes: Params, gain: float) -> Params:
-    """Unlike a model's own start, these have no zeros that could hide a fault."""
-    random = np.random.default_rng(0)
-
-    def draw(x: Any) -> np.ndarray:
-        deviation = min(0.5, 1.5 * x.shape[0] ** -0.5) if x.ndim == 2 else 0.5
-        return random.normal(0, gain * deviation, x.shape).astype(np.float32)
-
-    return jax.tree.map(draw, shapes)
+def _kinds_chosen(config: Config) -> set[str]:
+    return {kind for kind, _ in chosen_parts(dotted(config).items())}
