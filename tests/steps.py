@@ -7,7 +7,7 @@ import numpy as np
 
 import tx
 from tests.runs import small
-from tx.contract.subject import packed, sentences
+from tx.contract.toys import packed, sentences
 from tx.training.state import new_state
 from tx.training.step import Hyperparameters, StepSpec, train_step
 

@@ -12,7 +12,7 @@ from tests.runs import logged, small
 from tests.steps import BATCH, assert_close, model_and_params, one_step
 from tx.config import SETTINGS, registered
 from tx.config.kinds import KINDS
-from tx.contract import checks
+from tx.contract import model_checks
 from tx.contract.subject import Subject
 
 pytestmark = pytest.mark.usefixtures("registry")
@@ -157,7 +157,7 @@ def own_parts():
 
 
 def test_other_wiring_positions_and_norms_decode_with_no_code_for_it(own_parts):
-    checks.steps_give_the_logits_of_the_full_pass(Subject(small(OWN_PARTS)))
+    model_checks.steps_give_the_logits_of_the_full_pass(Subject(small(OWN_PARTS)))
 
 
 def test_they_can_be_rematerialised(own_parts):
