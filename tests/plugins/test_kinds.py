@@ -217,6 +217,7 @@ class Stateful(nn.Module):
             lambda rate: optax.inject_hyperparams(optax.sgd)(rate),
             "miss their schedule",
         ),
+        ("optimizer", lambda rate: optax.rprop(rate), "miss their schedule"),
         ("schedule", lambda step, total, warmup: -1, "gives -1.0 at step 1"),
         ("objective", lambda model, params, batch, seeds: jnp.zeros(()), "the loss of each token"),
     ],

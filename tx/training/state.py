@@ -43,7 +43,7 @@ def new_state(params: Params, config: Config) -> State:
 
 def first_state(model: Model, run: Run) -> State:
     state = new_state(_first_params(model, run), run.config)
-    if any(np.isnan(x) for x in jax.tree.leaves(state.optimizer) if not np.ndim(x)):
+    if any(np.isnan(x).any() for x in jax.tree.leaves(state.optimizer)):
         raise UserError(
             f"The optimizer {run.config.optimizer.name} keeps the learning rate or the weight "
             "decay in its state, as optax.inject_hyperparams does, and so would miss their "
