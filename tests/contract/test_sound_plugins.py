@@ -47,24 +47,23 @@ def exact(sources, translations, references, first_letters: int | None = None):
 
 
 @pytest.mark.slow
-def test_the_examples_pass_together_with_a_part_of_each_other_kind():
-    for name in "top_k_attention", "mixture_of_experts", "lion_optimizer":
-        tx.load_plugin(EXAMPLES / f"{name}.py")
+def test_parts_of_many_kinds_pass_together():
+    """The examples of an optimizer and of sown losses pass in tests/plugins/test_examples.py."""
+    tx.load_plugin(EXAMPLES / "top_k_attention.py")
     workdirs = []
 
     def watch(event, unread: int = 1):
         workdirs.append(event.workdir)
         return {
             "largest": abs(event.params["embedding"]).max(),
-            "sown": event.metrics.get("balance"),
+            "again": event.metrics.get("loss"),
         }
 
     parts = {"norm": nn.RMSNorm, "positions": Recency, "layer": Noisy, "schedule": trapezoid}
     for kind, part in (parts | {"loss": focal, "metric": exact, "callback": watch}).items():
         tx.register(kind, "mine", part)
     model = dict.fromkeys(["norm", "positions", "layer"], "mine")
-    model |= {"attention": "top_k", "feed_forward": "experts"}
-    optimizer = {"name": "lion", "schedule": "mine"}
+    model["attention"], optimizer = "top_k", {"schedule": "mine"}
     train = {"loss": "mine", "callbacks": "mine"}
     tx.check_contract(small({"model": model, "optimizer": optimizer, "train": train}))
     (workdir,) = set(workdirs)  # The callback has seen one run.
