@@ -226,4 +226,4 @@ def test_a_faulty_part_is_named_before_the_first_step(kind, value, words, tmp_pa
     tx.register(kind, "mine", value)
     with pytest.raises(tx.UserError, match=words):
         tx.train(small({KINDS[kind].setting: "mine"}), tmp_path, devices=1)
-    assert not list(tmp_path.glob("checkpoints/*"))
+    assert not (tmp_path / "config.json").exists()  # So the folder takes mended settings.

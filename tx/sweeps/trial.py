@@ -13,7 +13,7 @@ from tx.storage.workdir import Workdir
 from tx.sweeps.plan import Plan
 from tx.sweeps.results import FIGURES
 from tx.training.callbacks import Event
-from tx.training.launch import train_to_end
+from tx.training.launch import Options, train_to_end
 from tx.translation.chosen_metrics import chosen_metrics
 from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
@@ -54,7 +54,7 @@ def run_trial(
     local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
         config = train_to_end(
-            request, folder, devices, callbacks=[prune], corpus_format=plan.corpus_format
+            request, folder, Options(devices, callbacks=[prune]), plan.corpus_format
         ).config
         pairs = stored_pairs(folder, config.data, "valid")
         outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, devices))

@@ -1,14 +1,10 @@
 """`tx.train`: checks everything, takes the workdir, and runs the loop."""
 
 import contextlib
-import datetime
-import importlib.metadata
 import os
-import platform
-import sys
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,24 +18,24 @@ from tx.runtime import messages, parallel
 from tx.runtime.devices import (
     Devices,
     computing,
-    describe_devices,
     local_devices,
     on_every_host,
     on_this_host,
 )
 from tx.runtime.hosts import Hosts, connect, from_leader, is_leader, largest
-from tx.runtime.messages import say, warn, without_passwords
+from tx.runtime.messages import say
 from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
+from tx.training.announcements import launch_record, report_corpus, report_start
 from tx.training.callbacks import Callback, Callbacks, check_callbacks
-from tx.training.compiled_step import compiled_step, step_inputs
+from tx.training.compiled_step import Inputs, compiled_step, step_inputs
 from tx.training.fine_tuning import inherited
 from tx.training.interrupts import Interrupts
 from tx.training.loop import Loop
 from tx.training.memory import check_fits, check_may_fit
-from tx.training.preparation import Run, prepare_run, report_corpus
+from tx.training.preparation import Run, prepare_run
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.state import first_state, restored_state
@@ -47,7 +43,24 @@ from tx.training.step import StepSpec
 from tx.translation.loading import load_with
 from tx.translation.translator import Translator
 
-_LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
+
+@dataclass(frozen=True)
+class Options:
+    """What belongs to one launch, and not to the run. `train` explains them."""
+
+    devices: int | None = None
+    hosts: Hosts | None = None
+    profile: str | os.PathLike[str] | None = None
+    callbacks: Sequence[Callback] = ()
+
+
+@dataclass(frozen=True)
+class _Start:
+    """Where a launch takes up its run."""
+
+    progress: Progress
+    seen: object  # The survey of the checkpoints from which `progress` came.
+    began: float  # When a run without breaks would have begun, by `time.monotonic`.
 
 
 def train(
@@ -85,24 +98,21 @@ def train(
         raise UserError('tx.train takes settings and a folder: tx.train(tx.preset("demo"), "run").')
     check_callbacks(callbacks)
     folder = Workdir(workdir)
-    run = train_to_end(config, folder, devices, hosts, profile, callbacks)
+    run = train_to_end(config, folder, Options(devices, hosts, profile, callbacks))
     return load_with(run.config.decode, folder, None, devices)
 
 
 def train_to_end(
     config: Config | Request,
     folder: Workdir,
-    devices: int | None,
-    hosts: Hosts | None = None,
-    profile: str | os.PathLike[str] | None = None,
-    callbacks: Sequence[Callback] = (),
+    options: Options,
     corpus_format: int = CORPUS_FORMAT,
 ) -> Run:
     """`train`, with nothing loaded afterwards."""
     started, interrupts = time.monotonic(), Interrupts()
     folder.check_free_or_ours()
-    if profile:
-        check_profile(profile)
+    if options.profile:
+        check_profile(options.profile)
     if folder.holds_run() and (marks := folder.read_origin().keys() & {"pretrained", "saved"}):
         kind = "a saved" if "saved" in marks else "an imported"
         raise UserError(
@@ -111,11 +121,11 @@ def train_to_end(
         )
     is_under_way = _is_under_way(folder)
     with contextlib.ExitStack() as stack:
-        if hosts:
-            connect(hosts)
+        if options.hosts:
+            connect(options.hosts)
         elif is_under_way:
             stack.enter_context(folder.locked())  # A second trainer must not start the devices.
-        fewest_devices = local_devices(devices or 1)
+        fewest_devices = local_devices(options.devices or 1)
         stack.enter_context(computing())
         if not is_leader():
             stack.enter_context(messages.silenced())
@@ -128,8 +138,8 @@ def train_to_end(
         run = prepare_run(config, folder, corpus_format)
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
-            began = started - progress.seconds
-            _train(run, folder, progress, devices, profile, interrupts, callbacks, began, seen)
+            start = _Start(progress, seen, started - progress.seconds)
+            _train(run, folder, start, options, interrupts)
         from_leader("saved")
     return run
 
@@ -153,11 +163,11 @@ def _check_new_model(asked: Request, devices: Devices) -> None:
 def _has_work_left(run: Run, progress: Progress) -> bool:
     patience = run.config.train.patience
     if progress.choice and progress.has_ended(run.total_steps, patience):
-        flag = "epochs" if run.config.train.epochs else "steps"
-        flag = "patience" if progress.is_out_of_patience(patience) else flag
+        name = "epochs" if run.config.train.epochs else "steps"
+        name = "patience" if progress.is_out_of_patience(patience) else name
         say(
             f"This run is already finished, at step {progress.step}, and is left as it is. "
-            f"Raise `train.{flag}` to go on."
+            f"Raise `train.{name}` to go on."
         )
         return False
     if run.total_steps < progress.step:
@@ -169,19 +179,10 @@ def _has_work_left(run: Run, progress: Progress) -> bool:
 
 
 def _train(
-    run: Run,
-    workdir: Workdir,
-    progress: Progress,
-    count: int | None,
-    profile: str | os.PathLike[str] | None,
-    interrupts: Interrupts,
-    callbacks: Sequence[Callback],
-    began: float,
-    seen: object,  # The survey of the checkpoints from which `progress` came.
+    run: Run, workdir: Workdir, start: _Start, options: Options, interrupts: Interrupts
 ) -> None:
-    config = run.config
-    parameters, trained = parameter_counts(config)
-    devices = on_every_host(local_devices(count, parameters))
+    config, progress = run.config, start.progress
+    devices = on_every_host(local_devices(options.devices, parameter_counts(config)[0]))
     check_fits(config, on_this_host(devices))
     precision = matmul_precision(config.train.precision, devices)
     model = build_model(
@@ -198,29 +199,34 @@ def _train(
         devices,
     )
     with contextlib.ExitStack() as stack:
-        recorder = Recorder()
         if is_leader():
             stack.enter_context(workdir.locked())
-            _check_untouched(workdir, run, seen)
-            origin = run.origin.copy()
-            origin["launches"] = [*origin["launches"], _launch(progress, devices, precision)]
-            held_out = run.corpus.valid, run.corpus.test
-            workdir.write_run(config, origin, run.vocabulary, *held_out, run.fingerprints)
-            hardware = f"{describe_devices(devices)}, in {precision}"
-            _report_start(run, progress, trained, parameters - trained, hardware)
-            recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
+            _check_untouched(workdir, run, start.seen)
+        report_start(run, progress, devices, precision)
+        # A fault in a plug-in shows here, before the folder is tied to these settings.
         step: Any = compiled_step(StepSpec.of(model, config, run.vocabulary), devices)
-        firsts = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
-        step.compile_ahead(
-            state,
-            (step_inputs(run.batches.at(s), s, run.total_steps, config, devices) for s in firsts),
-        )
-        if profile:
-            step = stack.enter_context(profiled(step, profile))
-        watchers = Callbacks(callbacks, config, workdir.path, run.total_steps)
-        Loop(
-            run, workdir, step, devices, recorder, interrupts, watchers, state, progress, began
-        ).train()
+        step.compile_ahead(state, _inputs_of_each_shape(run, progress, devices))
+        recorder = Recorder()
+        if is_leader():
+            _write_run(run, workdir, launch_record(progress, devices, precision))
+            recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
+        if options.profile:
+            step = stack.enter_context(profiled(step, options.profile))
+        callbacks = Callbacks(options.callbacks, config, workdir.path, run.total_steps)
+        loop = Loop(run, workdir, step, devices, recorder, interrupts, callbacks)
+        loop.train(state, progress, start.began)
+
+
+def _inputs_of_each_shape(run: Run, progress: Progress, devices: Devices) -> Iterator[Inputs]:
+    steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
+    return (step_inputs(run.batches.at(s), s, run.total_steps, run.config, devices) for s in steps)
+
+
+def _write_run(run: Run, workdir: Workdir, launch: dict[str, Any]) -> None:
+    origin = run.origin.copy()
+    origin["launches"] = [*origin["launches"], launch]
+    held_out = run.corpus.valid, run.corpus.test
+    workdir.write_run(run.config, origin, run.vocabulary, *held_out, run.fingerprints)
 
 
 def _check_hosts_agree(run: Run, progress: Progress) -> None:
@@ -237,42 +243,3 @@ def _check_untouched(workdir: Workdir, run: Run, seen: object) -> None:
     stored = workdir.read_config() if workdir.holds_run() else None
     if stored != run.stored or checkpoints.survey(workdir) != seen:
         raise WorkdirError(f"Another process has just trained in {workdir.name}. Run again.")
-
-
-def _launch(progress: Progress, devices: Devices, precision: str) -> dict[str, Any]:
-    program = Path(sys.argv[0]).name.replace("__main__.py", "tx")
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
-    return {
-        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "step": progress.step,
-        "command": [program, *map(without_passwords, sys.argv[1:])],
-        "devices": describe_devices(devices),
-        "precision": precision,
-        "versions": {"python": platform.python_version(), **versions},
-    }
-
-
-def _report_start(run: Run, progress: Progress, trained: int, frozen: int, hardware: str) -> None:
-    steps, schedule = run.total_steps, run.config.optimizer.schedule
-    epochs = steps / run.batches.steps_per_epoch
-    say(
-        f"Training {trained:,} parameters for {steps:,} steps ({epochs:.1f} epochs) "
-        f"on {hardware}." + (f" Another {frozen:,} are frozen." if frozen else "")
-    )
-    if steps < (warmup := run.config.optimizer.warmup_steps):
-        warn(
-            f"The run ends inside its warm-up of {warmup:,} steps, and may learn little. Raise "
-            "`train.epochs` or `train.steps`, or lower `train.batch_tokens`."
-        )
-    if run.config.optimizer.name == "adam" and (decay := run.config.optimizer.weight_decay) >= 0.01:
-        warn(
-            f"Under adam, `optimizer.weight_decay`={decay} is an L2 penalty that can wipe out the "
-            "weights. Set it to 0, or give `optimizer.name`=adamw."
-        )
-    if run.stored and progress.step:
-        say(f"Resuming from step {progress.step}.")
-        if steps != (before := run.steps_under(run.stored)) and schedule != "inverse_sqrt":
-            warn(
-                f"The run's length changes from {before:,} to {steps:,} steps. Under a {schedule} "
-                "schedule it will differ from a fresh run of that length."
-            )

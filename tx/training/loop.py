@@ -48,18 +48,22 @@ class Loop:
         recorder: Recorder,
         interrupts: Interrupts,
         callbacks: Callbacks,
-        state: State,  # On the devices.
-        progress: Progress,
-        began: float,  # When a run without breaks would have begun, by `time.monotonic`.
     ) -> None:
         self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
         self.workdir, self.devices, self.recorder = workdir, devices, recorder
-        self.state, self.progress, self.began = state, progress, began
         self.step, self.interrupts, self.callbacks = step, interrupts, callbacks
         self.is_stopped = False  # By a callback.
         self.validator = Validator(run, devices)
 
-    def train(self) -> None:
+    def train(self, state: State, progress: Progress, began: float) -> None:
+        """Goes on to the run's end.
+
+        Args:
+            state: On the devices.
+            progress: Where the run stands.
+            began: When a run without breaks would have begun, by `time.monotonic`.
+        """
+        self.state, self.progress, self.began = state, progress, began
         self._validate_if_due()
         patience = self.config.train.patience
         while not (self.is_stopped or self.progress.has_ended(self.total_steps, patience)):
@@ -199,7 +203,7 @@ class Loop:
                 checkpoints.discard(self.workdir, step)
         lost = set(from_leader(sorted(lost)))
         if progress.step in lost:
-            raise WorkdirError("The last checkpoint is damaged. Run the same command to redo it.")
+            raise WorkdirError("The last checkpoint is damaged. Start the run again to redo it.")
         return lost
 
     def _timed(self, progress: Progress) -> Progress:

@@ -13,7 +13,7 @@ from tx.config.request import as_request
 from tx.config.sections import MAX_TOKENS
 from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches
-from tx.data.corpus import CORPUS_FORMAT, describe_dropped, languages
+from tx.data.corpus import CORPUS_FORMAT, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
@@ -167,34 +167,3 @@ def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -
     if not (data.source or data.target) and (direction := languages(data.train[0])):
         settled["data.source"], settled["data.target"] = direction
     return settled
-
-
-def report_corpus(run: Run) -> None:
-    corpus, limit = run.corpus, f"longer than `data.max_length`={run.config.data.max_length}"
-    dropped = {**corpus.dropped["train"], limit: run.batches.too_long}
-    (source, target), data = corpus.first_pair, run.config.data
-    say(
-        f"Read {len(corpus.trained_on):,} pairs from `data.train`. "
-        f"{describe_dropped(dropped)}\n"
-        f"The first: [{data.source or 'source'}] {source[:80]} "
-        f"→ [{data.target or 'target'}] {target[:80]}\n"
-        f"Using {run.batches.pair_count:,} pairs for training, {len(corpus.valid):,} for "
-        f"validation and {len(corpus.test):,} for testing."
-    )
-    if run.config.train.init_from:
-        _warn_of_unknown_text(run.pairs, run.vocabulary)
-    for split, count in corpus.overlaps.items():
-        if corpus.dropped[split].total():
-            warn(f"In `data.{split}`: {describe_dropped(corpus.dropped[split])}")
-        if count:
-            warn(f"{count:,} of the sources in `data.{split}` also occur in training.")
-
-
-def _warn_of_unknown_text(pairs: TokenisedPairs, vocabulary: Vocabulary) -> None:
-    places = np.flatnonzero(pairs.ids == vocabulary.unknown_id)
-    owners = np.searchsorted(np.cumsum(pairs.lengths.sum(axis=1)), places, side="right")
-    if count := len(np.unique(owners)):
-        warn(
-            f"{count:,} of {len(pairs.lengths):,} training pairs hold characters that this model's "
-            "vocabulary lacks. It can neither read nor write those, whatever its loss says."
-        )

@@ -6,7 +6,8 @@ from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.nn.types import Batch
 from tx.runtime.devices import local_devices
-from tx.training.preparation import Run, new_run, report_corpus
+from tx.training.announcements import report_corpus
+from tx.training.preparation import Run, new_run
 from tx.translation.provenance import remember
 
 

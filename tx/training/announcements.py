@@ -1,0 +1,94 @@
+"""What a run says about itself as it starts: to the user, and for its workdir's record."""
+
+import datetime
+import importlib.metadata
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tx.data.corpus import describe_dropped
+from tx.data.prepared import TokenisedPairs
+from tx.data.vocabulary import Vocabulary
+from tx.models import parameter_counts
+from tx.runtime.devices import Devices, describe_devices
+from tx.runtime.messages import quote, say, warn, without_passwords
+from tx.storage.progress import Progress
+from tx.training.preparation import Run
+
+_LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
+
+
+def report_corpus(run: Run) -> None:
+    corpus, limit = run.corpus, f"longer than `data.max_length`={run.config.data.max_length}"
+    dropped = {**corpus.dropped["train"], limit: run.batches.too_long}
+    (source, target), data = corpus.first_pair, run.config.data
+    say(f"Read {len(corpus.trained_on):,} pairs from `data.train`. {describe_dropped(dropped)}")
+    quote(
+        f"The first: [{data.source or 'source'}] {source[:80]} "
+        f"→ [{data.target or 'target'}] {target[:80]}"
+    )
+    say(
+        f"Using {run.batches.pair_count:,} pairs for training, {len(corpus.valid):,} for "
+        f"validation and {len(corpus.test):,} for testing."
+    )
+    if run.config.train.init_from:
+        _warn_of_unknown_text(run.pairs, run.vocabulary)
+    for split, count in corpus.overlaps.items():
+        if corpus.dropped[split].total():
+            warn(f"In `data.{split}`: {describe_dropped(corpus.dropped[split])}")
+        if count:
+            warn(f"{count:,} of the sources in `data.{split}` also occur in training.")
+
+
+def _warn_of_unknown_text(pairs: TokenisedPairs, vocabulary: Vocabulary) -> None:
+    places = np.flatnonzero(pairs.ids == vocabulary.unknown_id)
+    owners = np.searchsorted(np.cumsum(pairs.lengths.sum(axis=1)), places, side="right")
+    if count := len(np.unique(owners)):
+        warn(
+            f"{count:,} of {len(pairs.lengths):,} training pairs hold characters that this model's "
+            "vocabulary lacks. It can neither read nor write those, whatever its loss says."
+        )
+
+
+def launch_record(progress: Progress, devices: Devices, precision: str) -> dict[str, Any]:
+    program = Path(sys.argv[0]).name.replace("__main__.py", "tx")
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES.split()}
+    return {
+        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "step": progress.step,
+        "command": [program, *map(without_passwords, sys.argv[1:])],
+        "devices": describe_devices(devices),
+        "precision": precision,
+        "versions": {"python": platform.python_version(), **versions},
+    }
+
+
+def report_start(run: Run, progress: Progress, devices: Devices, precision: str) -> None:
+    parameters, trained = parameter_counts(run.config)
+    frozen, hardware = parameters - trained, f"{describe_devices(devices)}, in {precision}"
+    steps, schedule = run.total_steps, run.config.optimizer.schedule
+    epochs = steps / run.batches.steps_per_epoch
+    say(
+        f"Training {trained:,} parameters for {steps:,} steps ({epochs:.1f} epochs) "
+        f"on {hardware}." + (f" Another {frozen:,} are frozen." if frozen else "")
+    )
+    if steps < (warmup := run.config.optimizer.warmup_steps):
+        warn(
+            f"The run ends inside its warm-up of {warmup:,} steps, and may learn little. Raise "
+            "`train.epochs` or `train.steps`, or lower `train.batch_tokens`."
+        )
+    if run.config.optimizer.name == "adam" and (decay := run.config.optimizer.weight_decay) >= 0.01:
+        warn(
+            f"Under adam, `optimizer.weight_decay`={decay} is an L2 penalty that can wipe out the "
+            "weights. Set it to 0, or give `optimizer.name`=adamw."
+        )
+    if run.stored and progress.step:
+        say(f"Resuming from step {progress.step}.")
+        if steps != (before := run.steps_under(run.stored)) and schedule != "inverse_sqrt":
+            warn(
+                f"The run's length changes from {before:,} to {steps:,} steps. Under a {schedule} "
+                "schedule it will differ from a fresh run of that length."
+            )
