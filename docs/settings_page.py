@@ -34,7 +34,12 @@ import tx
 
 request = tx.Request.from_preset("tiny").override({"optimizer.learning_rate": 0.005})
 request = request.override({"train.init_from": "runs/t5"})  # The rate stays.
-```"""
+```
+
+To resume with a plain `Config`, repeat all of the run's overrides or none of them. One that gives a
+setting which may not change on resuming is taken as the whole run, and is refused where it differs.
+The bare preset, or one with only a new length or the like, goes on with the workdir's settings, and
+warns that it does."""
 
 
 def cell(value: Any) -> str:

@@ -97,7 +97,10 @@ class Careless(tx.FullAttention):
         (("sampler", "mine", Careless), "the kinds arch, layer, attention"),
         (("attention", "My Own", Careless), "small letters"),
         (("attention", "local", Careless), "built in"),
-        (("attention", "second", Careless), "custom.unused is a setting of careless already"),
+        (
+            ("norm", "second", Careless),
+            "custom.unused is a setting of the attention careless already",
+        ),
         (("loss", "mine", 3), "a class or a function"),
         (("loss", "mine", lambda logits, labels, smoothing, Size=2: 0), "custom.Size must"),
         (

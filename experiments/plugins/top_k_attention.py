@@ -16,7 +16,7 @@ class TopKAttention(tx.FullAttention):
     def weights(self, q: Array, k: Array, view: tx.nn.View) -> Array:
         """[batch, heads, queries, keys], for whole rows in training and for a cache in decoding."""
         if self.kept_keys < 1:
-            raise tx.UserError("--custom.kept_keys must be at least 1.")
+            raise tx.UserError("`custom.kept_keys` must be at least 1.")
         weights = super().weights(q, k, view)
         strongest, _ = jax.lax.top_k(weights, min(self.kept_keys, weights.shape[-1]))
         kept = jnp.where(weights >= strongest[..., -1:], weights, 0)

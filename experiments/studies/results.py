@@ -39,7 +39,7 @@ def remembered(name: str, measure: Callable[[], Any]) -> Any:
 
 
 def panels(*titles: str, columns: int = 2) -> tuple[Figure, list[Axes]]:
-    rows = -(-len(titles) // columns)
+    rows = math.ceil(len(titles) / columns)
     figure = Figure((4.4 * columns, 3.2 * rows), layout="constrained")
     all_axes = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
     for axes, title in zip(all_axes, titles, strict=True):

@@ -4,7 +4,9 @@ import dataclasses
 import json
 import pickle
 import random
+from pathlib import Path
 
+import optax
 import pytest
 
 import tx
@@ -14,7 +16,9 @@ from tx.config.presets import FINE_TUNING, PRESETS
 from tx.config.request import as_request
 from tx.interop.export import _misfits
 from tx.storage.workdir import Workdir
+from tx.training.fine_tuning import inherited
 from tx.training.preparation import prepare_run
+from tx.training.resuming import resumed_config
 from tx.training.step import StepSpec
 
 CHANGES = [
@@ -74,6 +78,54 @@ def test_the_bare_preset_resumes_and_says_what_the_run_keeps(trained):
     insisting = tx.Request.from_preset("demo").override({"model.heads": 4})
     with pytest.raises(tx.UserError, match="This run has model.heads=2"):
         prepare_run(insisting, Workdir(trained))
+
+
+def test_a_run_or_a_sweep_of_an_earlier_release_is_as_strict_and_as_loud(tmp_path):
+    earlier = Path(__file__).parents[1] / "format_2"
+    stored = (run := Workdir(earlier / "run")).read_config()
+    with pytest.warns(tx.TxWarning, match="keeps its own .*model.heads=2"):
+        assert resumed_config(stored, run.read_origin(), tx.preset()) == stored
+    changed_back = stored.override({"model.heads": 4, "train.provisional": ["preset"]})
+    with pytest.raises(tx.UserError, match="This run has model.heads=2"):
+        resumed_config(stored, run.read_origin(), changed_back)
+    with pytest.warns(tx.TxWarning, match="keeps its own .*model.heads=2"):
+        tx.sweep(tx.preset(), earlier / "sweep", dry_run=True)
+
+
+def test_a_presets_value_that_comes_with_the_source_or_after_it_stands(trained):
+    tuned = tx.preset("tiny").override({"train.init_from": trained, "decode.beam": 5})
+    assert "decode.beam" not in inherited(as_request(tuned))
+    assert inherited(as_request(tuned))["decode.length_penalty"] == 0.6
+    with pytest.raises(tx.UserError, match="Leave out model.d_model=128"):
+        inherited(as_request(tuned.override({"model.d_model": 128})))
+
+
+def test_optimizers_from_one_library_share_names_and_keep_their_own_defaults(registry, tmp_path):
+    for name in "lion", "adabelief", "sgd":
+        tx.register("optimizer", name, getattr(optax, name))
+    lion = small({"optimizer.name": "lion"})
+    belief = lion.override({"optimizer.name": "adabelief"})
+    assert (lion.custom.b2, belief.custom.b2) == (0.99, 0.999)
+    assert belief == small({"optimizer.name": "adabelief"})
+    assert (
+        lion.override({"custom.b2": 0.5}).override({"optimizer.name": "adabelief"}).custom.b2 == 0.5
+    )
+    assert small({"optimizer.name": "sgd", "custom.momentum": "0.9"}).custom.momentum == 0.9
+    vary = {"optimizer.name": ["lion", "adabelief"], "custom.b2": [0.99]}
+    trials = tx.sweep(lion, tmp_path, vary, dry_run=True).trials
+    assert [trial.settings["custom.b2"] for trial in trials] == [0.99, 0.99]
+    with pytest.raises(tx.UserError, match="custom.b1 is a setting of the optimizer lion"):
+        tx.register("schedule", "mine", lambda step, total_steps, warmup_steps, b1=0.5: 1)
+    with pytest.warns(tx.TxWarning, match="optimizer.weight_decay has no effect"):
+        tx.prepare(lion)
+
+
+def test_a_config_that_has_outlived_its_parts_setting_is_named(registry):
+    tx.register("loss", "mine", lambda logits, labels, smoothing, a=1: 0)
+    config = small({"train.loss": "mine"})
+    tx.register("loss", "mine", lambda logits, labels, smoothing, b=1: 0)
+    with pytest.raises(tx.UserError, match="no setting custom.a"):
+        config.override({"train.steps": 3})
 
 
 def test_registering_leaves_txs_own_table_alone(registry):

@@ -3,6 +3,7 @@
 import ast
 import json
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -62,7 +63,8 @@ def test_the_metric_counts_exact_translations(trained, tmp_path):
 
 def test_a_student_learns_its_teachers_distribution(trained, tmp_path):
     tx.load_plugin(EXAMPLES / "distillation.py")
-    changes = {"train.objective": "distil", "custom": {"teacher": trained, "trust": 1.0}}
+    path = shutil.copytree(trained, tmp_path / "teacher")
+    changes = {"train.objective": "distil", "custom": {"teacher": path, "trust": 1.0}}
     config = small(changes | {"model.dropout": 0, "train.log_every": 1, "train.seed": 3})
     tx.train(config, tmp_path / "student", devices=1)
     data, teacher = tx.prepare(config), tx.load(trained, devices=1)
@@ -77,6 +79,11 @@ def test_a_student_learns_its_teachers_distribution(trained, tmp_path):
     log = logged(tmp_path / "student")
     assert log[0]["loss"] == pytest.approx(float(expected()), rel=1e-4)
     assert log[-1]["valid_loss"] < np.log(600) - 2  # It has never seen a label.
+    shutil.rmtree(path)
+    silent = jax.tree.map(np.zeros_like, teacher.params)  # Another teacher, in the same place.
+    tx.Translator(teacher.config, teacher.vocabulary, silent).save(path)
+    tx.train(config.override({"train.steps": 1}), tmp_path / "second", devices=1)
+    assert logged(tmp_path / "second")[0]["loss"] != log[0]["loss"]
     with pytest.raises(tx.UserError, match="another vocabulary"):
         tx.train(config.override({"data.vocab_size": 500}), tmp_path / "other", devices=1)
 

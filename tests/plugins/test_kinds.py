@@ -112,6 +112,7 @@ def test_sown_losses_count_however_an_objective_runs_the_model_but_a_teachers_do
     def by_apply(model, params, batch, seeds, token_loss):
         x, embedding = model.apply({"params": params}, batch.source, batch.target, seeds)
         tx.forward(model, jax.tree.map(lambda x: 9 * x, params), batch)
+        jax.vmap(lambda seeds: tx.forward(model, params, batch, seeds).logits)(seeds[None])
         return token_loss(x @ embedding.T, batch.labels)
 
     tx.register("layer", "sowing", Sowing)

@@ -66,6 +66,18 @@ def test_a_fault_in_a_callback_is_named_and_costs_no_step(result, words, trained
     assert logged(tmp_path) == logged(trained)
 
 
+def test_an_event_has_all_that_a_translator_needs(tmp_path):
+    def translate(event):
+        return {
+            "sample": tx.Translator(event.config, event.vocabulary, event.params, 1).translate(
+                "I am."
+            )
+        }
+
+    result = tx.train(small({"train.steps": 4}), tmp_path, callbacks=[translate], devices=1)
+    assert logged(tmp_path)[-1]["sample"] == result.translate("I am.")
+
+
 def test_one_function_is_no_list(tmp_path):
     with pytest.raises(tx.UserError, match="a list of functions"):
         tx.train(small(), tmp_path, callbacks=print)

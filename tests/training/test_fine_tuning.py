@@ -17,9 +17,7 @@ def fail_at_validation(event):
 
 
 def fine_tuning(source, changes=None):
-    config = tx.Request.from_preset().override(
-        OTHER_CORPUS | {"train": SHORT, "train.init_from": source}
-    )
+    config = tx.preset().override(OTHER_CORPUS | {"train": SHORT, "train.init_from": source})
     return config.override(changes or {})
 
 

@@ -4,21 +4,25 @@ from collections.abc import Collection
 from typing import Any
 
 from tx.config.presets import DEFAULT_PRESET, FINE_TUNING, PRESETS
-from tx.config.registry import known_settings
+from tx.config.registry import chosen_defaults, known_settings
+from tx.config.sections import SETTINGS
 
 Values = dict[str, Any]
 
 PROVISIONAL = "train.provisional"
 _LENGTHS = {"train.steps", "train.epochs"}  # Two ways to say one thing.
 _HELD_OUT = "data.valid", "data.test"
+_INHERITED = [name for name, setting in SETTINGS.items() if setting.inherited != "never"]
 
 
 def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
     """The values after these changes. Those that were `given` before give way to nothing."""
     implied: Values = {}
+    provisional = list(values[PROVISIONAL])
     if changes.get("train.init_from") and not values["train.init_from"]:
         kept = _with_both_lengths(given)
         implied |= {name: value for name, value in FINE_TUNING.items() if name not in kept}
+        provisional += [name for name in _INHERITED if name not in (*kept, *provisional)]
     if changes.get("train.steps"):
         implied["train.epochs"] = None
     if changes.get("train.epochs"):
@@ -26,20 +30,27 @@ def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
     if "data.train" in changes:
         implied |= {name: None for name in _HELD_OUT if name not in given}
     settled = _with_both_lengths(changes)
-    implied[PROVISIONAL] = tuple(name for name in values[PROVISIONAL] if name not in settled)
-    return values | implied | changes
+    implied[PROVISIONAL] = tuple(name for name in provisional if name not in settled)
+    # A part's defaults go with it, since the next part may have settings of the same names.
+    defaults = chosen_defaults(values)
+    is_switched = defaults != chosen_defaults(values | changes)
+    gone = {n for n, x in defaults.items() if is_switched and values.get(n) == x and n not in given}
+    return {name: x for name, x in values.items() if name not in gone} | implied | changes
 
 
-def preset_values(name: str, fine_tunes: bool = False) -> Values:
-    """What a preset gives if nothing else is said: for fine-tuning, with that recipe."""
+def preset_values(name: str, beside: Values | None = None) -> Values:
+    """What a preset gives by itself, with only the parts and the `train.init_from` of `beside`."""
     defaults = {each: setting.default for each, setting in known_settings().items()}
-    return defaults | PRESETS[name] | (FINE_TUNING if fine_tunes else {})
+    values = defaults | PRESETS[name] | chosen_defaults(beside or {})
+    if beside and beside["train.init_from"]:
+        values |= FINE_TUNING | {PROVISIONAL: (*values[PROVISIONAL], *_INHERITED)}
+    return values
 
 
-def departures(values: Values, preset: str) -> set[str]:
-    """The settings that this preset does not account for."""
-    usual = preset_values(preset, bool(values["train.init_from"]))
-    other = {name for name, value in values.items() if value != usual[name]}
+def unlike_preset(values: Values, preset: str) -> set[str]:
+    """The settings that have another value than this preset's, or are no longer provisional."""
+    usual = preset_values(preset, values)
+    other = {name for name, value in values.items() if name not in usual or value != usual[name]}
     settled = set(usual[PROVISIONAL]) - set(values[PROVISIONAL])
     return (other | settled & values.keys()) - {PROVISIONAL}
 
@@ -48,7 +59,7 @@ def nearest_preset(values: Values) -> str | None:
     """The preset from which these values depart least. A run's stored settings have none."""
     if "preset" not in values[PROVISIONAL]:
         return None
-    return min([DEFAULT_PRESET, *PRESETS], key=lambda name: len(departures(values, name)))
+    return min([DEFAULT_PRESET, *PRESETS], key=lambda name: len(unlike_preset(values, name)))
 
 
 def presumably_given(values: Values) -> set[str]:
@@ -62,7 +73,7 @@ def presumably_given(values: Values) -> set[str]:
         for name in _HELD_OUT
         if (own.get("data.train"), own.get(name)) == (values["data.train"], values[name])
     }
-    return departures(values, preset) - brought
+    return unlike_preset(values, preset) - brought
 
 
 def _with_both_lengths(names: Collection[str]) -> set[str]:

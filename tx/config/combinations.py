@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tx.config.kinds import KINDS
 from tx.config.registry import chosen_parts, known_settings
-from tx.config.sections import SETTINGS, DecodeConfig, ModelConfig
+from tx.config.sections import SETTINGS, ModelConfig
 from tx.config.setting import shown
 from tx.errors import UserError
 
@@ -77,12 +77,6 @@ def idle_settings(config: "Config") -> dict[str, str]:
         if reason and name not in taken:
             idle[name] = reason
     return idle
-
-
-def idle_in_decoding(decode: DecodeConfig) -> list[str]:
-    """The settings that were given for sampling, where there is none."""
-    names = () if decode.sample else ("temperature", "top_k", "top_p", "seed")
-    return [f"`decode.{n}`" for n in names if getattr(decode, n) != getattr(DecodeConfig, n)]
 
 
 def _lstm_mistakes(config: "Config") -> Iterator[str]:

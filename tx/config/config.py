@@ -105,7 +105,8 @@ def preset(name: str = DEFAULT_PRESET) -> Config:
 def from_values(values: Values) -> Config:
     """The `Config` of parsed values under dotted names. Those that are missing have defaults."""
     # A chosen plug-in's defaults are stored, so that a run outlives a change to them.
-    sections = _nest(chosen_defaults(values) | values)
+    defaults = chosen_defaults(values)
+    sections = _nest(values | {n: x for n, x in defaults.items() if values.get(n) is None})
     custom = Custom(**sections.pop("custom", {}))
     return Config(
         **{name: SECTIONS[name][0](**own) for name, own in sections.items()}, custom=custom

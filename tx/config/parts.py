@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,10 @@ _TYPES = {"bool": bool, "int": int, "float": float, "str": str}
 _FLAX_FIELDS = "parent", "name"
 
 
+def is_built_in(value: object) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("tx.")
+
+
 @dataclass(frozen=True)
 class Choice:
     """A part with the values of its settings. Equal ones share a compilation."""
@@ -23,6 +28,10 @@ class Choice:
     value: Callable[..., Any]
     settings: tuple[tuple[str, Any], ...] = ()
     keywords: tuple[str, ...] = ()  # Those of its kind that it asks for.
+
+    @property
+    def is_built_in(self) -> bool:
+        return is_built_in(self.value)
 
     def __call__(self, *arguments: Any, **offered: Any) -> Any:
         """Calls the part. Of the keywords that are offered, it gets those that it asks for."""
@@ -77,9 +86,10 @@ def _custom_setting(parameter: inspect.Parameter, kind: str, name: str) -> Setti
     """None for what no flag could set, such as a library's mask or initialiser: it stays as is."""
     default, annotation = parameter.default, parameter.annotation
     text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-    annotated = _TYPES.get(
-        text.removeprefix("typing.Optional[").removesuffix("]").removesuffix(" | None")
-    )
+    words = set(re.findall(r"\w+", text)) - {"typing", "Optional", "Union", "None", "NoneType"}
+    is_scalar = "float" in words and words.isdisjoint({"Callable", "Sequence", "tuple", "list"})
+    only = _TYPES.get(words.pop()) if len(words) == 1 else None
+    annotated = float if default is None and is_scalar else only  # Optax's take float | Array.
     value_type: Any = annotated if default is None or annotated is float else type(default)
     if value_type not in _TYPES.values():
         return None

@@ -45,6 +45,7 @@ def _built_in(corpus: str, source: str, target: str) -> dict[str, Any]:
     }
 
 
+# To move a value here, first see `_given_at_first` in training/resuming.py.
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": _built_in("demo", "en", "zh")
     | {

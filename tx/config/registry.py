@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 from tx.config.kinds import KINDS
-from tx.config.parts import Part, describe_part
+from tx.config.parts import Part, describe_part, is_built_in
 from tx.config.sections import SETTINGS
 from tx.config.setting import Setting
 from tx.errors import MissingPlugin, UserError, suggestion
@@ -58,15 +58,31 @@ def register(kind: str, name: str, value: Callable[..., Any]) -> None:
         raise UserError(f"Register a name of small letters, digits and _, not {name!r}.")
     if not callable(value):
         raise UserError(f"Register a class or a function as {name}, not {value!r}.")
-    if name in KINDS[kind].built_in and not str(getattr(value, "__module__", "")).startswith("tx."):
+    if name in KINDS[kind].built_in and not is_built_in(value):
         raise UserError(f"The {kind} {name} is built in. Register yours under another name.")
     part = describe_part(kind, name, value)
-    for own in part.custom:
-        if (other := known_settings().get(own)) and other.owner and other.owner != (kind, name):
-            raise UserError(
-                f"{own} is a setting of {other.owner[1]} already. Name yours otherwise."
-            )
+    _check_names_are_free(kind, name, part)
     _PARTS[kind, name] = part
+
+
+def _check_names_are_free(kind: str, name: str, part: Part) -> None:
+    """Two parts may have a setting of one name only if no run can choose them both."""
+    chooser = SETTINGS.get(KINDS[kind].setting or "")
+    is_one_of_many = chooser is not None and chooser.kind is not tuple
+    for (other_kind, other_name), other in _added().items():
+        shared = (
+            part.custom.keys() & other.custom.keys()
+            if (other_kind, other_name) != (kind, name)
+            else ()
+        )
+        for each in shared:
+            own, theirs = part.custom[each], other.custom[each]
+            is_alike = (own.kind, own.optional) == (theirs.kind, theirs.optional)
+            if not (other_kind == kind and is_one_of_many and is_alike):
+                raise UserError(
+                    f"{each} is a setting of the {other_kind} {other_name} already. Name yours "
+                    "otherwise, or wrap it in a function that does."
+                )
 
 
 def part_named(kind: str, name: str) -> Part:
@@ -93,12 +109,24 @@ def _settings_with(added: tuple[tuple[Key, Part], ...]) -> Mapping[str, Setting]
         if chooser := KINDS[kind].setting:
             choices = *settings[chooser].choices, name
             settings[chooser] = dataclasses.replace(settings[chooser], choices=choices)
-        settings |= part.custom
+        for each, setting in part.custom.items():
+            # A shared one has no default of its own: it takes that of the part that is chosen.
+            shared: Any = {
+                "default": None,
+                "optional": True,
+                "help": f"A setting of several {kind} parts.",
+            }
+            settings[each] = dataclasses.replace(setting, **shared) if each in settings else setting
     return MappingProxyType(settings)
 
 
 def _added() -> dict[Key, Part]:
     return {key: part for key, part in _PARTS.items() if key[1] not in KINDS[key[0]].built_in}
+
+
+def is_shared(setting: str) -> bool:
+    """Whether several parts have this setting, each with a default of its own."""
+    return sum(setting in part.custom for part in _added().values()) > 1
 
 
 def chosen_parts(values: Iterable[tuple[str, Any]]) -> dict[Key, Part]:

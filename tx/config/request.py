@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tx.config.changes import (
-    PROVISIONAL,
-    Values,
     changed,
-    departures,
     nearest_preset,
-    preset_values,
     presumably_given,
 )
-from tx.config.config import Config, dotted, flatten, from_values, parse_settings, preset
-from tx.config.presets import DEFAULT_PRESET, PRESETS
+from tx.config.config import Config, dotted, from_values, parse_settings, preset
+from tx.config.presets import DEFAULT_PRESET
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,11 @@ class Request:
     a run that resumes. Of a plain `Config`, tx takes the settings as given that differ from the
     nearest preset. Pass a `Request` to `tx.train` or `tx.sweep` in its place if you need to insist
     on a value that is the preset's own. The command line always makes one.
+
+    Attributes:
+        config: The settings.
+        preset: The name of the preset that they began as, if they did.
+        given: The dotted names of the settings that were given since.
 
     Example:
         >>> request = tx.Request.from_preset("demo").override({"train.steps": 400})
@@ -59,34 +60,3 @@ def as_request(asked: Config | Request) -> Request:
         return asked
     values = dotted(asked)
     return Request(asked, nearest_preset(values), frozenset(presumably_given(values)))
-
-
-def as_restated(config: Config | Request, first: Request) -> Request:
-    """For work that began as `first`, and is now asked for again, perhaps with a plain `Config`.
-
-    A setting that was given at first and now has the preset's value is either left out, as by
-    someone who resumes with the bare preset, or changed back. It is taken as changed if most of
-    the others are given again.
-    """
-    if isinstance(config, Request):
-        return config
-    values = dotted(config)
-    if first.preset not in PRESETS or not nearest_preset(values):
-        return as_request(config)
-    given = departures(values, first.preset)
-    earlier = departures(dotted(first.config), first.preset) & first.given
-    if len(earlier & given) > len(earlier - given):
-        given |= earlier
-    return Request(config, first.preset, frozenset(given))
-
-
-def stated_settings(asked: Request, first_preset: str | None) -> Values:
-    """All but the values of the preset that the work began with, which may have moved since."""
-    implied = {}
-    if first_preset and first_preset == asked.preset:
-        implied = preset_values(first_preset, bool(asked.config.train.init_from))
-    return {
-        name: value
-        for name, value in flatten(asked.config).items()
-        if name != PROVISIONAL and (name in asked.given or not implied or value != implied[name])
-    }

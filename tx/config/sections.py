@@ -11,15 +11,18 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal
 
-from tx.config.setting import Setting, describe, field
+from tx.config.setting import Setting, describe, field, shown
 
 MAX_TOKENS = 16_384  # In one sentence.
 
 
-def _unless(choice: str, *values: str) -> Callable[[Any], str | None]:
+def _unless(choice: str, *values: Any) -> Callable[[Any], str | None]:
     """For a setting that only these values of another one read."""
-    reason = f"without `{choice}`={' or '.join(values)}"
+    reason = f"without `{choice}`={' or '.join(map(shown, values))}"
     return lambda config: None if operator.attrgetter(choice)(config) in values else reason
+
+
+_UNLESS_SAMPLING = _unless("decode.sample", True)
 
 
 def _under_a_plugins_objective(config: Any) -> str | None:
@@ -446,16 +449,11 @@ class TrainConfig:
         resumable=True,
         shapes_step=False,
     )
-    provisional: tuple[
-        Literal[
-            "preset", "train.epochs", "optimizer.warmup_steps", "data.vocab_size", "data.max_length"
-        ],
-        ...,
-    ] = field(
+    provisional: tuple[str, ...] = field(
         ("preset", "data.max_length"),
-        "What a new run may still settle. A setting on this list is fitted to the corpus, and "
-        "leaves the list when you give it. With preset on it, a preset's own values give way to "
-        "a workdir's and to the recipe for fine-tuning. In a workdir the list is empty.",
+        "The settings that a new run may still fit to its corpus, or take from the model that it "
+        "fine-tunes. tx keeps this list: one that you give leaves it, and in a workdir it is "
+        "empty. With preset on it, a preset's own values give way to a workdir's.",
         shapes_step=False,
     )
 
@@ -502,17 +500,24 @@ class DecodeConfig:
     )
     sample: bool = field(False, "Draw translations at random from the model, with no beam.")
     temperature: float = field(
-        1.0, "In sampling, what divides the logits: lower is nearer to greedy.", low=1e-6
+        1.0,
+        "In sampling, what divides the logits: lower is nearer to greedy.",
+        low=1e-6,
+        idle=_UNLESS_SAMPLING,
     )
     top_k: int | None = field(
-        None, "In sampling, draw among this many likeliest subwords. Unset: among all.", low=1
+        None,
+        "In sampling, draw among this many likeliest subwords. Unset: among all.",
+        low=1,
+        idle=_UNLESS_SAMPLING,
     )
     top_p: float = field(
         1.0,
         "In sampling, draw among the fewest likeliest subwords that have this probability.",
+        idle=_UNLESS_SAMPLING,
         low=1e-6,
     )
-    seed: int = field(0, "Fixes the samples.", low=0)
+    seed: int = field(0, "Fixes the samples.", low=0, idle=_UNLESS_SAMPLING)
     mbr: int | None = field(
         None,
         "Minimum Bayes risk: of this many samples, or of the beam's best, take the one with the "

@@ -25,6 +25,9 @@ class Context:
         scheme: The stack's `tx.Positions`.
         seeds: Dropout's seed for each row, for `self.dropout`. None outside training.
         side: "source" in the encoder, and "target" in the decoder.
+
+    Example:
+        >>> x = x + self.dropout(self.feed_forward.transform(x, context), context.seeds, "again")
     """
 
     def __init__(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import flax.linen as linen
 import jax
 import jax.numpy as jnp
+from flax.core.tracers import current_trace
 from flax.traverse_util import flatten_dict
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
@@ -44,6 +45,10 @@ class Outputs:
             of [batch, source length, d_model]. An arch with no such layers has only its output.
         decoder: The same of the decoder, for the target.
         factors: The decoder's output and the matrix whose product is the logits.
+
+    Example:
+        >>> outputs = tx.forward(model, params, batch)
+        >>> drift = jnp.square(outputs.decoder[-1] - outputs.decoder[0]).mean(axis=-1)
     """
 
     factors: tuple[Hidden, Embedding]
@@ -57,7 +62,13 @@ class Outputs:
         return nn.output_logits(*self.factors, self.dtype)
 
 
-_listeners: contextvars.ContextVar[tuple[tuple[Params, list[list[Sown]]], ...]]
+class _Listener(NamedTuple):
+    params: Params
+    trace: Any
+    passes: list[list[Sown]]
+
+
+_listeners: contextvars.ContextVar[tuple[_Listener, ...]]
 _listeners = contextvars.ContextVar("listeners", default=())
 
 
@@ -92,9 +103,10 @@ def forward(model: Model, params: Params, batch: Batch, seeds: Seeds | None = No
             rngs=rngs,
             mutable=[*SOWN, "intermediates"],
         )
-    for watched, passes in _listeners.get():
-        if watched is params:
-            passes.append(_sown(variables, stacks.sown_by_encoder, batch))
+    for listener in _listeners.get():
+        # Nothing may leave a `jax.vmap` or the like that the objective has put around this call.
+        if listener.params is params and listener.trace == current_trace():
+            listener.passes.append(_sown(variables, stacks.sown_by_encoder, batch))
     inputs = _by_name(variables.get("intermediates", {}))
     encoder = [*inputs.get("source", []), *stacks.encoded]
     decoder = [*inputs.get("target", []), stacks.decoded[0] if stacks.decoded else factors[0]]
@@ -105,7 +117,7 @@ def forward(model: Model, params: Params, batch: Batch, seeds: Seeds | None = No
 def listening_to(params: Params) -> Iterator[list[list[Sown]]]:
     """Gathers what is sown in each `forward` with these very weights: not a teacher's, say."""
     passes: list[list[Sown]] = []
-    token = _listeners.set((*_listeners.get(), (params, passes)))
+    token = _listeners.set((*_listeners.get(), _Listener(params, current_trace(), passes)))
     try:
         yield passes
     finally:

@@ -24,7 +24,14 @@ class Sublayer(Module):
     """LayerNorm(x + Dropout(Sublayer(x))), of sections 3.1 and 5.4.
 
     A subclass writes `transform`. With `model.norm_position` "pre", it is
-    x + Dropout(Sublayer(LayerNorm(x))).
+    x + Dropout(Sublayer(LayerNorm(x))). A layer makes one as `Subclass(self.blueprint)`, and calls
+    it with `(x, context)`.
+
+    Example:
+        >>> class Gate(tx.Sublayer):
+        ...     @linen.compact
+        ...     def transform(self, x, context):
+        ...         return x * linen.sigmoid(linen.Dense(x.shape[-1])(x))
     """
 
     def setup(self) -> None:
@@ -69,7 +76,10 @@ class MultiHead(Sublayer):
 
 
 class SelfAttention(MultiHead):
-    """Each token attends to its own sentence: in the decoder, only up to itself (section 3.2.3)."""
+    """Each token attends to its own sentence: in the decoder, only up to itself (section 3.2.3).
+
+    It is a `tx.Sublayer`: `x = tx.SelfAttention(self.blueprint)(x, context)`.
+    """
 
     def setup(self) -> None:
         super().setup()
@@ -81,7 +91,10 @@ class SelfAttention(MultiHead):
 
 
 class CrossAttention(MultiHead):
-    """Each token of the target attends to the encoder's output for its source (section 3.2.3)."""
+    """Each token of the target attends to the encoder's output for its source (section 3.2.3).
+
+    It is a `tx.Sublayer`, for the decoder: `x = tx.CrossAttention(self.blueprint)(x, context)`.
+    """
 
     def transform(self, x: Hidden, context: Context) -> Hidden:
         q = self.project(x, self.query)
@@ -101,7 +114,10 @@ class DenseNetwork(Module):
 
 
 class FeedForward(Sublayer):
-    """The network that `model.feed_forward` chooses, applied to each token by itself."""
+    """The network that `model.feed_forward` chooses, applied to each token by itself.
+
+    It is a `tx.Sublayer`: `x = tx.FeedForward(self.blueprint)(x, context)`.
+    """
 
     def setup(self) -> None:
         super().setup()
@@ -152,6 +168,12 @@ class Transformer(Model):
 
     To change it as a whole, register a subclass as an `arch`. Training and decoding both go through
     `encode` and `decode`, so a change to either holds in both.
+
+    Example:
+        >>> class Bounded(tx.Transformer):
+        ...     def encode(self, source, seeds=None):
+        ...         return jnp.tanh(super().encode(source, seeds))
+        >>> tx.register("arch", "bounded", Bounded)
     """
 
     def setup(self) -> None:

@@ -54,6 +54,11 @@ def attention_weights(
 
     Returns:
         [batch, heads, queries, keys]. Each query's weights sum to 1.
+
+    Example:
+        >>> x = jnp.ones((1, 5, 2, 8))
+        >>> tx.nn.attention_weights(x, x).shape
+        (1, 2, 5, 5)
     """
     scores = (q.shape[-1] ** -0.5 if scale is None else scale) * dot_products(q, k)
     if bias is not None:

@@ -19,7 +19,16 @@ def dropout(x: Hidden, rate: float, seeds: Seeds, site: int = 0) -> Hidden:
 
 
 def row_seeds(key: Array, rows: int | Int[Array, " batch"]) -> Seeds:
-    """A seed for each row of a batch, from a JAX key and the rows' count or their indices."""
+    """A seed for each row of a batch, from which all of that row's dropout follows.
+
+    Args:
+        key: A JAX key.
+        rows: The number of rows, or their indices in a larger batch.
+
+    Example:
+        >>> seeds = tx.nn.row_seeds(jax.random.key(0), len(batch.labels))
+        >>> logits = tx.forward(model, params, batch, seeds).logits
+    """
     indices = jnp.arange(rows) if isinstance(rows, int) else rows
     return jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), dtype="uint32"))(
         indices

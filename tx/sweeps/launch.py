@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tx.config import SETTINGS, Config, Request, flatten
-from tx.config.request import as_request, as_restated, stated_settings
+from tx.config.request import as_request
 from tx.config.setting import shown
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
@@ -22,6 +22,7 @@ from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.store import Store
 from tx.sweeps.workers import run_all
 from tx.training.fine_tuning import with_inherited_languages
+from tx.training.restating import asked_again, binding_values
 from tx.training.resuming import check_same_corpus
 
 
@@ -91,7 +92,7 @@ def sweep(
     folder = SweepFolder(workdir)
     folder.check_free_or_ours()
     if folder.holds_sweep():
-        request = as_restated(config, folder.results().request)
+        request = asked_again(config, folder.results().request)
     else:  # Stored, so that the corpus reads the same without the source.
         request = with_inherited_languages(as_request(config))
     known = _known(folder, request, objective, bool(storage))
@@ -216,7 +217,7 @@ def _plan(basis: Basis, launch: Launch, asked: Request, objective: str | None) -
     base = basis_request(basis)
     places = [name for name, setting in SETTINGS.items() if setting.locates_corpus]
     now = flatten(base.config) | {"objective": basis["objective"]}
-    given = stated_settings(asked, basis["preset"]) | {
+    given = binding_values(asked, basis["preset"]) | {
         "objective": (objective or now["objective"]).lower()
     }
     changes = {k: v for k, v in given.items() if v != now[k] and k not in space}

@@ -13,7 +13,7 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from tx.config import Config, Request, dotted, flatten, known_settings
-from tx.config.registry import part_named, plugins_for
+from tx.config.registry import is_shared, part_named, plugins_for
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
 from tx.sweeps.results import ENDED, FIGURES, Point, Settings, Sweep, Trial, key, merit
@@ -181,11 +181,11 @@ def _rounded(value: float, limits: Range) -> float:
 def _departures(plan: Plan, values: Settings) -> Settings:
     """So a point is the same whether a setting was left alone, or varied to its usual value.
 
-    A setting that would follow the corpus has no usual value.
+    A setting that would follow the corpus has no usual value, nor one that several parts have.
     """
     base = flatten(plan.config)
     fitted = fitted_settings(plan.config) if plan.corpus_format != 1 else ()
-    return {n: values[n] for n in plan.space if values[n] != base[n] or n in fitted}
+    return {n: values[n] for n in plan.space if values[n] != base[n] or n in fitted or is_shared(n)}
 
 
 def _is_inside(plan: Plan, settings: Settings) -> bool:

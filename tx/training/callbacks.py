@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tx.config import Config, registered
+from tx.config import registered
 from tx.errors import UserError
 from tx.nn.types import Params
 from tx.training.figures import check_names
+from tx.training.preparation import Run
+from tx.translation.provenance import remember
 
 Line = dict[str, Any]  # Of `metrics.jsonl`, without its step.
 
@@ -25,6 +27,7 @@ class Event:
         metrics: This line of `metrics.jsonl`. A logged step has `loss`, `learning_rate`,
             `gradient_norm` and more, and a validation has `valid_loss` and `valid_bleu`.
         config: The run's settings.
+        vocabulary: Its vocabulary, as for `tx.Translator(config, vocabulary, params)`.
         workdir: The run's folder.
 
     Example:
@@ -35,12 +38,13 @@ class Event:
     """
 
     def __init__(
-        self, run: "Callbacks", step: int, line: Line, fetch: Callable[[], Params]
+        self, owner: "Callbacks", step: int, line: Line, fetch: Callable[[], Params]
     ) -> None:
-        self.step, self.total_steps = step, run.total_steps
+        self.step, self.total_steps = step, owner.run.total_steps
         self.metrics: Mapping[str, Any] = MappingProxyType({"step": step, **line})
-        self.config, self.workdir = run.config, run.workdir
-        self._run, self._fetch = run, fetch
+        self.config, self.vocabulary = owner.run.config, owner.run.vocabulary
+        self.workdir = owner.workdir
+        self._owner, self._fetch = owner, fetch
 
     @property
     def params(self) -> Params:
@@ -57,7 +61,7 @@ class Event:
 
         Starting the run again goes on from here.
         """
-        self._run.wants_stop = True
+        self._owner.wants_stop = True
 
     def __repr__(self) -> str:
         return f"Event({dict(self.metrics)})"
@@ -69,13 +73,12 @@ Callback = Callable[[Event], Mapping[str, Any] | None]
 class Callbacks:
     """Those that `train.callbacks` names, and then those that were passed in."""
 
-    def __init__(
-        self, given: Sequence[Callback], config: Config, workdir: Path, total_steps: int
-    ) -> None:
-        named = [registered("callback", name, config) for name in config.train.callbacks]
+    def __init__(self, given: Sequence[Callback], run: Run, workdir: Path) -> None:
+        named = [registered("callback", name, run.config) for name in run.config.train.callbacks]
         self._functions: list[Callback] = [*named, *given]
-        self.config, self.workdir, self.total_steps = config, workdir, total_steps
+        self.run, self.workdir = run, workdir
         self.wants_stop = False
+        remember(run.config, run.vocabulary, run.provenance)  # For a translator of an event's.
 
     def __bool__(self) -> bool:
         return bool(self._functions)

@@ -44,9 +44,13 @@ class CompiledStep:
         self._shapes.update(by_shape)
 
 
-@functools.lru_cache(maxsize=8)
 def compiled_step(spec: StepSpec, devices: Devices) -> CompiledStep:
-    return CompiledStep(spec, devices)
+    """Runs share a step, unless a plug-in may have read something into it, such as a teacher."""
+    is_own = spec.objective.is_built_in and spec.loss.is_built_in
+    return (_shared_step if is_own else CompiledStep)(spec, devices)
+
+
+_shared_step = functools.lru_cache(maxsize=8)(CompiledStep)
 
 
 def step_inputs(

@@ -81,7 +81,8 @@ def train(
         config: The settings, as from `tx.preset(name).override({...})`.
         workdir: A new or empty folder, or that of the run.
         callbacks: Functions to call at each logged step and validation, with a `tx.Event`. What
-            one returns, a mapping or None, joins that line of `metrics.jsonl`.
+            one returns, a mapping or None, joins that line of `metrics.jsonl`. A run that one
+            stops goes on if it is started again.
         devices: How many of this machine's devices to use. By default, all of them.
         hosts: A `tx.Hosts`, to train on several machines.
         profile: A folder for a profiler's trace of a few steps.
@@ -212,7 +213,7 @@ def _train(
             recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
         if options.profile:
             step = stack.enter_context(profiled(step, options.profile))
-        callbacks = Callbacks(options.callbacks, config, workdir.path, run.total_steps)
+        callbacks = Callbacks(options.callbacks, run, workdir.path)
         loop = Loop(run, workdir, step, devices, recorder, interrupts, callbacks)
         loop.train(state, progress, start.began)
 
@@ -234,7 +235,7 @@ def _check_hosts_agree(run: Run, progress: Progress) -> None:
     if largest(from_leader(start) != start):
         raise UserError(
             "The hosts differ in their settings, corpus or checkpoints. "
-            "Give each the same flags, and a `workdir` on a file system that they share."
+            "Give each the same settings, and a `workdir` on a file system that they share."
         )
 
 

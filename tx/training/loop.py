@@ -52,6 +52,7 @@ class Loop:
         self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
         self.workdir, self.devices, self.recorder = workdir, devices, recorder
         self.step, self.interrupts, self.callbacks = step, interrupts, callbacks
+        self.has_callbacks = bool(largest(bool(callbacks)))  # Some hosts may have been given none.
         self.is_stopped = False  # By a callback.
         self.validator = Validator(run, devices)
 
@@ -91,7 +92,7 @@ class Loop:
             running.append(metrics)
             # Metrics are read a step late, so that the devices never idle. But a callback must
             # see the weights of its own step.
-            lag = 0 if self.callbacks and step % train.log_every == 0 else 1
+            lag = 0 if self.has_callbacks and step % train.log_every == 0 else 1
             while len(running) > lag:
                 self._account(running.popleft())
             if (is_interrupted := self.interrupts.is_pending(step)) or self.is_stopped:
@@ -147,7 +148,7 @@ class Loop:
                 self.callbacks.call(step, line, lambda: parallel.fetch(self.state.weights))
         finally:
             self.recorder.log(step, line)
-        if self.callbacks:
+        if self.has_callbacks:
             self.is_stopped = bool(largest(self.callbacks.wants_stop))
 
     def _save(self) -> None:

@@ -1,21 +1,23 @@
 """What may and may not change between the starts of one run."""
 
+from collections.abc import Iterable
+
 from tx.config import Config, Request, flatten, known_settings, parse_settings
+from tx.config.changes import PROVISIONAL, unlike_preset
 from tx.config.config import dotted, from_values
-from tx.config.request import as_restated, stated_settings
-from tx.config.setting import shown
+from tx.config.presets import PRESETS
 from tx.errors import UserError
-from tx.runtime.messages import warn
 from tx.storage.workdir import Origin
+from tx.training.restating import asked_again, binding_values
 
 
 def resumed_config(stored: Config, origin: Origin, asked: Config | Request) -> Config:
     """The workdir's settings, with those changes in `asked` that a run can take."""
     first_asked = from_values(dotted(stored) | parse_settings(origin["asked"]))
-    first = Request(first_asked, origin["preset"], frozenset(origin.get("given", ())))
-    request = as_restated(asked, first)
+    first = Request(first_asked, origin["preset"], frozenset(_given_at_first(origin, first_asked)))
+    request = asked_again(asked, first)
     now, at_first, changes = flatten(stored), flatten(first_asked), {}
-    for name, value in stated_settings(request, first.preset).items():
+    for name, value in binding_values(request, first.preset).items():
         setting, is_given = known_settings()[name], name in request.given
         if value in (now[name], at_first[name]):
             continue
@@ -28,21 +30,21 @@ def resumed_config(stored: Config, origin: Origin, asked: Config | Request) -> C
                 "Leave that out to resume, or give a new `workdir`."
             )
         changes[name] = value
-    if isinstance(asked, Config):
-        _warn_of_kept_settings(first, request)
     return stored.override(changes)
 
 
-def _warn_of_kept_settings(first: Request, asked: Request) -> None:
-    """A plain `Config` does not tell whether a preset's value was left alone or chosen."""
-    values, at_first = flatten(asked.config), flatten(first.config)
-    kept = [name for name in sorted(first.given - asked.given) if values[name] != at_first[name]]
-    if kept:
-        listed = ", ".join(f"`{name}`={shown(at_first[name])}" for name in kept)
-        warn(
-            f"This run keeps its own {listed}, where the config has only its preset's values. To "
-            "train with those, give a new `workdir`."
-        )
+def _given_at_first(origin: Origin, first: Config) -> Iterable[str]:
+    """Earlier releases did not record it. Their presets' values are today's, but for decoding."""
+    if "given" in origin or origin["preset"] not in PRESETS:
+        return origin.get("given", ())
+    declared, fine_tunes = known_settings(), bool(first.train.init_from)
+    values = dotted(first) | {PROVISIONAL: tuple(declared)}
+    return (
+        name
+        for name in unlike_preset(values, origin["preset"] or "")
+        if not name.startswith("decode.")
+        and not (fine_tunes and declared[name].inherited != "never")
+    )
 
 
 def check_same_corpus(first: dict[str, str], contents: dict[str, str]) -> None:

@@ -21,6 +21,11 @@ class TrainingData:
         valid: The held-out validation pairs, as (source, target) strings.
         steps_per_epoch: The number of batches in one pass over the training pairs.
         total_steps: The number of steps for which `tx.train` would run.
+
+    Example:
+        >>> data = tx.prepare(tx.preset("demo"))
+        >>> data.vocabulary.size == data.config.data.vocab_size
+        True
     """
 
     def __init__(self, run: Run) -> None:

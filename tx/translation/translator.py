@@ -6,8 +6,8 @@ from typing import Any, overload
 
 from flax.core import freeze
 
-from tx.config import Config
-from tx.config.combinations import idle_in_decoding
+from tx.config import SETTINGS, Config, dotted
+from tx.config.combinations import idle_settings
 from tx.config.sections import DecodeConfig
 from tx.data.text import clean, clean_target
 from tx.data.vocabulary import Vocabulary
@@ -332,11 +332,13 @@ class Translator:
 
     def _settings(self, decode: dict[str, Any]) -> DecodeConfig:
         """The keywords laid over `decode.*`, if they suit every member."""
-        settings = self.config.override({"decode": decode}).decode
+        asked = self.config.override({"decode": decode})
+        settings = asked.decode
         for config in self._configs[1:]:
             config.override({"decode": vars(settings)})
-        for flag in idle_in_decoding(settings):
-            warn(f"{flag} has no effect without `decode.sample`=true.")
+        for name, reason in idle_settings(asked).items():
+            if name.startswith("decode.") and dotted(asked)[name] != SETTINGS[name].default:
+                warn(f"`{name}` has no effect {reason}.")
         if settings.sample and decode.get("beam") not in (None, 1):
             warn("`decode.beam` has no effect with `decode.sample`=true.")
         return settings
