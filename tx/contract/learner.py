@@ -15,7 +15,7 @@ from tx.models import build_model
 from tx.nn.types import Batch
 from tx.runtime import parallel
 from tx.runtime.devices import local_devices
-from tx.training.compiled_step import compiled_step, step_inputs
+from tx.training.compiled_step import shared_step, step_inputs
 from tx.training.preparation import new_run
 from tx.training.state import State, new_state
 from tx.training.step import Metrics, StepSpec, train_step
@@ -98,7 +98,7 @@ class Learner:
         rematerialises: bool = False,
     ) -> tuple[list[Metrics], State]:
         local, model = local_devices(devices), build_model(config, rematerialises=rematerialises)
-        compiled = compiled_step(StepSpec.of(model, self.config, self._vocabulary), local)
+        compiled = shared_step(StepSpec.of(model, self.config, self._vocabulary), local)
         state, metrics = parallel.replicate(new_state(self.params, config), local), []
         for step in steps:
             state, latest = compiled(state, *step_inputs(batch, step, _TOTAL_STEPS, config, local))

@@ -14,8 +14,8 @@ from tx.runtime import messages
 from tx.storage.metrics_log import read_log
 from tx.storage.workdir import Workdir
 from tx.training.callbacks import Event
-from tx.training.compiled_step import compiled_step
-from tx.training.launch import train_to_end
+from tx.training.compiled_step import shared_step
+from tx.training.launch import Options, train_to_end
 from tx.translation.loading import read_model
 from tx.translation.translator import Translator
 
@@ -49,12 +49,12 @@ def a_resumed_run_ends_with_the_very_bits(subject: Subject, devices: int = 1) ->
 
     with _toy_run(subject, callbacks=()) as (run, scratch):
         whole, broken = Workdir(scratch / "whole"), Workdir(scratch / "broken")
-        train_to_end(run, whole, devices)
+        train_to_end(run, whole, Options(devices))
         with contextlib.suppress(_Broken):
-            train_to_end(run, broken, devices, callbacks=[break_off])
+            train_to_end(run, broken, Options(devices, callbacks=[break_off]))
         if subject.plugins:  # As in a new process, their Python code runs again.
-            compiled_step.cache_clear()
-        train_to_end(run, broken, devices, callbacks=[note_step])
+            shared_step.cache_clear()
+        train_to_end(run, broken, Options(devices, callbacks=[note_step]))
         require(steps_after[:1] == [5], "The run did not go on from where it broke off.")
         for checkpoint in "last", None:
             require(
@@ -70,7 +70,9 @@ def a_resumed_run_ends_with_the_very_bits(subject: Subject, devices: int = 1) ->
 def what_a_callback_returns_can_be_logged(subject: Subject) -> None:
     """The only check that calls the config's callbacks, since they may act outside the run."""
     with _toy_run(subject, subject.config.train.callbacks) as (run, scratch):
-        train_to_end(run, Workdir(scratch / "check_contract"), 1)  # It refuses what it cannot log.
+        train_to_end(
+            run, Workdir(scratch / "check_contract"), Options(1)
+        )  # It refuses what it cannot log.
 
 
 @contextlib.contextmanager

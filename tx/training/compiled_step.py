@@ -47,10 +47,10 @@ class CompiledStep:
 def compiled_step(spec: StepSpec, devices: Devices) -> CompiledStep:
     """Runs share a step, unless a plug-in may have read something into it, such as a teacher."""
     is_own = spec.objective.is_built_in and spec.loss.is_built_in
-    return (_shared_step if is_own else CompiledStep)(spec, devices)
+    return (shared_step if is_own else CompiledStep)(spec, devices)
 
 
-_shared_step = functools.lru_cache(maxsize=8)(CompiledStep)
+shared_step = functools.lru_cache(maxsize=8)(CompiledStep)
 
 
 def step_inputs(
