@@ -13,7 +13,8 @@ INTRODUCTION = """\
 
 Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--config`, and a key of
 `Config.override` in Python. Flags override `--config`, which overrides `--preset`. An empty value
-(`--model.d_k=`) unsets a setting. `tx config` prints the result, as TOML that `--config` reads.
+(`--model.d_k=`) unsets a setting, and a bare `--train.log_layers` is true. `tx config` prints the
+result, as TOML that `--config` reads.
 
 The defaults below are the paper's, and make up the `base` preset. With no `--preset`, tx starts
 from `tiny`: see [the presets](#presets). Under `tiny` and `lstm`, the length, warm-up and

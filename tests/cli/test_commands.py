@@ -161,3 +161,9 @@ def test_a_run_is_named_after_its_corpus_unless_a_workdir_is_given(cli, monkeypa
     flags = "--data.train=../tatoeba/cmn.txt", "--data.source=zh", "--data.target=en"
     assert cli("train", *flags)[0] == cli("train", *flags, "--workdir=mine")[0] == 0
     assert folders == ["runs/cmn-zh-en", "mine"]
+
+
+@pytest.mark.parametrize("rest", [(), ("--train.seed=1",), ("true",)])
+def test_a_setting_that_is_true_or_false_may_stand_bare(rest, cli):
+    assert "log_layers = true" in cli("config", "--train.log_layers", *rest)[1]
+    assert "log_layers = false" in cli("config", "--train.log_layers", "false")[1]

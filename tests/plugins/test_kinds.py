@@ -1,5 +1,7 @@
 """Each kind of part, in the step and in the search."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -78,6 +80,65 @@ def test_linens_dropout_keeps_the_mean_and_its_options():
     )
     assert (first != second).any() and (first[0] != first[1]).any() and (kept == 1).all()
     assert (shared == shared[:, :1]).all() and (shared == 0).any()
+
+
+@pytest.mark.parametrize("flag", ["deterministic", "train"])
+def test_a_module_is_told_whether_this_is_training(flag):
+    class Defaulting(nn.Module):
+        @nn.compact
+        def __call__(self, x, deterministic=True):
+            return nn.Dropout(0.5)(x, deterministic=deterministic)
+
+    class Requiring(nn.Module):
+        def __call__(self, x, *, train):
+            return x * (2 if train else 1)
+
+    tx.register("feed_forward", "mine", Requiring if flag == "train" else Defaulting)
+    _, model, params = model_and_params({"model": {"feed_forward": "mine", "dropout": 0}})
+    loss = jax.jit(lambda key: tx.loss(model, params, BATCH, key))
+    assert loss(jax.random.key(0)) != loss(None)
+
+    class WithField(Defaulting):
+        deterministic: bool = True
+
+    with pytest.raises(tx.UserError, match="has the field deterministic"):
+        tx.register("feed_forward", "other", WithField)
+
+
+def test_experts_under_vmap_have_their_own_masks_and_their_losses_count():
+    class Expert(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            self.sow("losses", "own", jnp.full(x.shape[:2], 100.0))
+            return nn.Dropout(0.5)(jnp.ones_like(x))
+
+    class Experts(nn.Module):
+        lifted: str = "losses"
+
+        @nn.compact
+        def __call__(self, x):
+            options = {"variable_axes": {self.lifted: 0}, "split_rngs": {"dropout": True}}
+            first, second = nn.vmap(Expert, in_axes=None, axis_size=2, **options)()(x)
+            self.sow("metrics", "unlike", (first != second).mean(-1))
+            return x
+
+    tx.register("feed_forward", "experts", Experts)
+    figures = one_step({"model.feed_forward": "experts"})[2]
+    assert figures["own"] == pytest.approx(100) and 0.45 < figures["unlike"] < 0.55
+    with pytest.raises(tx.UserError, match='Add "losses": 0 to its variable_axes'):
+        one_step({"model.feed_forward": "experts", "custom.lifted": "params"})
+
+
+def test_a_part_that_is_registered_again_is_compiled_again(tmp_path):
+    def scaled(logits, labels, smoothing):
+        return gain[0] * tx.nn.cross_entropy(logits, labels)
+
+    gain = [0]
+    for gain[0] in 1, 10:
+        tx.register("loss", "scaled", scaled)
+        tx.train(small({"train": {"loss": "scaled", "steps": 1}}), tmp_path / str(gain), devices=1)
+    one, ten = (logged(tmp_path / f"[{each}]")[0]["loss"] for each in (1, 10))
+    assert ten == pytest.approx(10 * one)
 
 
 class Sowing(tx.TransformerLayer):
@@ -210,6 +271,13 @@ class Stateful(nn.Module):
         ("feed_forward", Scalar, r"sows mean in losses with the shape \(\)"),
         ("feed_forward", Taken, "sows loss, which tx logs itself"),
         ("feed_forward", lambda: None, "subclass of flax.linen.Module"),
+        (
+            "feed_forward",
+            functools.partial(nn.Conv, 16, (3,), kernel_init=nn.initializers.zeros),
+            "mixes tokens",
+        ),
+        ("feed_forward", functools.partial(nn.Dense, 8), "turns the shape"),
+        ("norm", nn.InstanceNorm, "mixes tokens"),
         ("norm", Stateful, "keeps variables in batch_stats"),
         ("layer", Taken, "subclass of tx.TransformerLayer"),
         ("optimizer", lambda rate: None, "must return an Optax transformation"),

@@ -79,3 +79,13 @@ def test_trimming_keeps_what_was_read_or_written_last(tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
     trim(tmp_path, 29)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["read", "written"]
+
+
+def test_importing_the_libraries_behind_a_call_leaves_logging_and_the_environment_alone():
+    program = """
+import logging, os, jax, tx
+before = dict(os.environ)
+tx.train, tx.sweep
+assert not logging.root.handlers and dict(os.environ) == before, os.environ.keys() - before
+"""
+    run("-c", program)

@@ -1,13 +1,16 @@
 """What a callback sees, what it adds to the log, and how it ends a run."""
 
 import json
+import sys
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import tx
-from tests.runs import checksum, logged, small
+from tests.runs import checksum, logged, outcome, small
+from tx.storage.checkpoints import newest
+from tx.storage.workdir import Workdir
 
 
 def losses(workdir):
@@ -46,10 +49,11 @@ def test_stop_saves_and_ends_the_run_and_it_can_go_on(step, trained, tmp_path):
     tx.train(small(), tmp_path, callbacks=[stop], devices=1)
     assert [line["step"] for line in logged(tmp_path) if "valid_loss" in line] == [step]
     assert max(line["step"] for line in logged(tmp_path)) == step
-    assert tx.load(tmp_path, checkpoint=step, devices=1).translate("I am.") is not None
+    assert checksum(tx.load(tmp_path, devices=1).params) == last_weights(tmp_path)
+    assert (newest(Workdir(tmp_path)).best is None) == (step == 8)  # It is no rival later on.
     tx.train(small(), tmp_path, devices=1)
-    assert last_weights(tmp_path) == last_weights(trained)
-    assert losses(tmp_path)[-5:] == losses(trained)[-5:]
+    assert outcome(tmp_path)[1] == outcome(trained)[1] and losses(tmp_path) == losses(trained)
+    assert newest(Workdir(tmp_path)).best == newest(Workdir(trained)).best
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,12 @@ def test_a_fault_in_a_callback_is_named_and_costs_no_step(result, words, trained
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["8"]
     tx.train(small(), tmp_path, devices=1)
     assert logged(tmp_path) == logged(trained)
+
+
+def test_a_callback_that_exits_saves_the_run(tmp_path):
+    with pytest.raises(SystemExit):
+        tx.train(small(), tmp_path, callbacks=[lambda _: sys.exit()], devices=1)
+    assert newest(Workdir(tmp_path)).step == 4
 
 
 def test_an_event_has_all_that_a_translator_needs(tmp_path):

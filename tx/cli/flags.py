@@ -74,7 +74,7 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
     see_help = f"See tx {command.name} --help."
     try:
         registry.set_gnu_getopt()  # Flags may follow operands.
-        _, *extra = registry(["tx", *arguments])
+        _, *extra = registry(["tx", *_with_truths(command, arguments)])
     except flags.UnrecognizedFlagError as error:
         offer = suggestion(error.flagname, registry).replace("mean ", "mean --") or f" {see_help}"
         if error.flagname.startswith("custom."):
@@ -96,6 +96,16 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
         if flag.required and not values.get(flag.name):
             raise UserError(f"tx {command.name} needs --{flag.name}={flag.value}. {see_help}")
     return values | ({"operands": extra} if extra else {})
+
+
+def _with_truths(command: Command, arguments: Sequence[str]) -> list[str]:
+    """A setting that is true or false may stand bare, for true."""
+    bare = {f"--{flag.name}" for flag in command.flags if flag.value == "true|false"}
+    following = [*arguments[1:], "--"]
+    return [
+        f"{argument}=true" if argument in bare and then.startswith("--") else argument
+        for argument, then in zip(arguments, following, strict=False)
+    ]
 
 
 def _names_data(flag: Flag) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from tx.errors import UserError
 
 _TYPES = {"bool": bool, "int": int, "float": float, "str": str}
 _FLAX_FIELDS = "parent", "name"
+# The usual names by which a Linen module is told whether this is training, and what True means.
+TRAINING_FLAGS = {"deterministic": False, "train": True, "training": True, "is_training": True}
 
 
 def is_built_in(value: object) -> bool:
@@ -28,6 +31,7 @@ class Choice:
     value: Callable[..., Any]
     settings: tuple[tuple[str, Any], ...] = ()
     keywords: tuple[str, ...] = ()  # Those of its kind that it asks for.
+    registration: int = 0  # A part that is registered again may read other globals now.
 
     @property
     def is_built_in(self) -> bool:
@@ -47,11 +51,12 @@ class Part:
     keywords: tuple[str, ...]
     reads: tuple[str, ...]  # The settings of tx that it takes, by their dotted names.
     custom: Mapping[str, Setting]
+    registration: int = dataclasses.field(default_factory=itertools.count().__next__)
     file: Path | None = None  # The plug-in that registered it, if one did.
 
     def bound(self, values: Mapping[str, Any]) -> Choice:
         settings = ((name.partition(".")[2], values[name]) for name in (*self.reads, *self.custom))
-        return Choice(self.value, tuple(settings), self.keywords)
+        return Choice(self.value, tuple(settings), self.keywords, self.registration)
 
 
 def describe_part(kind: str, name: str, value: Callable[..., Any]) -> Part:
@@ -69,6 +74,13 @@ def describe_part(kind: str, name: str, value: Callable[..., Any]) -> Part:
         raise UserError(
             f"The {kind} {name} must take ({', '.join(arguments)}), and then its own settings."
         )
+    for flag in (p.name for p in others if p.name in TRAINING_FLAGS and p.default is not None):
+        if kind in ("feed_forward", "norm"):
+            raise UserError(
+                f"The {kind} {name} has the field {flag}, but one module serves both training and "
+                "decoding. Make it a parameter of __call__, and tx passes the right value."
+            )
+    others = [p for p in others if p.name not in TRAINING_FLAGS or p.default is not None]
     required = [p.name for p in others if p.default is p.empty]
     reads = tuple(f"{section}.{each}" for each in required if each not in offered)
     for unknown in (each.partition(".")[2] for each in reads if each not in SETTINGS):

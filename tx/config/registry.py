@@ -35,8 +35,8 @@ def register(kind: str, name: str, value: Callable[..., Any]) -> None:
             "layer": a subclass of `tx.TransformerLayer`, for `model.layer`.
             "attention": a subclass of `tx.FullAttention`, for `model.attention`.
             "positions": a subclass of `tx.Positions`, for `model.positions`.
-            "feed_forward", "norm": a Linen module whose `__call__(x)` keeps the shape, for
-                `model.feed_forward` or `model.norm`.
+            "feed_forward", "norm": a Linen module whose `__call__(x)` keeps the shape and treats
+                each token by itself, for `model.feed_forward` or `model.norm`.
             "optimizer": `f(learning_rate)`, an Optax transformation, for `optimizer.name`.
             "schedule": `f(step, total_steps, warmup_steps)`, a factor on the peak rate, for
                 `optimizer.schedule`.

@@ -47,7 +47,8 @@ def build_model(config: Config, **execution: Any) -> Model:
     parts = {}
     for kind, (base, base_name) in _BASES.items():
         parts[kind] = part = registered(kind, name := getattr(config.model, kind), config)
-        if not (isinstance(part.value, type) and issubclass(part.value, base)):
+        made = part.value.func if isinstance(part.value, functools.partial) else part.value
+        if not (isinstance(made, type) and issubclass(made, base)):
             raise UserError(f"The {kind} {name} must be a subclass of {base_name}.")
     blueprint = Blueprint(config.model, config.data.vocab_size, FrozenDict(parts), **execution)
     return parts["arch"](blueprint=blueprint)

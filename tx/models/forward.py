@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -125,7 +126,7 @@ def listening_to(params: Params) -> Iterator[list[list[Sown]]]:
 
 
 class _Stacks:
-    """Watches a model's own `encode` and `decode`, whatever its arch."""
+    """Watches a model's own `encode` and `decode`, whatever its arch, and guards its sowing."""
 
     def __init__(self, model: Model) -> None:
         self._arch = type(model)
@@ -134,6 +135,8 @@ class _Stacks:
         self.sown_by_encoder: dict[tuple[str, ...], int] = {}
 
     def __call__(self, method: Any, args: Any, kwargs: Any, call: Any) -> Any:
+        if call.module.scope and not all(map(call.module.is_mutable_collection, SOWN)):
+            object.__setattr__(call.module, "sow", functools.partial(_sow_or_refuse, call.module))
         result = method(*args, **kwargs)
         name = call.method_name if type(call.module) is self._arch else None
         if name == "encode":
@@ -143,6 +146,18 @@ class _Stacks:
         if name == "decode" and isinstance(result, jax.Array):
             self.decoded = [result]
         return result
+
+
+def _sow_or_refuse(
+    module: linen.Module, collection: str, name: str, *args: Any, **kwargs: Any
+) -> bool:
+    """Within `linen.vmap` and the like, Flax drops in silence what is sown and not lifted."""
+    if collection in SOWN and not module.is_mutable_collection(collection):
+        raise UserError(
+            f"{type(module).__name__} sows {name} within a transform that drops it. Add "
+            f'"{collection}": 0 to its variable_axes.'
+        )
+    return linen.Module.sow(module, collection, name, *args, **kwargs)
 
 
 def _leaves(variables: Any) -> dict[tuple[str, ...], list[Array]]:
@@ -164,11 +179,12 @@ def _sown(variables: Any, by_encoder: dict[tuple[str, ...], int], batch: Batch) 
         for index, values in enumerate(leaves):
             side = "source" if index < by_encoder.get(path, 0) else "target"
             is_token = getattr(batch, side).segments > 0
-            if jnp.shape(values) != is_token.shape:
+            if jnp.shape(values)[-2:] != is_token.shape:
                 raise UserError(
                     f"{'/'.join(path[1:-1]) or 'The model'} sows {path[-1]} in {path[0]} with the "
                     f"shape {jnp.shape(values)}. Sow a value for each token of the {side}, "
                     f"[batch, length]: here {is_token.shape}. tx takes their mean."
                 )
+            values = jnp.reshape(values, (-1, *is_token.shape)).mean(axis=0)  # As over experts.
             found.append(Sown(path[0], path[-1], side, values, is_token))
     return found

@@ -11,10 +11,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from tx.runtime.hosts import host_index
 from tx.storage.orbax_noise import quiet_orbax, wait_for_stragglers
+
+with quiet_orbax():  # It logs as it is imported.
+    import orbax.checkpoint as ocp
 
 # TensorStore takes a backslash for a slash, keeps .__lock for itself and needs UTF-8. Orbax
 # takes a path for a glob pattern, and a name that ends in gs: for a bucket.

@@ -29,7 +29,7 @@ class Progress:
     best: Validation | None = None
     validations_since_best: int = 0
     averaged_steps: tuple[int, ...] = ()  # The latest regular checkpoints.
-    choice: str | None = None  # "best" or "average", once the run has ended.
+    choice: str | None = None  # "best", "average" or "last", once the run has ended.
 
     def after_step(self, loss_sum: float, tokens: int, figures: Mapping[str, float]) -> "Progress":
         sums = {}

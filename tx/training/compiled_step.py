@@ -45,9 +45,8 @@ class CompiledStep:
 
 
 def compiled_step(spec: StepSpec, devices: Devices) -> CompiledStep:
-    """Runs share a step, unless a plug-in may have read something into it, such as a teacher."""
-    is_own = spec.objective.is_built_in and spec.loss.is_built_in
-    return (shared_step if is_own else CompiledStep)(spec, devices)
+    """Runs share a step, unless a plug-in's objective may have read a teacher into it."""
+    return (shared_step if spec.objective.is_built_in else CompiledStep)(spec, devices)
 
 
 shared_step = functools.lru_cache(maxsize=8)(CompiledStep)

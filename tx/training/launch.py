@@ -14,6 +14,7 @@ from tx.config.request import as_request
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError, WorkdirError
 from tx.models import build_model, parameter_counts
+from tx.models.tokenwise import check_tokenwise
 from tx.runtime import messages, parallel
 from tx.runtime.devices import (
     Devices,
@@ -192,6 +193,7 @@ def _train(
         fuses_attention=has_fused_attention(precision, devices),
         rematerialises=config.train.rematerialise == "layers",
     )
+    check_tokenwise(model.blueprint)
     report_corpus(run)
     state = parallel.replicate(
         restored_state(model, config, workdir, progress.step)

@@ -17,7 +17,7 @@ from tx.runtime.devices import Devices
 from tx.runtime.hosts import from_leader, is_leader, largest
 from tx.runtime.messages import say
 from tx.storage import checkpoints
-from tx.storage.progress import Progress
+from tx.storage.progress import Progress, Validation
 from tx.storage.workdir import Workdir
 from tx.training.callbacks import Callbacks, Line
 from tx.training.compiled_step import step_inputs
@@ -74,11 +74,13 @@ class Loop:
                 if is_interrupted:
                     self.interrupts.act()
             self._validate_if_due()
-        self._finish()
+        if self.progress.has_ended(self.total_steps, patience):
+            self._finish()
+        else:
+            self._stop()
 
     def _is_due(self, every: int) -> bool:
-        step = self.progress.step
-        return step % every == 0 or step >= self.total_steps or self.is_stopped
+        return self.progress.step % every == 0 or self.progress.step >= self.total_steps
 
     def _train_to_next_stop(self) -> bool:
         """Steps until a checkpoint or validation is due, and tells if a signal came first."""
@@ -135,8 +137,8 @@ class Loop:
         self.recorder.loss(line["loss"])
         try:
             self._log(line)
-        except Exception:
-            if self.callbacks:  # A fault in one costs no step.
+        except BaseException:
+            if self.callbacks:  # A fault in one, or its `sys.exit`, costs no step.
                 self._save()
             raise
 
@@ -162,12 +164,23 @@ class Loop:
         step = self.progress.step
         if step == self.progress.validated_step or not self._is_due(self.config.train.eval_every):
             return
-        validation, samples = self.validator(step, parallel.fetch(self.state.weights))
+        self.progress = self._timed(self.progress.after_validation(self._validate()))
+        self.recorder.amend(self.progress)
+
+    def _validate(self) -> Validation:
+        validation, samples = self.validator(self.progress.step, parallel.fetch(self.state.weights))
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation, samples)
         self._log({"valid_loss": validation.loss, "valid_bleu": validation.bleu})
-        self.progress = self._timed(self.progress.after_validation(validation))
-        self.recorder.amend(self.progress)
+        return validation
+
+    def _stop(self) -> None:
+        """Chooses between the best checkpoint and this one, in a way that resuming forgets."""
+        progress, best = self.progress, self.progress.best
+        last = self._validate() if progress.validated_step != progress.step else None
+        choice, chosen = ("last", last) if last and last.beats(best) else ("best", best)
+        assert chosen
+        self._end(replace(progress, validated_step=progress.step, choice=choice), chosen)
 
     def _finish(self) -> None:
         """Chooses between the best checkpoint and the average of the last ones, on validation."""
@@ -178,17 +191,22 @@ class Loop:
         weights, steps = parallel.fetch(self.state.weights), progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
         best = progress.best or self.validator(progress.step, weights)[0]
-        choice, chosen, name = "best", best, f"checkpoint {best.step}"
+        choice, chosen = "best", best
         if len(steps) > 1:
             if is_leader():
                 weights = checkpoints.load_weights(self.workdir, steps, weights)
             average, _ = self.validator(progress.step, weights)
             if average.beats(best):
-                choice, chosen, name = "average", average, f"the mean of {len(steps)} checkpoints"
-        self.progress = self._timed(replace(progress, best=best, choice=choice))
+                choice, chosen = "average", average
+        self._end(replace(progress, best=best, choice=choice), chosen)
+
+    def _end(self, progress: Progress, chosen: Validation) -> None:
+        self.progress = self._timed(progress)
         self.recorder.amend(self.progress)
         self.recorder.wait()
         ending = "Stopped early" if progress.step < self.total_steps else "Finished"
+        mean = f"the mean of {len(progress.averaged_steps)} checkpoints"
+        name = mean if progress.choice == "average" else f"checkpoint {chosen.step}"
         say(
             f"{ending} at step {progress.step}, after {self.progress.seconds:,.0f} s. "
             f"Chose {name}, with validation BLEU {chosen.bleu:.2f}."

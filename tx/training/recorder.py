@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.record_writer import RecordWriter
-from tensorboardX.summary import scalar
-
+from tx.runtime.process import environment_variable
 from tx.storage import checkpoints
 from tx.storage.metrics_log import continued_log
 from tx.storage.progress import Progress, Validation
 from tx.storage.workdir import Workdir
 from tx.training.display import Display
 from tx.training.state import State
+
+with environment_variable("CRC32C_SW_MODE", "auto"):  # Else its import sets that for good.
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
 
 
 class Recorder:

@@ -17,8 +17,8 @@ def learning_rate(config: Config, step: int, total_steps: int) -> float:
     if peak is None:
         peak = (config.model.d_model * warmup_steps) ** -0.5
     schedule = registered("schedule", optimizer.schedule, config)
-    factor = float(schedule(step, total_steps, warmup_steps))
-    if not 0 <= factor < math.inf:
+    factor = schedule(step, total_steps, warmup_steps)
+    if callable(factor) or factor is None or not 0 <= (factor := float(factor)) < math.inf:
         raise UserError(
             f"The schedule {optimizer.schedule} gives {factor} at step {step} of {total_steps}. "
             "A factor on the learning rate is a number from 0 up."
