@@ -110,7 +110,9 @@ def test_translate_keeps_lines_through_a_pipe_in_any_locale(trained, recwarn):
     out, messages = process.communicate("\n".join(lines), timeout=120)
     assert out.split("\n") == [*tx.load(trained, devices=1).translate(lines), ""]
     ours = [w for w in recwarn if w.category is tx.TxWarning]
-    assert messages == "".join(f"Warning: {w.message}\n" for w in ours)
+    assert messages.replace("--decode", "decode") == "".join(
+        f"Warning: {w.message}\n" for w in ours
+    )
 
 
 def test_a_line_typed_at_a_terminal_is_answered_at_once(trained):

@@ -115,15 +115,15 @@ def test_the_cache_forgets_dead_hypotheses_and_tells_when_it_is_full(paper):
         state = state._replace(hypotheses=jax.tree.map(lambda x: x[:, [1, 1]], state.hypotheses))
 
 
-def test_a_search_that_outgrows_its_room_starts_again_and_finds_the_same(paper, monkeypatch):
-    sources, rooms = sentences(0, [2, 5, 3, 7, 4, 6]), []
+def test_a_search_that_outgrows_its_cache_starts_again_and_finds_the_same(paper, monkeypatch):
+    sources, lengths = sentences(0, [2, 5, 3, 7, 4, 6]), []
     expected = paper.search(sources, beam=3, length_penalty=3)
     whole = Inference._search
 
-    def cramped(self, queries, decode, rules, width, room):
-        rooms.append((room, len(queries)))
-        return whole(self, queries, decode, rules, width, room if rooms[1:] else 4)
+    def cramped(self, queries, decode, rules, width, cache_length):
+        lengths.append((cache_length, len(queries)))
+        return whole(self, queries, decode, rules, width, cache_length if lengths[1:] else 4)
 
     monkeypatch.setattr(Inference, "_search", cramped)
     assert paper.search(sources, beam=3, length_penalty=3) == expected
-    assert rooms[1][1] == len(sources)
+    assert lengths[1][1] == len(sources)

@@ -204,10 +204,10 @@ def test_the_lstm_preset_is_as_large_as_tiny():
     assert lstm == pytest.approx(tiny, rel=0.03)
 
 
-def decoding_floats(changes, room=500):
+def decoding_floats(changes, cache_length=500):
     model, source = tx.build_model(small(changes)), unpacked([[2, 1]], [[2, 1]]).source
     init = functools.partial(
-        model.apply, source=source, beam_size=4, cache_length=room, method="init_state"
+        model.apply, source=source, beam_size=4, cache_length=cache_length, method="init_state"
     )
     state = jax.eval_shape(init, {"params": param_shapes(model)})
     return sum(x.size for x in jax.tree.leaves(state) if x.dtype == np.float32)
@@ -221,7 +221,15 @@ def test_the_cache_shrinks_with_the_heads_of_keys_and_values():
 
 @pytest.mark.parametrize("attention", ["local", "linear"])
 def test_their_decoding_state_does_not_grow(attention):
-    assert len({decoding_floats({"model.attention": attention}, room) for room in (100, 900)}) == 1
+    assert (
+        len(
+            {
+                decoding_floats({"model.attention": attention}, cache_length)
+                for cache_length in (100, 900)
+            }
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -276,7 +276,7 @@ class Stateful(nn.Module):
             functools.partial(nn.Conv, 16, (3,), kernel_init=nn.initializers.zeros),
             "mixes tokens",
         ),
-        ("feed_forward", functools.partial(nn.Dense, 8), "turns the shape"),
+        ("feed_forward", functools.partial(nn.Dense, 1), "turns the shape"),
         ("norm", nn.InstanceNorm, "mixes tokens"),
         ("norm", Stateful, "keeps variables in batch_stats"),
         ("layer", Taken, "subclass of tx.TransformerLayer"),

@@ -1,21 +1,32 @@
-"""Refuses a feed-forward network or a norm that mixes tokens, before it is trained.
-
-In training it would show the decoder the token that it must predict. The loss, on validation too,
-would then be excellent, and the translations worthless.
-"""
+"""Feed-forward networks and norms: the parts that must treat each token by itself."""
 
 import functools
+import inspect
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from tx.errors import UserError
 from tx.models.linen_dropout import linen_dropout
 from tx.models.module import Blueprint
+from tx.nn.types import Tokens
+
+
+def padding_for(network: Any, tokens: Tokens) -> dict[str, Array]:
+    """The keyword that tells a network which tokens are no padding, if it asks for that."""
+    is_asked = "is_token" in inspect.signature(network.__call__).parameters
+    return {"is_token": tokens.segments > 0} if is_asked else {}
 
 
 def check_tokenwise(blueprint: Blueprint) -> None:
+    """Refuses a plug-in's network or norm that mixes tokens.
+
+    In training it would show the decoder the token that it must predict. The loss, on validation
+    too, would then be excellent, and the translations worthless.
+    """
     random = np.random.default_rng(0)
     x = random.normal(size=(2, 6, blueprint.config.d_model)).astype(np.float32)
     among_others = random.normal(size=x.shape).astype(np.float32)
@@ -40,7 +51,9 @@ def _outputs(
     blueprint: Blueprint, kind: str, *inputs: Float[Array, "batch length d_model"]
 ) -> list[Float[Array, "batch length d_model"]]:
     module, key = blueprint.parts[kind](blueprint=blueprint), jax.random.key(0)
-    params = module.init(key, inputs[0]).get("params", {})
+    ones = jnp.ones(inputs[0].shape[:2], int)
+    padding = padding_for(module, Tokens(ones, ones, ones))
+    params = module.init(key, inputs[0], **padding).get("params", {})
     # Weights that start as zeros would hide the mixing.
     params = jax.tree.map(lambda w: w + 0.1 * jax.random.normal(key, w.shape), params)
-    return [module.apply({"params": params}, x) for x in inputs]
+    return [module.apply({"params": params}, x, **padding) for x in inputs]

@@ -5,8 +5,6 @@ is whatever the settings choose. By default it is the paper's: `nn.layer_norm`, 
 `nn.sinusoids`, and the `DenseNetwork` and `TransformerLayer` below.
 """
 
-import inspect
-
 import flax.linen as linen
 from jaxtyping import Array, Float, Int
 
@@ -16,6 +14,7 @@ from tx.models.context import Context
 from tx.models.model import Model
 from tx.models.module import Module
 from tx.models.output import Output
+from tx.models.tokenwise import padding_for
 from tx.nn.linear import LinearParams
 from tx.nn.types import DecodingState, Embedding, Heads, Hidden, Seeds, Tokens
 
@@ -126,9 +125,7 @@ class FeedForward(Sublayer):
             linen.share_scope(self, self.network)  # Checkpoints hold feed_forward/inner.
 
     def transform(self, x: Hidden, context: Context) -> Hidden:
-        if "is_token" in inspect.signature(self.network.__call__).parameters:
-            return self.network(x, is_token=context.tokens.segments > 0)
-        return self.network(x)
+        return self.network(x, **padding_for(self.network, context.tokens))
 
 
 class TransformerLayer(Module):
