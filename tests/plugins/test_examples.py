@@ -48,8 +48,8 @@ def test_the_experts_log_their_balance_and_do_not_export(tmp_path):
     assert (
         0.01 <= last["balance"] < 0.02
     )  # It is 0.01 when all are even, and 0.04 if one takes all.
-    with pytest.raises(tx.UserError, match="cannot hold this run's model.feed_forward=experts"):
-        tx.export(tmp_path / "run", "ctranslate2", tmp_path / "out")
+    with pytest.raises(tx.UserError, match="cannot hold .*model.feed_forward=experts"):
+        tx.export(tmp_path / "run", "marian", tmp_path / "out")
 
 
 def test_the_metric_counts_exact_translations(trained, tmp_path):

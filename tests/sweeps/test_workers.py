@@ -199,7 +199,7 @@ def test_a_script_needs_no_guard_and_leaves_no_orphan(end, plugin, tmp_path):
 def test_a_second_ctrl_c_does_not_wait_for_the_workers(plugin, tmp_path):
     plugin(
         "import signal; signal.signal(signal.SIGTERM, lambda *_: os.mkdir(path + '-saving'))",
-        "os.makedirs(path); time.sleep(100)",
+        "os.makedirs(path); [time.sleep(0.1) for _ in range(1000)]",
     )
     (tmp_path / "script.py").write_text(SCRIPT)
     process = start(program=["script.py"], cwd=tmp_path, stdout=subprocess.PIPE)

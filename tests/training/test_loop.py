@@ -16,7 +16,7 @@ def test_metrics_have_the_promised_lines(trained):
     lines = list(map(json.loads, (trained / "metrics.jsonl").read_text().splitlines()))
     losses = [line for line in lines if "loss" in line]
     assert {tuple(line) for line in lines} == {
-        ("step", "loss", "learning_rate", "target_tokens", "seconds"),
+        ("step", "loss", "learning_rate", "target_tokens", "seconds", "gradient_norm"),
         ("step", "valid_loss", "valid_bleu"),
     }
     assert [line["step"] for line in losses] == list(range(4, 41, 4))

@@ -37,7 +37,7 @@ def test_a_vocabulary_that_the_corpus_will_make_smaller_is_no_reason_to_refuse()
 
 @pytest.mark.parametrize("arch", ["transformer", "lstm"])
 def test_a_deep_model_is_counted_exactly_from_shallow_ones(arch, monkeypatch):
-    monkeypatch.setattr("tx.models._MOST_TRACED_LAYERS", 3)
+    monkeypatch.setattr("tx.models.building._MOST_TRACED_LAYERS", 3)
     config = small({"model.arch": arch, "model.encoder_layers": 5})
     traced = sum(leaf.size for leaf in jax.tree.leaves(param_shapes(tx.build_model(config))))
     assert parameter_counts(config) == (traced, traced)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from absl.logging import get_absl_logger
+
 from tx.runtime.process import root_logger_kept, shared
 
 _QUIET_SECONDS = 1.0
@@ -16,7 +18,7 @@ _straggler_ended = threading.Event()
 @shared
 def quiet_orbax() -> Iterator[None]:
     """Drops Orbax's log records, and what its abandoned tasks report after a failure."""
-    orbax, tasks = logging.getLogger("absl"), logging.getLogger("asyncio")
+    orbax, tasks = get_absl_logger(), logging.getLogger("asyncio")
     report = sys.unraisablehook
 
     def is_from_elsewhere(record: logging.LogRecord) -> bool:
