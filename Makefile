@@ -22,7 +22,7 @@ slow: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow
 
 variants: $(VENV)/installed-dev
-	TX_EVERY_VARIANT=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal tests/contract/test_contract.py tests/test_demo.py
+	TX_EVERY_VARIANT=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal tests/contract/test_contract.py tests/plugins/test_examples.py tests/test_demo.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

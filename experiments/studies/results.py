@@ -1,6 +1,7 @@
 """Where a study keeps its work, and how it writes its figure and its table."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

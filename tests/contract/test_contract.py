@@ -80,7 +80,7 @@ def test_the_papers_search_is_exact(paper):
     search_checks.a_wide_beam_finds_what_brute_force_finds(paper)
 
 
-@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize("count", [2, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "check",
     [

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import runpy
 import shutil
 import sys
@@ -16,6 +17,7 @@ import tx
 from tests.runs import logged, small, start, train_flags
 
 EXAMPLES = Path(__file__).parents[2] / "experiments" / "plugins"
+CHECKED = ["mixture_of_experts", *["lion_optimizer"] * ("TX_EVERY_VARIANT" in os.environ)]
 pytestmark = pytest.mark.usefixtures("registry")
 
 
@@ -39,6 +41,7 @@ def test_lion_trains_and_the_workdir_says_so(tmp_path, cli):
     assert logged(tmp_path)[-2]["loss"] < logged(tmp_path)[0]["loss"] - 2
 
 
+@pytest.mark.slow
 def test_the_experts_log_their_balance_and_do_not_export(tmp_path):
     tx.load_plugin(EXAMPLES / "mixture_of_experts.py")
     config = small({"model.feed_forward": "experts", "optimizer.name": "muon"})
@@ -61,6 +64,7 @@ def test_the_metric_counts_exact_translations(trained, tmp_path):
     assert tx.evaluate(trained, test, metrics=["exact"], devices=1)["exact"] == 50
 
 
+@pytest.mark.slow
 def test_a_student_learns_its_teachers_distribution(trained, tmp_path):
     tx.load_plugin(EXAMPLES / "distillation.py")
     path = shutil.copytree(trained, tmp_path / "teacher")
@@ -114,7 +118,7 @@ def test_the_loop_of_ones_own_learns_and_leaves_an_ordinary_workdir(tmp_path, mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["lion_optimizer", "mixture_of_experts"])
+@pytest.mark.parametrize("name", CHECKED)
 def test_it_passes_the_contract(name, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert "ok " in capsys.readouterr().err

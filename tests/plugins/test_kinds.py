@@ -41,6 +41,7 @@ class Ordinary(nn.Module):
         return dropout(nn.Conv(16, (1,))(x.sum(axis=-2)))
 
 
+@pytest.mark.slow
 def test_linens_layers_train_under_muon_and_their_dropout_goes_by_rows():
     tx.register("feed_forward", "ordinary", Ordinary)
     changes = STEADY | {
@@ -129,6 +130,7 @@ def test_experts_under_vmap_have_their_own_masks_and_their_losses_count():
         one_step({"model.feed_forward": "experts", "custom.lifted": "params"})
 
 
+@pytest.mark.slow
 def test_a_part_that_is_registered_again_is_compiled_again(tmp_path):
     def scaled(logits, labels, smoothing):
         return gain[0] * tx.nn.cross_entropy(logits, labels)
@@ -169,6 +171,7 @@ def test_what_is_sown_is_logged_as_a_mean_without_padding_and_losses_train(more)
     assert figures["gradient_norm"] > 1.1 * plain["gradient_norm"]
 
 
+@pytest.mark.slow
 def test_sown_losses_count_however_an_objective_runs_the_model_but_a_teachers_do_not():
     def by_apply(model, params, batch, seeds, token_loss):
         x, embedding = model.apply({"params": params}, batch.source, batch.target, seeds)
@@ -222,6 +225,7 @@ def test_other_wiring_positions_and_norms_decode_with_no_code_for_it(own_parts):
     model_checks.steps_give_the_logits_of_the_full_pass(Subject(small(OWN_PARTS)))
 
 
+@pytest.mark.slow
 def test_they_can_be_rematerialised(own_parts):
     def gradient(**execution):
         _, model, params = model_and_params(OWN_PARTS, **execution)
@@ -231,6 +235,7 @@ def test_they_can_be_rematerialised(own_parts):
     assert plain["decoder_positions"]["mix"]["kernel"].any()
 
 
+@pytest.mark.slow
 def test_linens_norm_in_place_of_ours_gives_the_same_model():
     tx.register("norm", "flax", nn.LayerNorm)
     theirs = one_step(STEADY | {"model.norm": "flax", "custom.epsilon": 1e-5})

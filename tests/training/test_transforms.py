@@ -11,6 +11,7 @@ from tests.steps import BATCH, HYPER, assert_close, model_and_params, one_step, 
 
 
 @pytest.mark.parametrize("name", ["adam", "adamw", "muon"])
+@pytest.mark.slow
 def test_the_step_under_vmap_is_each_trial_under_jit(name):
     config, model, params = model_and_params({"optimizer": {"name": name, "epsilon": 1e-3}})
     step = step_function(config, model)
