@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -61,11 +62,8 @@ def registry():
     """Forgets what a test registers."""
     from tx.config import registry
 
-    before = registry._added()
-    yield
-    for key in registry._added():
-        del registry._PARTS[key]
-    registry._PARTS.update(before)
+    with mock.patch.dict(registry._ADDED):
+        yield
 
 
 @pytest.fixture

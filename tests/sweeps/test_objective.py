@@ -55,7 +55,7 @@ def test_a_metric_ranks_and_is_stored_and_shown(workers, plugin, folder, capsys)
         assert [float(row["valid_brevity"]) for row in csv.DictReader(file)] == expected
     assert tx.sweep(small(), folder).trials == result.trials
 
-    del parts._PARTS["metric", "brevity"]
+    del parts._ADDED["metric", "brevity"]
     for text in str(SweepFolder(folder).results()), tx.report(folder).read_text("utf-8"):
         assert "validation brevity" in text and f"{max(expected):.4f}" in text
     before = files(folder)

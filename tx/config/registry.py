@@ -19,7 +19,9 @@ from tx.errors import MissingPlugin, UserError, suggestion
 
 Key = tuple[str, str]  # A kind and a name.
 
-_PARTS: dict[Key, Part] = {}
+# Apart, because only what plug-ins add changes the table of settings.
+_BUILT_IN: dict[Key, Part] = {}
+_ADDED: dict[Key, Part] = {}
 
 
 def register(kind: str, name: str, value: Callable[..., Any]) -> None:
@@ -58,18 +60,19 @@ def register(kind: str, name: str, value: Callable[..., Any]) -> None:
         raise UserError(f"Register a name of small letters, digits and _, not {name!r}.")
     if not callable(value):
         raise UserError(f"Register a class or a function as {name}, not {value!r}.")
-    if name in KINDS[kind].built_in and not is_built_in(value):
+    parts = _BUILT_IN if name in KINDS[kind].built_in else _ADDED
+    if parts is _BUILT_IN and not is_built_in(value):
         raise UserError(f"The {kind} {name} is built in. Register yours under another name.")
     part = describe_part(kind, name, value)
     _check_names_are_free(kind, name, part)
-    _PARTS[kind, name] = part
+    parts[kind, name] = part
 
 
 def _check_names_are_free(kind: str, name: str, part: Part) -> None:
     """Two parts may have a setting of one name only if no run can choose them both."""
     chooser = SETTINGS.get(KINDS[kind].setting or "")
     is_one_of_many = chooser is not None and chooser.kind is not tuple
-    for (other_kind, other_name), other in _added().items():
+    for (other_kind, other_name), other in _ADDED.items():
         shared = (
             part.custom.keys() & other.custom.keys()
             if (other_kind, other_name) != (kind, name)
@@ -86,20 +89,20 @@ def _check_names_are_free(kind: str, name: str, part: Part) -> None:
 
 
 def part_named(kind: str, name: str) -> Part:
-    if (kind, name) not in _PARTS:
+    if not (part := _BUILT_IN.get((kind, name)) or _ADDED.get((kind, name))):
         mistake = f"There is no {kind} {name}.{suggestion(name, names_of(kind))}"
         raise MissingPlugin(mistake, f"the {kind} {name}")
-    return _PARTS[kind, name]
+    return part
 
 
 def names_of(kind: str) -> tuple[str, ...]:
     """Those that are built in, and then those of plug-ins."""
-    return (*KINDS[kind].built_in, *(name for each, name in _added() if each == kind))
+    return (*KINDS[kind].built_in, *(name for each, name in _ADDED if each == kind))
 
 
 def known_settings() -> Mapping[str, Setting]:
     """tx's own settings with the choices that plug-ins add, and then the plug-ins' settings."""
-    return _settings_with(tuple(_added().items()))
+    return _settings_with(tuple(_ADDED.items()))
 
 
 @functools.lru_cache(maxsize=1)
@@ -120,13 +123,9 @@ def _settings_with(added: tuple[tuple[Key, Part], ...]) -> Mapping[str, Setting]
     return MappingProxyType(settings)
 
 
-def _added() -> dict[Key, Part]:
-    return {key: part for key, part in _PARTS.items() if key[1] not in KINDS[key[0]].built_in}
-
-
 def is_shared(setting: str) -> bool:
     """Whether several parts have this setting, each with a default of its own."""
-    return sum(setting in part.custom for part in _added().values()) > 1
+    return sum(setting in part.custom for part in _ADDED.values()) > 1
 
 
 def chosen_parts(values: Iterable[tuple[str, Any]]) -> dict[Key, Part]:
@@ -138,8 +137,7 @@ def chosen_parts(values: Iterable[tuple[str, Any]]) -> dict[Key, Part]:
         if setting in kinds
         for name in (value if isinstance(value, tuple | list) else [value])
     )
-    added = _added()
-    return {key: added[key] for key in keys if key in added}
+    return {key: _ADDED[key] for key in keys if key in _ADDED}
 
 
 def chosen_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,7 +150,7 @@ def plugins_for(values: Iterable[tuple[str, Any]]) -> dict[str, Path | None]:
     """The names of the parts that these settings need, each with the file that brought it."""
     values = list(values)
     owners = (known_settings()[name].owner for name, _ in values)
-    parts = chosen_parts(values) | {owner: _PARTS[owner] for owner in owners if owner}
+    parts = chosen_parts(values) | {owner: _ADDED[owner] for owner in owners if owner}
     return {name: part.file for (_, name), part in parts.items()}
 
 
@@ -175,10 +173,10 @@ def load_plugin(file: str | os.PathLike[str]) -> None:
         raise UserError(f"The plug-in {file} is not a Python file.")
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # Last, so that its neighbours hide no installed module.
-    before = _added()
+    before = _ADDED.copy()
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)  # For dataclasses.
     spec.loader.exec_module(module)
-    new = {key: part for key, part in _added().items() if part is not before.get(key)}
+    new = {key: part for key, part in _ADDED.items() if part is not before.get(key)}
     if not new:
         raise UserError(f"The plug-in {file} registers nothing. It must call tx.register.")
-    _PARTS.update({key: dataclasses.replace(part, file=path) for key, part in new.items()})
+    _ADDED.update({key: dataclasses.replace(part, file=path) for key, part in new.items()})

@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float
 from tx import nn
 from tx.errors import UserError
 from tx.models.linen_dropout import linen_dropout
-from tx.models.model import Model
+from tx.models.model import Model, sown_by_name
 from tx.nn.types import Batch, Embedding, Hidden, Params, Seeds
 
 SOWN = "losses", "metrics"  # The collections in which a module may leave a value for each token.
@@ -108,7 +108,7 @@ def forward(model: Model, params: Params, batch: Batch, seeds: Seeds | None = No
         # Nothing may leave a `jax.vmap` or the like that the objective has put around this call.
         if listener.params is params and listener.trace == current_trace():
             listener.passes.append(_sown(variables, stacks.sown_by_encoder, batch))
-    inputs = _by_name(variables.get("intermediates", {}))
+    inputs = sown_by_name(variables, "intermediates")
     encoder = [*inputs.get("source", []), *stacks.encoded]
     decoder = [*inputs.get("target", []), stacks.decoded[0] if stacks.decoded else factors[0]]
     return Outputs(factors, encoder, decoder, model.dtype)
@@ -163,13 +163,6 @@ def _sow_or_refuse(
 def _leaves(variables: Any) -> dict[tuple[str, ...], list[Array]]:
     sown = {name: variables[name] for name in SOWN if name in variables}
     return {path: jax.tree.leaves(values) for path, values in flatten_dict(sown).items()}
-
-
-def _by_name(collection: Any) -> dict[str, list[Array]]:
-    named: dict[str, list[Array]] = {}
-    for path, values in flatten_dict(collection).items():
-        named.setdefault(path[-1], []).extend(jax.tree.leaves(values))
-    return named
 
 
 def _sown(variables: Any, by_encoder: dict[tuple[str, ...], int], batch: Batch) -> list[Sown]:

@@ -1,5 +1,8 @@
 """What training and search ask of a network."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
@@ -91,7 +94,13 @@ class Model(Module):
         By default they are what its modules sow under those names in the collection "attention".
         """
         self(source, target)
-        maps: dict[str, list[Array]] = {}
-        for path, sown in flatten_dict(self.variables.get("attention", {})).items():
-            maps.setdefault(path[-1], []).extend(sown)
+        maps = sown_by_name(self.variables, "attention")
         return {kind: jnp.stack(layers, axis=1) for kind, layers in maps.items()}
+
+
+def sown_by_name(variables: Any, collection: str) -> dict[str, list[Array]]:
+    """What all modules have sown in one collection under each name, in the order of their calls."""
+    named: dict[str, list[Array]] = {}
+    for path, values in flatten_dict(variables.get(collection, {})).items():
+        named.setdefault(path[-1], []).extend(jax.tree.leaves(values))
+    return named

@@ -24,12 +24,12 @@ _MISREAD = re.compile(r"[\\*?\[\ud800-\udfff]|\.__lock/|gs:/")
 
 
 def write_arrays(path: Path, tree: Any) -> None:
-    _call_orbax(ocp.Checkpointer.save, path, _by_name(tree))
+    _call_orbax(ocp.Checkpointer.save, path, leaves_by_name(tree))
 
 
 def read_arrays(path: Path, shapes: Any) -> Any:
     """The arrays in the structure of `shapes`. It raises ValueError if they do not fit that."""
-    wanted = _by_name(shapes)
+    wanted = leaves_by_name(shapes)
     as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
     arrays = _call_orbax(ocp.Checkpointer.restore, path, ocp.args.PyTreeRestore(wanted, as_numpy))
     if any(key not in arrays or np.shape(arrays[key]) != x.shape for key, x in wanted.items()):
@@ -69,10 +69,10 @@ def _plain_error(error: BaseException) -> BaseException:
     return error.__cause__ if isinstance(error.__cause__, OSError | ValueError) else error
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
+def leaves_by_name(tree: Any, separator: str = ".") -> dict[str, Any]:
     """The leaves under flat names, so that a checkpoint does not depend on the tree's classes."""
     leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+    return {jax.tree_util.keystr(path, simple=True, separator=separator): x for path, x in leaves}
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -43,7 +43,9 @@ def new_state(params: Params, config: Config) -> State:
 
 def first_state(model: Model, run: Run) -> State:
     state = new_state(_first_params(model, run), run.config)
-    if any(np.isnan(x).any() for x in jax.tree.leaves(state.optimizer)):
+    # Reading all of a large state takes a while, and tx's own optimizers keep no rates.
+    is_plugins = not chosen_optimizer(run.config).is_built_in
+    if is_plugins and any(np.isnan(x).any() for x in jax.tree.leaves(state.optimizer)):
         raise UserError(
             f"The optimizer {run.config.optimizer.name} keeps the learning rate or the weight "
             "decay in its state, as optax.inject_hyperparams does, and so would miss their "

@@ -11,13 +11,14 @@ from jaxtyping import Float
 from tx.errors import UserError
 from tx.runtime.extras import require
 from tx.storage.outputs import new_file, output_path
+from tx.translation.labelled_pair import LabelledPair
 
 _KINDS = "encoder", "decoder", "cross"
 _SUFFIXES = ".png", ".svg", ".pdf", ".html"
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class Attention(LabelledPair):
     """The attention weights of every layer and head, for one sentence and its translation.
 
     `translator.attention(text)` returns one. In a notebook it shows itself as a page to explore.
@@ -39,18 +40,9 @@ class Attention:
         >>> [(piece, attention.source[i]) for piece, i in zip(attention.target, looked_at)]
     """
 
-    text: str
-    translation: str
-    source: list[str]
-    target: list[str]
     encoder: Float[np.ndarray, "layers heads source source"] = field(repr=False)
     decoder: Float[np.ndarray, "layers heads target target"] = field(repr=False)
     cross: Float[np.ndarray, "layers heads target source"] = field(repr=False)
-
-    @property
-    def decoder_input(self) -> list[str]:
-        """The pieces that the decoder reads: position i reads this one and predicts `target[i]`."""
-        return ["<s>", *self.target[:-1]]
 
     def labels(self, kind: str) -> tuple[list[str], list[str]]:
         """Names the rows and columns of one kind's maps, as the pictures do.

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float
 
+from tx.translation.labelled_pair import LabelledPair
+
 
 @dataclass(frozen=True, eq=False)
-class HiddenStates:
+class HiddenStates(LabelledPair):
     """The vector of every token after every layer, for one sentence and its translation.
 
     `translator.hidden_states` returns these. Each array is `[layers + 1, tokens, d_model]`. Index 0
@@ -28,14 +30,5 @@ class HiddenStates:
         >>> sentence_vector = states.encoder[-1].mean(axis=0)
     """
 
-    text: str
-    translation: str
-    source: list[str]
-    target: list[str]
     encoder: Float[np.ndarray, "encoder_states source d_model"] = field(repr=False)
     decoder: Float[np.ndarray, "decoder_states target d_model"] = field(repr=False)
-
-    @property
-    def decoder_input(self) -> list[str]:
-        """The pieces that the decoder reads: position i reads this one and predicts `target[i]`."""
-        return ["<s>", *self.target[:-1]]

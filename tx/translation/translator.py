@@ -333,11 +333,11 @@ class Translator:
     def _settings(self, decode: dict[str, Any]) -> DecodeConfig:
         """The keywords laid over `decode.*`, if they suit every member."""
         asked = self.config.override({"decode": decode})
-        settings = asked.decode
+        settings, values = asked.decode, dotted(asked)
         for config in self._configs[1:]:
             config.override({"decode": vars(settings)})
         for name, reason in idle_settings(asked).items():
-            if name.startswith("decode.") and dotted(asked)[name] != SETTINGS[name].default:
+            if name.startswith("decode.") and values[name] != SETTINGS[name].default:
                 warn(f"`{name}` has no effect {reason}.")
         if settings.sample and decode.get("beam") not in (None, 1):
             warn("`decode.beam` has no effect with `decode.sample`=true.")

@@ -8,6 +8,7 @@ import numpy as np
 from tx.errors import UserError
 from tx.models import Model, param_shapes
 from tx.nn.types import Params
+from tx.storage.orbax_arrays import leaves_by_name
 
 _REMEDY = "Give the config that these weights were made for."
 
@@ -18,7 +19,7 @@ def fitted(params: Any, model: Model) -> Params:
     They are copies, unless nothing could change them: a training loop may reuse its buffers.
     """
     shapes = param_shapes(model)
-    given, wanted = _by_name(params), _by_name(shapes)
+    given, wanted = leaves_by_name(params, "/"), leaves_by_name(shapes, "/")
     if given.keys() == {f"params/{name}" for name in wanted}:
         raise UserError('`params` is all of Flax\'s variables. Give variables["params"].')
     if missing := [name for name in wanted if name not in given]:
@@ -47,11 +48,6 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def _unchanging(array: Any, dtype: np.dtype) -> np.ndarray:
     is_safe = isinstance(array, np.ndarray) and not array.flags.writeable and array.dtype == dtype
     return array if is_safe else read_only(np.array(array, dtype))
-
-
-def _by_name(tree: Any) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 
 
 def _first_of(names: list[str]) -> str:
