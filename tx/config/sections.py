@@ -367,6 +367,21 @@ class TrainConfig:
         idle=_on_an_lstm,
         affects_training=False,
     )
+    shard: Literal["auto", "nothing", "state", "weights"] = field(
+        "auto",
+        "What the devices split among them. state: each updates its share of the weights. weights: "
+        "they also gather each layer only as they need it, which saves memory and costs time. "
+        "auto is state if the optimizer allows it, and weights if nothing else fits.",
+        affects_training=False,
+        shapes_step=False,
+    )
+    repeatable: bool = field(
+        False,
+        "On a GPU, use only kernels that give the same bits every time, at some cost in speed. "
+        "A CPU and a TPU always do.",
+        affects_training=False,
+        shapes_step=False,
+    )
     loss: str = field(
         "cross_entropy",
         "The loss of one token: the paper's, or a plug-in's own.",
