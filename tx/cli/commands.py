@@ -198,6 +198,7 @@ COMMANDS = {
                 CHECKPOINT,
                 DEVICES,
                 *setting_flags("data.columns", "data.encoding", "decode.batch", "decode.max"),
+                *setting_flags("decode.precision"),
             ],
             _score,
         ),

@@ -484,6 +484,11 @@ class DecodeConfig:
     batch_size: int = field(
         48, "Sentences that a device decodes together; fewer if long, or in a wide beam.", low=1
     )
+    precision: Literal["float32", "bfloat16"] = field(
+        "float32",
+        "Type of the weights' matrices and the matmuls' inputs in translating and scoring. "
+        "bfloat16 halves the weights' memory, and changes some translations.",
+    )
     max_length: int = field(
         256,
         "Most subwords in a source or a translation, end token included; "

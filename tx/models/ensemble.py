@@ -26,7 +26,8 @@ class Ensemble(NamedTuple):
 
     @linen_dropout(None)
     def logits(self, batch: Batch) -> Float[Array, "batch length vocabulary"]:
-        return _mean([nn.output_logits(*each(batch.source, batch.target)) for each in self.members])
+        source, target = batch.source, batch.target
+        return _mean([nn.output_logits(*each(source, target), each.dtype) for each in self.members])
 
     @linen_dropout(None)
     def init_state(self, source: Tokens, beam_size: int, cache_length: int) -> DecodingState:

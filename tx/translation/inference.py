@@ -1,5 +1,6 @@
 """Runs a model on lists of ids, in batches of a few compiled shapes."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -30,6 +31,7 @@ from tx.models.model import AttentionMaps
 from tx.nn.types import Batch, Params, Tokens
 from tx.runtime import parallel
 from tx.runtime.devices import Devices, computing
+from tx.translation.weights import in_precision
 
 Ids = Sequence[int]
 Models = tuple[Model, ...]
@@ -57,7 +59,7 @@ class Candidate(NamedTuple):
 
 
 class Inference:
-    """A model, or an ensemble of them, with its weights on the devices."""
+    """A model, or an ensemble of them. Its weights go to the devices when they are first used."""
 
     def __init__(
         self,
@@ -68,9 +70,8 @@ class Inference:
     ) -> None:
         self.trained_on = trained_on or TrainingText()
         self.vocabulary, self._devices = vocabulary, devices
-        self._models, params = zip(*members, strict=True)
-        with jax.ensure_compile_time_eval():  # An objective may load a teacher while it is traced.
-            self._params = parallel.replicate(params, devices)
+        self._models, self._params = zip(*members, strict=True)
+        self._placed: dict[str, Params] = {}  # On the devices, in the precision last asked for.
         self._is_wide = any(model.config.d_model >= _WIDE_MODEL for model in self._models)
 
     def limit(self, size: int, decode: DecodeConfig) -> int:
@@ -116,26 +117,26 @@ class Inference:
             source = one_per_row([query.source for query in queue], (capacity, width))
             limits = [self.limit(query.size, decode) for query in queue]
             requests = _requests(queue, limits, capacity, decode, rules.length)
-            found = self._run(_search, (rules, cache_length, slots, tail), source, requests)
+            found = self._run(_search, (rules, cache_length, slots, tail), decode, source, requests)
             yield from itertools.islice(map(Found, *found), len(queue))
 
     def log_probs(
-        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
+        self, sources: Sequence[Ids], targets: Sequence[Ids], decode: DecodeConfig
     ) -> Float[np.ndarray, " pairs"]:
         """log P(target | source) of each pair, in nats."""
         result = np.zeros(len(sources))
-        for chosen, batch in self._batches(sources, targets, batch_size):
-            result[chosen] = self._run(_log_probs, (), batch)[: len(chosen)]
+        for chosen, batch in self._batches(sources, targets, decode):
+            result[chosen] = self._run(_log_probs, (), decode, batch)[: len(chosen)]
         return result
 
     def hidden_states(
-        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
+        self, sources: Sequence[Ids], targets: Sequence[Ids], decode: DecodeConfig
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Of each pair, the encoder's and the decoder's: [layers + 1, tokens, d_model]."""
         states = {}
-        for chosen, batch in self._batches(sources, targets, batch_size):
+        for chosen, batch in self._batches(sources, targets, decode):
             for i, encoder, decoder in zip(
-                chosen, *self._run(_hidden_states, (), batch), strict=False
+                chosen, *self._run(_hidden_states, (), decode, batch), strict=False
             ):
                 states[i] = (
                     encoder[:, : len(sources[i])].copy(),
@@ -144,25 +145,25 @@ class Inference:
         return [states[i] for i in range(len(sources))]
 
     def _batches(
-        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int
+        self, sources: Sequence[Ids], targets: Sequence[Ids], decode: DecodeConfig
     ) -> Iterator[tuple[list[int], Batch]]:
         """The pairs in batches of like length, each with its pairs' indices."""
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
         for width, indices in _by_width(lengths).items():
-            rows = self._rows(len(indices), width, batch_size) * len(self._devices)
+            rows = self._rows(len(indices), width, decode.batch_size) * len(self._devices)
             for start in range(0, len(indices), rows):
                 chosen = indices[start : start + rows]
                 sides = [sources[i] for i in chosen], [targets[i] for i in chosen]
                 yield chosen, self._pairs(*sides, rows, width)
 
-    def attention(self, source: Ids, target: Ids) -> dict[str, np.ndarray]:
+    def attention(self, source: Ids, target: Ids, decode: DecodeConfig) -> dict[str, np.ndarray]:
         """The weights of each kind of attention in one pair: [layers, heads, queries, keys].
 
         A kind that the model lacks has no layers.
         """
         (width,) = _by_width([max(len(source), len(target))])
         weights = self._run(
-            _attention, (), self._pairs([source], [target], len(self._devices), width)
+            _attention, (), decode, self._pairs([source], [target], len(self._devices), width)
         )
         s, t = len(source), len(target)
         sizes = {"encoder": (s, s), "decoder": (t, t), "cross": (t, s)}
@@ -181,14 +182,24 @@ class Inference:
         most = math.ceil(most * _NARROWEST / width)
         return 1 if share == 1 else min(8, most) if share <= 16 else most
 
-    def _run(self, function: Callable[..., Any], options: tuple, *rows: Any) -> Any:
+    def _run(
+        self, function: Callable[..., Any], options: tuple, decode: DecodeConfig, *rows: Any
+    ) -> Any:
         """Deals the rows out to the devices in turn, so that each gets long and short ones."""
-        compiled = _compiled(function, self._models, options, self._devices)
+        compiled = _compiled(function, self._models, options, decode.precision, self._devices)
         count = len(self._devices)
         shards = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), rows)
         with computing():
-            results = jax.device_get(compiled(self._params, *shards))
+            results = jax.device_get(compiled(self._weights(decode.precision), *shards))
         return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), results)
+
+    def _weights(self, precision: str) -> Params:
+        if (placed := self._placed.get(precision)) is None:
+            self._placed = {}  # The device need not hold both.
+            with jax.ensure_compile_time_eval():  # An objective may translate while it is traced.
+                placed = parallel.replicate(in_precision(self._params, precision), self._devices)
+            self._placed = {precision: placed}
+        return placed
 
 
 def _by_width(lengths: list[int]) -> dict[int, list[int]]:
@@ -201,9 +212,14 @@ def _by_width(lengths: list[int]) -> dict[int, list[int]]:
 
 @functools.lru_cache(maxsize=32)
 def _compiled(
-    function: Callable[..., Array], models: Models, options: tuple, devices: Devices
+    function: Callable[..., Array], models: Models, options: tuple, precision: str, devices: Devices
 ) -> Callable[..., Array]:
-    return parallel.spread(functools.partial(function, models, *options), devices)
+    if not (exact := precision == "float32"):
+        models = tuple(
+            model.clone(blueprint=dataclasses.replace(model.blueprint, dtype=jnp.dtype(precision)))
+            for model in models
+        )
+    return parallel.spread(functools.partial(function, models, *options), devices, exact=exact)
 
 
 def _rules(decode: DecodeConfig, vocabulary: Vocabulary, length: int, nbest: int) -> Rules:
@@ -274,10 +290,11 @@ def _log_probs(models: Models, params: Params, batch: Batch) -> Float[Array, " b
 
 def _hidden_states(models: Models, params: Params, batch: Batch) -> tuple[Array, Array]:
     outputs = forward(models[0], params[0], batch)
-    return jnp.stack(outputs.encoder, axis=1), jnp.stack(outputs.decoder, axis=1)
+    return jnp.stack(outputs.encoder, 1, dtype="f"), jnp.stack(outputs.decoder, 1, dtype="f")
 
 
 @linen_dropout(None)
 def _attention(models: Models, params: Params, batch: Batch) -> AttentionMaps:
     bound = models[0].bind({"params": params[0]}, mutable="attention")
-    return bound.attention_weights(batch.source, batch.target)
+    maps = bound.attention_weights(batch.source, batch.target)
+    return {kind: weights.astype(jnp.float32) for kind, weights in maps.items()}

@@ -31,7 +31,7 @@ class PairReader:
     def log_probs(self, lines: Mapping[int, Pair]) -> dict[int, float]:
         pairs = self._encoded({number: pair for number, pair in lines.items() if all(pair)})
         pairs = self._within(_MOST_READ, pairs, "log-probability")
-        found = self.inference.log_probs(*_sides(pairs), self.decode.batch_size)
+        found = self.inference.log_probs(*_sides(pairs), self.decode)
         return dict(zip(pairs, found.tolist(), strict=True))
 
     def hidden_states(self, lines: Mapping[int, Pair], translates: bool) -> dict[int, HiddenStates]:
@@ -39,7 +39,7 @@ class PairReader:
         pairs = self._encoded({n: (s, t) for n, (s, t) in lines.items() if s and (t or translates)})
         pairs = self._within(0 if translates else _MOST_READ, pairs, "hidden states")
         pairs = self._translated(pairs) if translates else pairs
-        found = self.inference.hidden_states(*_sides(pairs), self.decode.batch_size)
+        found = self.inference.hidden_states(*_sides(pairs), self.decode)
         return {
             number: HiddenStates(*self._labelled(lines[number][0], *pairs[number]), *arrays)
             for number, arrays in zip(pairs, found, strict=True)
@@ -52,7 +52,7 @@ class PairReader:
             pairs = self._translated(pairs)
         if (size := max(map(len, pairs[1]))) > most:
             raise UserError(f"A side has {size:,} subwords. Attention shows {most} at most.")
-        weights = self.inference.attention(*pairs[1])
+        weights = self.inference.attention(*pairs[1], self.decode)
         maps = weights["encoder"], weights["decoder"], weights["cross"]
         return Attention(*self._labelled(text, *pairs[1]), *maps)
 

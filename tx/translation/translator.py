@@ -221,7 +221,7 @@ class Translator:
         Args:
             sources: The sentences, or a single one.
             targets: A translation of each.
-            **decode: `batch_size`, and `max_length` to allow sides of over 4,096 subwords.
+            **decode: `precision`, `batch_size`, and `max_length` for sides of over 4,096 subwords.
 
         Returns:
             For each pair, log P(target | source) in nats, end token included. It is None if a side

@@ -1,8 +1,9 @@
-"""Checks that some weights fit a model, and keeps them from changing."""
+"""Checks that some weights fit a model, keeps them from changing, and rounds them."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tx.errors import UserError
@@ -36,6 +37,16 @@ def fitted(params: Any, model: Model) -> Params:
             )
     arrays = [_unchanging(given[name], shape.dtype) for name, shape in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(shapes), arrays)
+
+
+def in_precision(params: Params, precision: str) -> Params:
+    """The weights with their matrices in this type. Vectors and tables of positions stay."""
+
+    def rounded(path: Any, array: Any) -> Any:
+        is_multiplied = array.ndim > 1 and "_positions" not in jax.tree_util.keystr(path)
+        return array.astype(jnp.dtype(precision)) if is_multiplied else array
+
+    return params if precision == "float32" else jax.tree.map_with_path(rounded, params)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
