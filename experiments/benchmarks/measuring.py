@@ -1,17 +1,21 @@
 """Runs a contender in a process of its own, and describes the machine and the spread."""
 
+import json
 import os
 import platform
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from tx.runtime.cache import cache_folder
 
 
 class Measured(NamedTuple):
@@ -21,24 +25,51 @@ class Measured(NamedTuple):
     peak_bytes: int
 
 
-def run_python(*arguments: object) -> Measured:
-    started = time.monotonic()
+def run_python(
+    *arguments: object, until: Callable[[], object] | None = None, end: int = signal.SIGKILL
+) -> Measured:
+    """Runs Python to its end, or sends it the signal `end` and stops the clock when `until()`."""
+    started, stopped = time.monotonic(), None
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         command = [sys.executable, *map(str, arguments)]
         process = subprocess.Popen(command, stdout=output, stderr=messages)
-        _, status, usage = os.wait4(process.pid, 0)
+        while not (ended := os.wait4(process.pid, os.WNOHANG if until and not stopped else 0))[0]:
+            if until():
+                stopped = time.monotonic()
+                os.kill(process.pid, end)
+            time.sleep(0.02)
+        _, status, usage = ended
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         messages.seek(0)
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        measured = Measured(output.read(), messages.read(), time.monotonic() - started, peak)
-    if process.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{measured.messages}")
+        seconds = (stopped or time.monotonic()) - started
+        measured = Measured(output.read(), messages.read(), seconds, peak)
+    if process.returncode and not stopped:
+        failure = f"failed with status {process.returncode}"
+        sys.exit(f"{' '.join(command)} {failure}:\n{measured.messages}")
     return measured
+
+
+def logged_losses(workdir: Path) -> dict[int, dict[str, float]]:
+    """The lines with a loss that a run has logged so far, by step."""
+    log = workdir / "metrics.jsonl"
+    *whole, _ = log.read_bytes().split(b"\n") if log.exists() else [b""]
+    return {line["step"]: line for line in map(json.loads, whole) if "loss" in line}
+
+
+def copy_multi30k(cache: Path) -> bool:
+    """Puts tx's download of Multi30k into another cache, and tells if there is a whole one."""
+    download = cache_folder("multi30k") / "tok"
+    if is_whole := len(list(download.glob("*.lc.norm.tok.??"))) == 6:
+        shutil.copytree(download, cache / "multi30k" / "tok")
+    return is_whole
 
 
 def spread(values: Sequence[float], style: str) -> str:
     """The median, with the lowest and the highest."""
+    if len(values) == 1:
+        return f"{values[0]:{style}}"
     return f"{statistics.median(values):{style}} ({min(values):{style}}–{max(values):{style}})"
 
 

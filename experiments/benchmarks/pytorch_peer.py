@@ -1,26 +1,35 @@
-"""The peer of training.py: nn.Transformer with a tx workdir's shape and vocabulary.
+"""The peer of training.py: nn.Transformer on the same task. It prints its speed in each way.
 
-It gets its best settings: batches of like lengths made beforehand, fused Adam, dropout only where
-the paper has it, logits only for real tokens, and the faster of float32 and bfloat16.
+It gets its best settings: batches of like lengths that are on the device beforehand, no step that
+waits for the device, fused Adam, dropout only where the paper has it, logits only for real tokens,
+each precision that is fast on the device, and on a GPU also torch.compile.
 """
 
 import json
+import math
 import random
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import sentencepiece
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PAD = 0
+GPU_BATCHES = 8
 
-Batch = tuple[Tensor, Tensor]  # Sources, and targets behind the start token.
+Pair = tuple[list[int], list[int]]  # A source, and a target behind the start token.
+
+
+class Batch(NamedTuple):
+    source: Tensor
+    inputs: Tensor
+    places: Tensor  # Of the real target tokens, among all of `inputs`.
+    labels: Tensor  # For those places.
 
 
 class Peer(nn.Module):
@@ -45,23 +54,33 @@ class Peer(nn.Module):
         scaled = self.embedding(ids) * self.embedding.embedding_dim**0.5
         return self.dropout(scaled + self.positions[: ids.shape[1]])
 
-    def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        inputs, labels, padding = target[:, :-1], target[:, 1:], source == PAD
+    def loss(self, hidden: Tensor, places: Tensor, labels: Tensor) -> Tensor:
+        logits = functional.linear(hidden.flatten(0, 1)[places], self.embedding.weight)
+        return functional.cross_entropy(logits, labels, label_smoothing=0.1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        padding, length = batch.source == PAD, batch.inputs.shape[1]
         hidden = self.body(
-            self.embed(source),
-            self.embed(inputs),
-            tgt_mask=nn.Transformer.generate_square_subsequent_mask(inputs.shape[1], DEVICE),
+            self.embed(batch.source),
+            self.embed(batch.inputs),
+            tgt_mask=nn.Transformer.generate_square_subsequent_mask(length, DEVICE),
             tgt_is_causal=True,
             src_key_padding_mask=padding,
             memory_key_padding_mask=padding,
         )
-        logits = functional.linear(hidden[labels != PAD], self.embedding.weight)
-        return functional.cross_entropy(logits, labels[labels != PAD], label_smoothing=0.1)
+        return self.loss(hidden, batch.places, batch.labels)
+
+    def compile_parts(self) -> None:
+        """Layer by layer, as PyTorch advises: equal layers then share one compilation."""
+        torch._dynamo.config.cache_size_limit = 64  # Beyond it, a part silently runs uncompiled.
+        for layer in [*self.body.encoder.layers, *self.body.decoder.layers]:
+            layer.compile(dynamic=True)
+        self.loss = torch.compile(self.loss, dynamic=True)
 
 
-def bucketed(pairs: list[tuple[list[int], list[int]]], batch_tokens: int) -> list[Batch]:
-    """Shuffled batches of like lengths, each with up to `batch_tokens` real target tokens."""
-    groups: list[list[tuple[list[int], list[int]]]] = [[]]
+def grouped(pairs: list[Pair], batch_tokens: int) -> list[list[Pair]]:
+    """Pairs of like lengths, shortest first, with up to `batch_tokens` real target tokens."""
+    groups: list[list[Pair]] = [[]]
     tokens = 0
     for pair in sorted(pairs, key=lambda pair: (max(len(pair[0]), len(pair[1]) - 1), len(pair[1]))):
         if tokens + len(pair[1]) - 1 > batch_tokens:
@@ -69,52 +88,81 @@ def bucketed(pairs: list[tuple[list[int], list[int]]], batch_tokens: int) -> lis
             tokens = 0
         groups[-1].append(pair)
         tokens += len(pair[1]) - 1
+    return groups
+
+
+def as_batch(group: list[Pair]) -> Batch:
+    source, target = (
+        nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
+        for rows in zip(*group, strict=True)
+    )
+    labels = target[:, 1:].flatten()
+    places = (labels != PAD).nonzero().flatten()
+    batch = source, target[:, :-1].contiguous(), places, labels[places]
+    return Batch(*(x.to(DEVICE) for x in batch))
+
+
+def schedule(
+    groups: list[list[Pair]], warm_up: int, steps: int, tunes_shapes: bool
+) -> tuple[list[Batch], list[Batch]]:
+    """The batches of the warm-up, and those that are timed."""
+    if tunes_shapes:
+        # A new shape may be compiled or tuned, which a long run would not notice. So the warm-up
+        # has every batch that is timed: a few, evenly spread over the lengths.
+        middles = {(2 * i + 1) * len(groups) // (2 * GPU_BATCHES) for i in range(GPU_BATCHES)}
+        batches = [as_batch(groups[i]) for i in sorted(middles, reverse=True)]
+        return batches, batches * math.ceil(steps / len(batches))
     random.Random(0).shuffle(groups)
+    batches = [as_batch(groups[i % len(groups)]) for i in range(warm_up + steps)]
+    return batches[:warm_up], batches[warm_up:]
 
-    def padded(rows: Sequence[list[int]]) -> Tensor:
-        return nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True).to(DEVICE)
 
-    return [tuple(map(padded, zip(*group, strict=True))) for group in groups]
+def fast_precisions() -> list[str]:
+    """Emulated bfloat16 is over ten times slower, so it is tried only on hardware that has it."""
+    if DEVICE == "cuda":
+        return ["bfloat16" if torch.cuda.get_device_capability()[0] >= 8 else "float16"]
+    return ["float32", "bfloat16"] if torch.cpu._is_avx512_bf16_supported() else ["float32"]
 
 
 def speed(model: Peer, optimizer: Any, batches: Sequence[Batch], precision: str) -> float:
-    tokens = sum(int((target[:, 1:] != PAD).sum()) for _, target in batches)
+    scaler = torch.amp.GradScaler(DEVICE, enabled=precision == "float16")
+    half = torch.float16 if precision == "float16" else torch.bfloat16
     started = time.perf_counter()
     for batch in batches:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16"):
-            loss = model(*batch)
+        with torch.autocast(DEVICE, half, enabled=precision != "float32"):
+            loss = model(batch)
         optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    loss.item()  # Waits for the device.
-    return tokens / (time.perf_counter() - started)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    if not math.isfinite(loss.item()):  # Waits for the device.
+        sys.exit(f"PyTorch's loss is not finite in {precision}.")
+    return sum(len(batch.labels) for batch in batches) / (time.perf_counter() - started)
 
 
-def main(workdir: Path, corpus: Path, warm_up: int, steps: int) -> None:
-    config = json.loads((workdir / "config.json").read_text())
-    pieces = sentencepiece.SentencePieceProcessor(str(workdir / "sentencepiece.model"))
-    pairs = [
-        (pieces.encode(source, add_eos=True), pieces.encode(target, add_bos=True, add_eos=True))
-        for source, target in map(json.loads, corpus.read_bytes().splitlines())
-    ]
-    pairs = [pair for pair in pairs if max(map(len, pair)) <= config["data"]["max_length"]]
-    batches = bucketed(pairs, config["train"]["batch_tokens"])
-    batches *= (warm_up + steps) // len(batches) + 1
+def main(file: Path, warm_up: int, steps: int, compiles: bool) -> None:
+    task = json.loads(file.read_text())
+    groups = grouped(task["pairs"], task["batch_tokens"])
+    first, timed = schedule(groups, warm_up, steps, tunes_shapes=compiles)
     torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
     torch.set_flush_denormal(True)  # As XLA does.
-    model = Peer(config["model"], pieces.vocab_size()).to(DEVICE)
+    model = Peer(task["shape"], task["vocab_size"]).to(DEVICE)
     optimizer = torch.optim.Adam(model.parameters(), 1e-5, (0.9, 0.98), 1e-9, fused=True)
-    # Emulated bfloat16 is over ten times slower, so it is tried only on hardware that has it.
-    has_bfloat16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
     speeds = {}
-    for precision in ["float32", "bfloat16"] if has_bfloat16 else ["float32"]:
-        speed(model, optimizer, batches[:warm_up], precision)
-        speeds[precision] = speed(model, optimizer, batches[warm_up : warm_up + steps], precision)
-    best = max(speeds, key=speeds.__getitem__)
-    sources, targets = (sum(map(len, side)) for side in zip(*pairs, strict=True))
-    tokens = {"source": sources, "target": targets - len(pairs)}  # Without the start tokens.
-    print(json.dumps({"tokens_per_second": speeds[best], "precision": best, "tokens": tokens}))
+
+    def measure(way: str, precision: str) -> None:
+        speed(model, optimizer, first, precision)
+        speeds[way] = speed(model, optimizer, timed, precision)
+
+    for precision in fast_precisions():
+        measure(precision, precision)
+    if compiles:
+        best = max(speeds, key=speeds.get)
+        model.compile_parts()
+        measure(f"compiled {best}", best)
+    print(json.dumps(speeds))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    compiles = DEVICE == "cuda" or sys.argv[4] == "compiled"
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), compiles)
