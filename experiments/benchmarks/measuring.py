@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tx.data.readers.multi30k import SHA256
 from tx.runtime.cache import cache_folder
 
 
@@ -58,12 +59,16 @@ def logged_losses(workdir: Path) -> dict[int, dict[str, float]]:
     return {line["step"]: line for line in map(json.loads, whole) if "loss" in line}
 
 
-def copy_multi30k(cache: Path) -> bool:
-    """Puts tx's download of Multi30k into another cache, and tells if there is a whole one."""
-    download = cache_folder("multi30k") / "tok"
-    if is_whole := len(list(download.glob("*.lc.norm.tok.??"))) == 6:
-        shutil.copytree(download, cache / "multi30k" / "tok")
-    return is_whole
+def multi30k_files() -> list[Path]:
+    """Where tx keeps its download of the tokenised Multi30k."""
+    return [cache_folder("multi30k") / "tok" / name for name in SHA256 if ".tok." in name]
+
+
+def copy_multi30k(cache: Path) -> None:
+    """Puts that download into another cache."""
+    (folder := cache / "multi30k" / "tok").mkdir(parents=True)
+    for file in multi30k_files():
+        shutil.copyfile(file, folder / file.name)
 
 
 def spread(values: Sequence[float], style: str) -> str:
