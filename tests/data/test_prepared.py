@@ -123,8 +123,9 @@ def test_a_cache_that_was_cut_short_is_made_again(table, tmp_path, monkeypatch):
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(table):
-    corpus = corpus_of(table)
+    parsed, corpus = corpus_of(table), corpus_of(table)
     table.write_text(table.read_text().replace("target 7", "target x"))
+    assert sorted([*parsed.training_pairs(), *parsed.valid]) == sorted(PAIRS)  # It has a copy.
     with pytest.raises(UserError, match="changed while it was read"):
         list(corpus.training_pairs())
 

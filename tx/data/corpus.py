@@ -14,11 +14,12 @@ from tx.config.sections import DataConfig
 from tx.data.readers import format_1, formats
 from tx.data.readers.demo import demo_pairs
 from tx.data.readers.labels import in_language
-from tx.data.readers.multi30k import multi30k_pairs
+from tx.data.readers.multi30k import SHA256, multi30k_pairs
 from tx.data.readers.records import record_pairs
-from tx.data.readers.tfds import tfds_pairs
+from tx.data.readers.tfds import tfds_identity, tfds_pairs
 from tx.data.text import LIST_EACH, Pair, clean, clean_target
 from tx.errors import UserError
+from tx.runtime.cache import checksum
 from tx.runtime.extras import MissingExtra
 from tx.runtime.messages import silenced
 
@@ -29,6 +30,7 @@ __all__ = [
     "corpus",
     "describe_dropped",
     "held_out_spec",
+    "identity",
     "is_tokenised",
     "languages",
     "read_pairs",
@@ -83,6 +85,23 @@ def held_out_spec(spec: str, split: str) -> str:
     if re.fullmatch(r"tfds:[^:]+(:\d[^:]*)?", spec):
         return f"{spec}:{'validation' if split == 'valid' else split}"
     return spec
+
+
+def identity(spec: str) -> object:
+    """A value that changes whenever the bytes behind the SPEC do, found without parsing them.
+
+    None where there is none, as for a pipe, or for a fault that reading will explain.
+    """
+    try:
+        if spec.startswith("tfds:"):
+            return tfds_identity(spec)
+        if languages(spec):
+            return SHA256  # The demo is code, and Multi30k is read only if it has these.
+        paths = _paths(spec)
+        is_stored = all(path.is_file() for path in paths)
+        return [(str(path), checksum(path)) for path in paths] if is_stored else None
+    except (UserError, OSError):
+        return None
 
 
 def read_pairs(

@@ -52,7 +52,9 @@ class Sources:
 
     def among(self, known: Fingerprints) -> Bool[np.ndarray, " sources"]:
         """Which of them occur in another corpus, by that corpus's own notion of the same."""
-        return np.isin(self._by_words, known) | np.isin(self._by_characters, known)
+        own = np.array([self._by_words, self._by_characters], np.uint64)
+        ordered = np.sort(known)  # For millions, `np.isin` takes many times as long.
+        return (ordered.searchsorted(own) < ordered.searchsorted(own, "right")).any(axis=0)
 
 
 def _without_spacing_and_punctuation(text: str) -> str:
@@ -62,7 +64,10 @@ def _without_spacing_and_punctuation(text: str) -> str:
 
 
 def to_bytes(fingerprints: Fingerprints) -> bytes:
-    return np.unique(fingerprints).astype(_STORED).tobytes()
+    ordered = np.sort(fingerprints)  # For millions, `np.unique` takes many times as long.
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first].astype(_STORED).tobytes()
 
 
 def from_bytes(stored: bytes) -> Fingerprints:

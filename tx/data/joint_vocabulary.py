@@ -63,16 +63,19 @@ def learn_vocabulary(sentences: Sequence[str], size: int) -> Vocabulary:
     Characters take at most two thirds of it. Rarer ones, like unseen ones, are written as bytes.
     """
     sentences = [sentence[:1000] for sentence in sentences]  # The trainer skips longer ones.
-    counts = Counter("".join(sentences))
+    alphabet = set(text := "".join(sentences))
     max_characters = max(_ALPHABET, (size - _RESERVED) * 2 // 3)
-    rare = {ord(character): " " for character, _ in counts.most_common()[max_characters:]}
+    rare = {}
+    if len(alphabet) > max_characters:
+        rare = {ord(each): " " for each, _ in Counter(text).most_common()[max_characters:]}
+    del text  # The trainer needs the memory.
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=(sentence.translate(rare) for sentence in sentences),
+        sentence_iterator=(each.translate(rare) if rare else each for each in sentences),
         model_writer=model,
         model_type="bpe",
         vocab_size=max(
-            min(size, 1_000_000), _RESERVED + min(len(counts.keys() | " "), max_characters + 1)
+            min(size, 1_000_000), _RESERVED + min(len(alphabet | {" "}), max_characters + 1)
         ),
         hard_vocab_limit=False,
         character_coverage=1.0,

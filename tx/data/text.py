@@ -60,13 +60,13 @@ def compression(path: File) -> str:
 
 def read_chunks(path: File) -> Iterator[bytes]:
     """The bytes of a file, unpacked if its name ends in one of `COMPRESSIONS`."""
-    from xopen import xopen
-
     packing = compression(path).lstrip(".")
     try:
         with contextlib.ExitStack() as stack:
             stream: IO[bytes] = stack.enter_context(path.open("rb"))
             if packing:
+                from xopen import xopen
+
                 stream = stack.enter_context(xopen(stream, "rb", threads=0, format=packing))
             yield from _chunks(stream)
     except Exception as error:  # Each decompressor has its own, with no other base in common.

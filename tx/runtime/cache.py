@@ -27,7 +27,7 @@ def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
 
     Its files are compared with their checksums each time, and made again if they are damaged.
     """
-    folder = cache_folder(kind) / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    folder = _entry(kind, key)
     if not _is_whole(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -42,6 +42,17 @@ def cached(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     return folder
 
 
+def find_cached(kind: str, key: object) -> Path | None:
+    """The folder that `cached` has made for this key, if it is there and whole."""
+    return folder if _is_whole(folder := _entry(kind, key)) else None
+
+
+def checksum(path: Path) -> str:
+    """A hash of the file's bytes that is about as fast as reading them."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+
+
 def trim(folder: Path, most_bytes: int) -> None:
     """Deletes the files below `folder` that were used longest ago, until the rest fit."""
     with contextlib.suppress(OSError):  # Another process is at it too, or the folder is read-only.
@@ -54,6 +65,10 @@ def trim(folder: Path, most_bytes: int) -> None:
             excess -= files[path].st_size
 
 
+def _entry(kind: str, key: object) -> Path:
+    return cache_folder(kind) / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+
+
 def _is_whole(folder: Path) -> bool:
     """The checksums are written last, so they also tell that the folder was finished."""
     try:
@@ -62,12 +77,7 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
-
-
 def _checksums(folder: Path) -> bytes:
     paths = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / _CHECKSUMS)
-    lines = (f"{_checksum(path)} {path.relative_to(folder).as_posix()}\n" for path in paths)
+    lines = (f"{checksum(path)} {path.relative_to(folder).as_posix()}\n" for path in paths)
     return "".join(lines).encode()

@@ -1,6 +1,7 @@
 """From the settings asked for to a run's vocabulary and batches. It writes only to the cache."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,12 @@ from tx.config.combinations import idle_settings
 from tx.config.request import as_request
 from tx.config.sections import MAX_TOKENS
 from tx.data import fingerprints, word_vectors
-from tx.data.batches import Batches
+from tx.data.batches import Batches, likely_batches
 from tx.data.corpus import CORPUS_FORMAT, languages
 from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
+from tx.nn.types import Batch
 from tx.runtime.messages import say, warn
 from tx.storage.workdir import Origin, Workdir
 from tx.training.fine_tuning import inherited, source_of
@@ -24,6 +26,9 @@ from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.translation.provenance import Provenance, describe_pairs, of_corpus
 from tx.translation.training_sources import warn_if_backwards
+
+# It is given the settings with the vocabulary's true size, and a batch of each likely shape.
+OnShapes = Callable[[Config, Vocabulary, list[Batch]], object]
 
 
 @dataclass(frozen=True)
@@ -50,23 +55,30 @@ class Run:
 
 
 def prepare_run(
-    asked: Config | Request, workdir: Workdir, corpus_format: int = CORPUS_FORMAT
+    asked: Config | Request,
+    workdir: Workdir,
+    corpus_format: int = CORPUS_FORMAT,
+    on_shapes: OnShapes | None = None,
 ) -> Run:
-    """The run that the workdir holds, or a new one whose corpus follows this format's rules."""
+    """The run that the workdir holds, or a new one whose corpus follows this format's rules.
+
+    `on_shapes` is called before a large corpus is tokenised, so that the step can be compiled
+    meanwhile. The shapes are a guess from a sample, and have no bearing on the run.
+    """
     return (
-        _resumed_run(asked, workdir)
+        _resumed_run(asked, workdir, on_shapes)
         if workdir.holds_run()
-        else new_run(as_request(asked), corpus_format)
+        else new_run(as_request(asked), corpus_format, on_shapes)
     )
 
 
-def _resumed_run(asked: Config | Request, workdir: Workdir) -> Run:
+def _resumed_run(asked: Config | Request, workdir: Workdir, on_shapes: OnShapes | None) -> Run:
     stored, origin = workdir.read_config(), workdir.read_origin()
     config = resumed_config(stored, origin, asked)
     corpus = _read_again(config, origin["corpus_format"])
     check_same_corpus(origin["corpus"], corpus.contents)
     vocabulary = workdir.read_vocabulary()
-    pairs = tokenise(corpus, vocabulary)
+    pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     batches = _batches(config, pairs, vocabulary)
     if "training_text" not in origin:  # Format 1 kept none.
         origin["training_text"] = describe_pairs(config, pairs)._asdict()
@@ -81,7 +93,9 @@ def _resumed_run(asked: Config | Request, workdir: Workdir) -> Run:
     return Run(config, stored, origin, corpus, vocabulary, pairs, batches, sources)
 
 
-def new_run(request: Request, corpus_format: int = CORPUS_FORMAT) -> Run:
+def new_run(
+    request: Request, corpus_format: int = CORPUS_FORMAT, on_shapes: OnShapes | None = None
+) -> Run:
     asked = request.config
     if asked.model.word_vectors:
         word_vectors.check_source(asked.model.word_vectors)
@@ -95,7 +109,7 @@ def new_run(request: Request, corpus_format: int = CORPUS_FORMAT) -> Run:
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
     vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus, may_shrink)
-    pairs = tokenise(corpus, vocabulary)
+    pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
     batches = _batches(config, pairs, vocabulary)
@@ -117,13 +131,24 @@ def new_run(request: Request, corpus_format: int = CORPUS_FORMAT) -> Run:
     return Run(config, None, origin, corpus, vocabulary, pairs, batches, provenance.fingerprints)
 
 
+def _tokenised(
+    config: Config, corpus: Corpus, vocabulary: Vocabulary, on_shapes: OnShapes | None
+) -> TokenisedPairs:
+    def preview(lengths: np.ndarray) -> None:
+        limits = config.data.max_length, config.train.batch_tokens
+        if on_shapes and (batches := likely_batches(lengths, vocabulary.start_id, *limits)):
+            on_shapes(config.override({"data.vocab_size": vocabulary.size}), vocabulary, batches)
+
+    return tokenise(corpus, vocabulary, preview if on_shapes else None)
+
+
 def _batches(config: Config, pairs: TokenisedPairs, vocabulary: Vocabulary) -> Batches:
     train, longest = config.train, config.data.max_length
     return Batches(pairs, vocabulary.start_id, longest, train.batch_tokens, train.seed)
 
 
 def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
-    lengths = pairs.lengths.max(axis=1)
+    lengths = np.maximum(*pairs.lengths.T)
     if (dropped := int(np.sum(lengths > max_length))) > len(lengths) / 10:
         enough = min(64 * math.ceil(np.quantile(lengths, 0.99) / 64), MAX_TOKENS)
         raise UserError(

@@ -5,6 +5,7 @@ import pytest
 
 from tx.config.sections import DataConfig
 from tx.data.corpus import read_pairs
+from tx.data.prepared import read_corpus
 from tx.data.readers import multi30k
 from tx.errors import UserError
 
@@ -45,6 +46,18 @@ def test_splits_slices_versions_and_directions(small, file_format, tmp_path, cap
     assert read("tfds:multi30k/raw:validation", "de", "en") == [pair[::-1] for pair in PAIRS]
     assert list(tmp_path.glob(f"tfds/multi30k/raw/1.0.0/*.{file_format}-*"))
     assert capsys.readouterr().out == ""
+
+
+def test_a_corpus_is_parsed_again_only_if_its_examples_change(
+    small, builder, file_format, tmp_path, monkeypatch
+):
+    data = DataConfig(train=("tfds:multi30k",), source="en", target="de")
+    parsed, remembered = read_corpus(data), read_corpus(data)
+    assert parsed.copy and not remembered.copy and parsed.contents == remembered.contents
+    shutil.rmtree(tmp_path / "tfds")
+    monkeypatch.setattr(builder, "multi30k_pairs", lambda split, tokenised: PAIRS[::-1])
+    assert read("tfds:multi30k") == PAIRS[::-1]
+    assert read_corpus(data).first_pair == PAIRS[-1]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from tx.data.readers.direction import Reading, directed, names_disagree, peek, t
 from tx.data.readers.labels import given_languages, languages_of_files
 from tx.data.text import LIST_EACH, File, Pair, clean, read_lines
 from tx.errors import UserError
-from tx.runtime.messages import warn
 
 _SAMPLE = 20  # First lines that show whether a file is really a table.
 
@@ -54,7 +53,8 @@ def aligned_pairs(first: File, second: File, data: DataConfig, counts: Counter[s
             direction.tell_turned_by_name(f"{first},{second}", stated, remedy)
     if all(stated) and names_disagree(stated, data):
         asked = " and ".join(given_languages(data))
-        tell_once(f"{names} are named for {stated[0]} and {stated[1]}, not for {asked}.", warn)
+        remark = f"{names} are named for {stated[0]} and {stated[1]}, not for {asked}."
+        tell_once(remark, is_warning=True)
     remedy = f"If so, give {second},{first}; if not, put each file's language in its name."
     return directed(pairs, stated, data, f"{first},{second}", remedy)
 

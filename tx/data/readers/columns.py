@@ -27,7 +27,6 @@ from tx.data.readers.labels import (
 from tx.data.readers.units import unit_pairs
 from tx.data.text import clean
 from tx.errors import UserError
-from tx.runtime.messages import warn
 
 Places = tuple[int, int]  # Of the source and the target, from 0.
 Candidates = tuple[list[int], list[int]]  # The places that fit each side.
@@ -211,7 +210,7 @@ def _as_given(table: Table, data: DataConfig) -> Layout:
             direction.tell_once(
                 f"`data.columns`={data.columns} reads {table.name} against the languages given. "
                 f"For their direction, give {as_setting(places[::-1])}.",
-                warn,
+                is_warning=True,
             )
     return Layout(places, stated)
 

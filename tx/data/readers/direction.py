@@ -1,6 +1,8 @@
 """Which of two sides is the source: by the languages that a file names, or else by its text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import contextlib
+import contextvars
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -14,10 +16,14 @@ from tx.runtime import messages
 
 T = TypeVar("T")
 Sides = tuple[Sequence[str], Sequence[str]]  # A sample of the first side, and of the second.
+Remark = tuple[str, bool]  # What a reader tells of a corpus, and whether that is a warning.
 
 HEAD_ROWS = 1_000  # The rows from which everything about a file is decided.
 _HEAD_CHARACTERS = 4_000_000
 _told: set[str] = set()
+_remarks: contextvars.ContextVar[list[Remark] | None] = contextvars.ContextVar(
+    "remarks", default=None
+)
 
 
 class Reading(NamedTuple):
@@ -38,11 +44,24 @@ def peek(rows: Iterable[T]) -> tuple[list[T], Iterator[T]]:
     return head, chain(head, rows)
 
 
-def tell_once(text: str, tell: Callable[[str], None] = messages.say) -> None:
-    """A launch reads its corpus several times."""
+def tell_once(text: str, is_warning: bool = False) -> None:
+    """The way for a reader to speak. A launch may read its corpus several times, or not at all."""
+    if (remarks := _remarks.get()) is not None:
+        remarks.append((text, is_warning))
     if text not in _told and not messages.is_silent():
         _told.add(text)
-        tell(text)
+        (messages.warn if is_warning else messages.say)(text)
+
+
+@contextlib.contextmanager
+def noting_remarks() -> Iterator[list[Remark]]:
+    """Collects all that `tell_once` is given, even what it does not show this time."""
+    remarks: list[Remark] = []
+    token = _remarks.set(remarks)
+    try:
+        yield remarks
+    finally:
+        _remarks.reset(token)
 
 
 def sides_of(pairs: Sequence[Pair]) -> Sides:

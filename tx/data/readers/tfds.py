@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from tx.config.sections import DataConfig
@@ -14,6 +15,7 @@ from tx.data.readers.records import record_pairs
 from tx.data.readers.tfds_records import file_formats, read_records
 from tx.data.text import Pair, clean
 from tx.errors import UserError, suggestion
+from tx.runtime.cache import checksum
 from tx.runtime.process import root_logger_kept
 
 # The name may end in a version, and the split in a slice: wmt14_translate/de-en:1.0.0:train[:1%].
@@ -38,6 +40,16 @@ def tfds_pairs(
     if isinstance(features, tfds.features.Translation) and data.source and data.target:
         _chosen(features.languages, data, spec)  # A wrong language should cost no download.
     return pairs_of(enumerate(examples, 1), data, f"{spec}, example")
+
+
+def tfds_identity(spec: str) -> object:
+    """The stored examples that the SPEC names, by their bytes. None until they are prepared."""
+    match = _SPEC.fullmatch(spec)
+    if not match or not (builder := _builder(match["name"])).is_prepared():
+        return None
+    shards, _ = _shards(builder, match["name"], match["split"] or "train")
+    stored = [(checksum(Path(shard.filename)), shard.skip, shard.take) for shard in shards]
+    return builder.info.features.to_json(), stored
 
 
 def _chosen(languages: list[str], data: DataConfig, spec: str) -> Pair:
@@ -95,12 +107,25 @@ def _builder(name: str, file_format: str | None = None) -> Any:
 def _examples(builder: Any, name: str, split: str) -> Iterator[Any]:
     from tx.data.readers.tfds_preparation import prepare
 
-    formats = file_formats()
     if not builder.is_prepared():
-        prepare(_builder(name, formats[0]), name)
+        prepare(_builder(name, file_formats()[0]), name)
     builder = _builder(name)  # Another run may have been the one to prepare it.
+    shards, file_format = _shards(builder, name, split)
+    try:
+        for shard in shards:
+            records = read_records(shard, file_format)
+            yield from map(builder.info.features.deserialize_example_np, records)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"Cannot read tfds:{name} ({_summary(error)}). If its files are damaged, remove "
+            f"{builder.data_dir}, and tx prepares it again."
+        ) from None
+
+
+def _shards(builder: Any, name: str, split: str) -> tuple[list[Any], str]:
+    """The parts of files that hold a prepared split, and their format."""
     stored = [each.value for each in builder.info.available_file_formats()]
-    if not (readable := [each for each in formats if each in stored]):
+    if not (readable := [each for each in file_formats() if each in stored]):
         raise UserError(
             f"tfds:{name} was prepared as {' and '.join(stored)}, which tx cannot read here. "
             f"Set TFDS_DATA_DIR to another folder or remove {builder.data_dir}, and try again."
@@ -112,15 +137,7 @@ def _examples(builder: Any, name: str, split: str) -> Iterator[Any]:
         raise UserError(f"tfds:{name}:{split}: {_summary(error)}") from None
     if not shards:
         raise UserError(f"tfds:{name}:{split} has no examples. Give a larger slice.")
-    try:
-        for shard in shards:
-            records = read_records(shard, readable[0])
-            yield from map(builder.info.features.deserialize_example_np, records)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise UserError(
-            f"Cannot read tfds:{name} ({_summary(error)}). If its files are damaged, remove "
-            f"{builder.data_dir}, and tx prepares it again."
-        ) from None
+    return shards, readable[0]
 
 
 def _summary(error: Exception) -> str:
