@@ -14,6 +14,7 @@ DOCUMENTED = {"_asdict", "_field_defaults", "_fields", "_make", "_replace", "_ex
 OF_LIBRARIES = {  # Where a library offers no public way.
     "experiments/benchmarks/pytorch_peer.py": {"_is_avx512_bf16_supported"},
     "tx/data/readers/tfds_files.py": {"_increase_open_files_limit"},
+    "tx/models/detached.py": {"_global_interceptor_stack"},
 }
 
 

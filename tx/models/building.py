@@ -1,5 +1,6 @@
 """From settings to a model, to its first weights, and to their number."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,13 +11,13 @@ from flax.core import DenyList, FrozenDict
 
 from tx.config import Config, registered
 from tx.errors import UserError
-from tx.models import positions
+from tx.models import norms, positions
 from tx.models.attentions import FullAttention
 from tx.models.forward import SOWN
 from tx.models.linen_dropout import linen_dropout
 from tx.models.model import Model
-from tx.models.module import Blueprint
-from tx.models.transformer import TransformerLayer
+from tx.models.module import Blueprint, Module
+from tx.models.transformer import Transformer, TransformerLayer
 from tx.nn.types import Params, Tokens
 
 _BASES = {  # The kinds of part in a model, each with the class from which its parts descend.
@@ -66,9 +67,14 @@ def init_params(model: Model, key: jax.Array) -> Params:
         >>> params["encoder_0"]["self_attention"]["query"]["kernel"].shape
         (64, 64)
     """
+    if _is_built_in_transformer(model):
+        return model.init(key, method=_create_weights)["params"]
     # With `lazy_init`, only the initialisers run, and not the forward pass.
     shape: Any = jax.ShapeDtypeStruct((1, 1), jnp.int32)
-    tokens, unkept = Tokens(shape, shape, shape), DenyList([*SOWN, "intermediates", "attention"])
+    tokens, unkept = (
+        Tokens(shape, shape, shape),
+        DenyList([*SOWN, "intermediates", "hidden", "attention"]),
+    )
     with linen_dropout(None):
         variables = model.lazy_init(key, tokens, tokens, mutable=unkept)
     for collection in variables.keys() - {"params"}:
@@ -79,9 +85,37 @@ def init_params(model: Model, key: jax.Array) -> Params:
     return variables["params"]
 
 
+def _is_built_in_transformer(model: Model) -> bool:
+    return type(model) is Transformer and model.blueprint.has_built_in_layers
+
+
+def _create_weights(module: Module) -> None:
+    """Sets up tx's own modules, and runs none. A plug-in may make its weights only as it runs."""
+    if isinstance(module, norms.LayerNorm | norms.RmsNorm):
+        module.weights(module.config.d_model)
+    hasattr(module, "set_up")  # Flax calls `setup` when it first misses an attribute.
+    for part in jax.tree.leaves([x for name, x in vars(module).items() if name != "parent"]):
+        if isinstance(part, Module):
+            _create_weights(part)
+
+
 @functools.lru_cache(maxsize=8)
 def param_shapes(model: Model) -> Params:
     """The weights' shapes and types, with nothing allocated."""
+    if not _is_built_in_transformer(model):
+        return _traced_shapes(model)
+    config, parts = model.config, model.blueprint.parts
+    shallow = dataclasses.replace(
+        config, **{name: min(getattr(config, name), 1) for name in STACKS}
+    )
+    shapes = dict(_traced_shapes(Transformer(Blueprint(shallow, model.vocab_size, parts))))
+    for stack, layers in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
+        shapes |= {f"{stack}_{i}": shapes[f"{stack}_0"] for i in range(layers)}
+    return jax.tree.map(lambda shape: shape, shapes)  # Each layer gets dictionaries of its own.
+
+
+@functools.lru_cache(maxsize=8)
+def _traced_shapes(model: Model) -> Params:
     return jax.eval_shape(lambda: init_params(model, jax.random.key(0)))
 
 

@@ -1,12 +1,15 @@
 """What a layer is told about its tokens, when it reads whole rows at once."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as linen
+import jax
 
 from tx import nn
 from tx.errors import UserError
 from tx.models.attentions import FullAttention, full_attention
+from tx.models.detached import Detached, may_share_trace
 from tx.models.module import Module
 from tx.models.positions import Positions
 from tx.nn.types import Heads, Hidden, Seeds, Tokens
@@ -40,15 +43,21 @@ class Context:
     ) -> None:
         self.tokens, self.scheme, self.seeds = tokens, scheme, seeds
         self.side = "source" if source is None else "target"
-        self._encoded = encoded
+        self._source, self._encoded = source, encoded
         self._source_mask = None if source is None else nn.segment_mask(tokens, source)
 
     def run(self, layer: Module, x: Hidden) -> Hidden:
         """Applies one layer, and notes its input for `translator.hidden_states`."""
-        layer.sow("intermediates", self.side, x)
+        layer.sow("hidden", self.side, x)
         if layer.blueprint.rematerialises and not layer.is_initializing():
-            return linen.remat(lambda layer, x: layer(x, self))(layer, x)
-        return layer(x, self)
+            return linen.remat(self._apply)(layer, x)
+        return self._apply(layer, x)
+
+    def _apply(self, layer: Module, x: Hidden) -> Hidden:
+        if type(self) is not Context or not may_share_trace(layer, self.scheme):
+            return layer(x, self)
+        rows = self.tokens, self.seeds, self._source, self._encoded
+        return _shared_layer(Detached.of(layer), Detached.of(self.scheme), x, *rows)
 
     def attend_to_self(self, attention: FullAttention, q: Heads, k: Heads, v: Heads) -> Heads:
         """Returns the heads of self-attention, by the variant that is given."""
@@ -71,6 +80,14 @@ class Context:
         if _is_drawing(sublayer):
             sublayer.sow("attention", "cross", nn.attention_weights(q, k, mask, scale=scale))
         return full_attention(sublayer.blueprint, q, k, v, mask)
+
+
+@jax.jit
+def _shared_layer(
+    layer: Detached, scheme: Detached, x: Hidden, tokens: Tokens, *rows: Any
+) -> Hidden:
+    """JAX traces, differentiates and lowers this once for all the layers of a stack."""
+    return layer.bound()(x, Context(tokens, scheme.bound(), *rows))
 
 
 def _is_drawing(module: Module) -> bool:

@@ -102,13 +102,13 @@ def forward(model: Model, params: Params, batch: Batch, seeds: Seeds | None = No
             batch.target,
             seeds,
             rngs=rngs,
-            mutable=[*SOWN, "intermediates"],
+            mutable=[*SOWN, "hidden"],
         )
     for listener in _listeners.get():
         # Nothing may leave a `jax.vmap` or the like that the objective has put around this call.
         if listener.params is params and listener.trace == current_trace():
             listener.passes.append(_sown(variables, stacks.sown_by_encoder, batch))
-    inputs = sown_by_name(variables, "intermediates")
+    inputs = sown_by_name(variables, "hidden")
     encoder = [*inputs.get("source", []), *stacks.encoded]
     decoder = [*inputs.get("target", []), stacks.decoded[0] if stacks.decoded else factors[0]]
     return Outputs(factors, encoder, decoder, model.dtype)

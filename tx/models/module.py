@@ -1,5 +1,6 @@
 """What all of tx's modules share: the blueprint of their model, and how weights start."""
 
+import functools
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import flax.linen as linen
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
@@ -16,6 +18,8 @@ from tx.config.parts import Choice
 from tx.config.sections import ModelConfig
 from tx.nn.linear import LinearParams
 from tx.nn.types import Hidden, Seeds
+
+DROPOUT_SITES = "dropout_sites"  # The collection in which a `Detached` layer finds its own.
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Blueprint:
     dtype: DTypeLike = jnp.float32
     fuses_attention: bool = False
     rematerialises: bool = False
+
+    @property
+    def has_built_in_layers(self) -> bool:
+        """Whether no plug-in has a part in a layer, so that a stack's layers are all alike."""
+        return all(part.is_built_in for kind, part in self.parts.items() if kind != "arch")
 
 
 class Module(linen.Module):
@@ -60,13 +69,7 @@ class Module(linen.Module):
 
     def linear_params(self, name: str, inputs: int, outputs: int) -> LinearParams:
         """Returns the weights of a projection, for `tx.nn.linear`. They start as Xavier's."""
-
-        def init(key: Array) -> LinearParams:
-            kernel = jax.nn.initializers.xavier_uniform()(key, (inputs, outputs))
-            bias = jnp.zeros(outputs)
-            return {"kernel": kernel, "bias": bias} if self.config.biases else {"kernel": kernel}
-
-        return self.param(name, init)
+        return self.param(name, _xavier, inputs, outputs, self.config.biases)
 
     def table(self, name: str, rows: int, width: int, deviation: float) -> Array:
         """Returns a matrix of weights that start normal, with this standard deviation."""
@@ -82,5 +85,16 @@ class Module(linen.Module):
         """
         if seeds is None or self.config.dropout == 0:
             return x
-        path = "/".join((*self.path, site))
-        return nn.dropout(x, self.config.dropout, seeds, zlib.crc32(path.encode()))
+        number = self.get_variable(DROPOUT_SITES, site, dropout_site(*self.path, site))
+        return nn.dropout(x, self.config.dropout, seeds, number)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))  # Flax traces it at each use of the weights.
+def _xavier(key: Array, inputs: int, outputs: int, biases: bool) -> LinearParams:
+    kernel = jax.nn.initializers.xavier_uniform()(key, (inputs, outputs))
+    return {"kernel": kernel, "bias": jnp.zeros(outputs)} if biases else {"kernel": kernel}
+
+
+def dropout_site(*path: str) -> np.uint32:
+    """The number from which, with a row's seed, the mask at this place in the model follows."""
+    return np.uint32(zlib.crc32("/".join(path).encode()))

@@ -103,13 +103,15 @@ class CrossAttention(MultiHead):
 class DenseNetwork(Module):
     """FFN(x) = ReLU(x W₁ + b₁) W₂ + b₂, of section 3.3. `model.activation` can replace the ReLU."""
 
-    @linen.compact
-    def __call__(self, x: Hidden) -> Hidden:
+    def setup(self) -> None:
         d_model, d_ff, activation = self.config.d_model, self.config.d_ff, self.config.activation
-        inner = self.linear_params("inner", d_model, d_ff)
-        outer = self.linear_params("outer", d_ff, d_model)
-        gated = self.linear_params("gated", d_model, d_ff) if activation in nn.GATED else None
-        return nn.feed_forward(x, inner, outer, self.dtype, activation, gated)
+        self.inner = self.linear_params("inner", d_model, d_ff)
+        self.outer = self.linear_params("outer", d_ff, d_model)
+        self.gated = self.linear_params("gated", d_model, d_ff) if activation in nn.GATED else None
+
+    def __call__(self, x: Hidden) -> Hidden:
+        activation = self.config.activation
+        return nn.feed_forward(x, self.inner, self.outer, self.dtype, activation, self.gated)
 
 
 class FeedForward(Sublayer):

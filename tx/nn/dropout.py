@@ -2,12 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Int, UInt32
 
 from tx.nn.types import Hidden, Seeds
 
 
-def dropout(x: Hidden, rate: float, seeds: Seeds, site: int = 0) -> Hidden:
+def dropout(x: Hidden, rate: float, seeds: Seeds, site: ArrayLike = 0) -> Hidden:
     """Dropout(x) = x · m / (1 − rate), with m ~ Bernoulli(1 − rate) for each value.
 
     A row's mask follows from its seed and from `site`, which tells one use from the next.
