@@ -5,6 +5,7 @@ waits for the device, fused Adam, dropout only where the paper has it, logits on
 each precision that is fast on the device, and on a GPU also torch.compile.
 """
 
+import functools
 import json
 import math
 import random
@@ -72,10 +73,13 @@ class Peer(nn.Module):
 
     def compile_parts(self) -> None:
         """Layer by layer, as PyTorch advises: equal layers then share one compilation."""
-        torch._dynamo.config.cache_size_limit = 64  # Beyond it, a part silently runs uncompiled.
-        for layer in [*self.body.encoder.layers, *self.body.decoder.layers]:
-            layer.compile(dynamic=True)
-        self.loss = torch.compile(self.loss, dynamic=True)
+        if hasattr(torch.compiler.config, "recompile_limit"):
+            torch.compiler.config.recompile_limit = 64
+        # With fullgraph, what cannot be compiled is an error, and does not silently run as it is.
+        compiled = functools.partial(torch.compile, dynamic=True, fullgraph=True)
+        for stack in self.body.encoder, self.body.decoder:
+            stack.layers = nn.ModuleList(map(compiled, stack.layers))
+        self.embed, self.loss = compiled(self.embed), compiled(self.loss)
 
 
 def grouped(pairs: list[Pair], batch_tokens: int) -> list[list[Pair]]:

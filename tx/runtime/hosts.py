@@ -11,6 +11,7 @@ from jax.experimental import multihost_utils
 
 from tx.errors import UserError
 from tx.runtime.compilation import jax_options
+from tx.runtime.gpu_shares import jax_picks_gpus, take_share
 
 Tree = TypeVar("Tree")
 
@@ -19,7 +20,8 @@ Tree = TypeVar("Tree")
 class Hosts:
     """How the processes of a run on several machines find each other.
 
-    On a TPU pod or under Slurm, `tx.Hosts()` is enough: JAX finds out what is not given.
+    On a TPU pod or under Slurm, `tx.Hosts()` is enough: JAX finds out what is not given. Processes
+    that see the same NVIDIA GPUs share them out, and one that is alone on its machine takes all.
 
     Args:
         coordinator: The address of process 0, as "HOST:PORT".
@@ -54,14 +56,19 @@ def connect(hosts: Hosts) -> None:
         timeouts["shutdown_timeout_seconds"] = 30
         # Otherwise JAX takes SIGTERM for itself until training sets its own handler.
         options["jax_enable_preemption_service"] = False
+    address = hosts.coordinator, hosts.count, hosts.index
+    gpus: list[int] | None = None if jax_picks_gpus() else []  # To JAX, no ids are no limit.
     try:
         with jax_options(**options):
-            jax.distributed.initialize(hosts.coordinator, hosts.count, hosts.index, **timeouts)
-    except (ValueError, RuntimeError) as error:
+            jax.distributed.initialize(*address, local_device_ids=gpus, **timeouts)
+    except (ValueError, RuntimeError, KeyError) as error:
+        # Colab's JAX takes all of a Slurm job for a step of srun, and then misses its variables.
+        cause = f"{error} is not set." if isinstance(error, KeyError) else str(error)
         raise UserError(
-            f"Cannot join the other hosts: {str(error).splitlines()[0]}\n"
+            f"Cannot join the other hosts: {cause.splitlines()[0]}\n"
             "Give `hosts.coordinator`=HOST:PORT, `hosts.count` and `hosts.index`."
         ) from None
+    take_share()
 
 
 def host_index() -> int:
