@@ -3,12 +3,16 @@
 On a GPU these run the kernel. Elsewhere XLA's form of the same call stands in.
 """
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 import tx
+from tests.models.platforms import lowered_for
 from tests.runs import small
 from tx.contract.toys import random_params
 from tx.models import build_model, param_shapes
@@ -96,3 +100,17 @@ def test_shapes_that_do_not_suit_the_kernel_go_the_plain_way(length, d_k, kernel
     batch = Batch(tokens, tokens, tokens.ids)
     jax.eval_shape(lambda params: tx.loss(model, params, batch), param_shapes(model))
     assert not kernels
+
+
+@pytest.mark.parametrize("heads", [1, 4])  # With one row and one head, JAX 0.7 asks for it too.
+def test_the_kernel_computes_no_gradient_of_the_mask(heads, monkeypatch):
+    monkeypatch.undo()  # JAX's own call, with only its questions to the GPU's libraries replaced.
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+    x, mask = np.ones((1, 128, heads, 8), "f"), np.ones((1, 1, 128, 128), bool)
+    asks = getattr(cudnn, "should_export_dbias", None)
+    gradient = jax.grad(lambda x: fused_attention(x, x, x, mask, 0.5).sum())
+    (call,) = re.findall(r"@\S*fmha\w*Backward.*", lowered_for("cuda", jax.jit(gradient), x))
+    operands, results = call.rpartition(" : ")[2].split(" -> ")
+    assert "128x128xbf16" in operands
+    assert results.count("xbf16") == results.count(f"1x{heads}x128x8xbf16") == 3
+    assert getattr(cudnn, "should_export_dbias", None) is asks
