@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.models.platforms import check_accelerator_program
 from tests.runs import small
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.decoding.rules import Requests, Rules
@@ -60,9 +61,8 @@ def test_the_training_step_has_bfloat16_products_and_float32_sums(platform, monk
     arguments = stacked(state, len(local)), *inputs
     text, products = lowered(platform, step, arguments, monkeypatch, exact=False)
     assert "all_reduce" in text or len(local) == 1
-    assert all(line.endswith("xf32>") and "HIGHEST" not in line for line in products)
-    # Only attention's products, two for each of three sublayers and two gradients of each, are not.
-    assert sum("bf16" not in line for line in products) == 2 * 3 * 3 < len(products) / 2
+    assert all("HIGHEST" not in line for line in products)
+    check_accelerator_program(text, [leaf.shape for leaf in jax.tree.leaves(param_shapes(model))])
 
 
 @pytest.mark.parametrize("platform", DEVICES)

@@ -38,8 +38,8 @@ def build_model(config: Config, **execution: Any) -> Model:
     Args:
         config: Its `data.vocab_size` must be the vocabulary's true size, as it is in
             `tx.prepare(config).config` and in `translator.config`.
-        **execution: How it is computed, which changes only rounding: `dtype`, of the inputs of
-            matrix products; `fuses_attention`, by cuDNN; and `rematerialises`, to save memory.
+        **execution: How it is computed, which changes only rounding: `dtype`, of the
+            activations; `fuses_attention`, by cuDNN; and `rematerialises`, to save memory.
 
     Example:
         >>> model = tx.build_model(tx.prepare(tx.preset("demo")).config)

@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as linen
 import jax
+import jax.numpy as jnp
 
 from tx import nn
 from tx.errors import UserError
@@ -47,8 +48,12 @@ class Context:
         self._source_mask = None if source is None else nn.segment_mask(tokens, source)
 
     def run(self, layer: Module, x: Hidden) -> Hidden:
-        """Applies one layer, and notes its input for `translator.hidden_states`."""
-        layer.sow("hidden", self.side, x)
+        """Applies one layer, and notes its input for `translator.hidden_states`.
+
+        x is rounded to the model's `dtype`, which tx's own sublayers then keep.
+        """
+        layer.sow("hidden", self.side, x.astype(jnp.float32))
+        x = x.astype(layer.dtype)
         if layer.blueprint.rematerialises and not layer.is_initializing():
             return linen.remat(self._apply)(layer, x)
         return self._apply(layer, x)
@@ -73,7 +78,7 @@ class Context:
         if self._encoded is None or self._source_mask is None:
             raise UserError("Only a layer with is_decoder has a source to attend to.")
         (k, v), mask, scale = (
-            keys_values(self._encoded),
+            keys_values(self._encoded.astype(q.dtype)),
             self._source_mask,
             sublayer.config.score_scale,
         )

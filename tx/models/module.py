@@ -30,7 +30,7 @@ class Blueprint:
         config: The `model.*` settings.
         vocab_size: The number of rows in the embedding.
         parts: For each kind of part, such as "norm", the one that the settings choose.
-        dtype: The type to which the inputs of matrix products are rounded.
+        dtype: The type of the inputs of matrix products, and of the activations between them.
         fuses_attention: Whether cuDNN's kernel may compute attention.
         rematerialises: Whether the backward pass computes each layer again.
     """
@@ -60,7 +60,7 @@ class Module(linen.Module):
 
     @property
     def dtype(self) -> DTypeLike:
-        """The type to which the inputs of matrix products are rounded."""
+        """The type of the inputs of matrix products, and of the activations between them."""
         return self.blueprint.dtype
 
     def part(self, kind: str, **fields: Any) -> Any:

@@ -197,12 +197,12 @@ class Transformer(Model):
         """Returns the encoder's output: a vector for each token of the source."""
         context = Context(source, self.encoder_positions, seeds)
         x = self._stack(self.encoder, context)
-        return self.encoder_norm(x) if self.config.norm_position == "pre" else x
+        return (self.encoder_norm(x) if self.config.norm_position == "pre" else x).astype("float32")
 
     def decode(self, context: Context) -> Hidden:
         """Returns the decoder's output for the target's tokens in `context`."""
         x = self._stack(self.decoder, context)
-        return self.decoder_norm(x) if self.config.norm_position == "pre" else x
+        return (self.decoder_norm(x) if self.config.norm_position == "pre" else x).astype("float32")
 
     def _stack(self, layers: list[TransformerLayer], context: Context) -> Hidden:
         x = nn.embed(context.tokens.ids, self.embedding)

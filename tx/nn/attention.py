@@ -1,7 +1,11 @@
 """Scaled dot-product attention and its heads (section 3.2)."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from tx.nn.types import Bias, Heads, Mask, Weights
@@ -60,13 +64,28 @@ def attention_weights(
         >>> tx.nn.attention_weights(x, x).shape
         (1, 2, 5, 5)
     """
-    scores = (q.shape[-1] ** -0.5 if scale is None else scale) * dot_products(q, k)
+    products = dot_products(q, k)
+    scores = (q.shape[-1] ** -0.5 if scale is None else scale) * products.astype(jnp.float32)
     if bias is not None:
         scores += bias
     if mask is not None:
         # Not -inf: a query that may see no key would give NaN. It gets even weights instead.
         scores = jnp.where(mask, scores, jnp.finfo(jnp.float32).min)
+    return _softmax(scores, products.dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _softmax(scores: Weights, dtype: DTypeLike) -> Weights:
     return jax.nn.softmax(scores)
+
+
+@_softmax.defjvp
+def _softmax_derivative(dtype: DTypeLike, primals: Any, tangents: Any) -> tuple[Weights, Weights]:
+    """dw = w · (ds − Σ w · ds). The backward pass keeps only w, in `dtype` as it meets V."""
+    weights, (ds,) = _softmax(*primals, dtype), tangents
+    w = weights.astype(dtype)
+    mean = jnp.sum(w * ds.astype(dtype), axis=-1, keepdims=True, dtype=jnp.float32)
+    return weights, (w * (ds - mean).astype(dtype)).astype(jnp.float32)
 
 
 def dot_products(q: Heads, k: Heads) -> Float[Array, "batch heads queries keys"]:
@@ -77,7 +96,7 @@ def dot_products(q: Heads, k: Heads) -> Float[Array, "batch heads queries keys"]
 @jax.named_scope("scaled_dot_product")
 def weighted_values(weights: Weights, v: Heads) -> Heads:
     """weights · V for each head."""
-    return _by_head(weights, v.swapaxes(1, 2)).swapaxes(1, 2).astype(v.dtype)
+    return _by_head(weights.astype(_narrowest(v)), v.swapaxes(1, 2)).swapaxes(1, 2).astype(v.dtype)
 
 
 def _by_head(
@@ -85,8 +104,14 @@ def _by_head(
 ) -> Float[Array, "batch heads m p"]:
     """a b. The heads of a group are stacked, so that their one b is never copied."""
     stacked = a.reshape(len(a), b.shape[1], -1, a.shape[-1])
-    result = product(stacked.astype(jnp.float32), b.astype(jnp.float32), jnp.float32)
+    dtype = _narrowest(a, b)
+    result = product(stacked.astype(dtype), b.astype(dtype), None, dtype)
     return result.reshape(*a.shape[:-1], -1)
+
+
+def _narrowest(*operands: Array) -> DTypeLike:
+    """The type of a product: bfloat16 if all its operands are, and else float32."""
+    return jnp.bfloat16 if all(x.dtype == jnp.bfloat16 for x in operands) else jnp.float32
 
 
 def split_heads(x: Float[Array, "batch length heads*d_k"], d_k: int) -> Heads:

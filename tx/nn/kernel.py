@@ -17,8 +17,8 @@ _EPSILON = 1e-6
 
 
 def features(x: Heads) -> Heads:
-    """φ(x) = ELU(x) + 1, which is positive."""
-    return jax.nn.elu(x) + 1
+    """φ(x) = ELU(x) + 1, which is positive. It is float32, and so are the running sums."""
+    return jax.nn.elu(x.astype(jnp.float32)) + 1
 
 
 def linear_weights(q: Heads, k: Heads, mask: Mask) -> Weights:
@@ -47,7 +47,8 @@ def linear_attention(
     sums = jnp.einsum("bchij,bcjhe->bcihe", similarities, v) + _from_earlier_chunks(*parts)
     if not causal:
         sums += jnp.flip(_from_earlier_chunks(*(jnp.flip(x, (1, 2)) for x in parts)), (1, 2))
-    return _ratio(sums).reshape(batch, -1, *sums.shape[3:-1], v.shape[-1] - 1)[:, :length]
+    result = _ratio(sums).astype(v.dtype)
+    return result.reshape(batch, -1, *result.shape[3:])[:, :length]
 
 
 def linear_step(q: Heads, k: Heads, v: Heads, sums: Sums) -> tuple[Heads, Sums]:

@@ -1,4 +1,4 @@
-"""Projections, in float32 or with bfloat16 inputs."""
+"""Projections, in float32 or in bfloat16."""
 
 from typing import NotRequired, TypeAlias, TypedDict
 
@@ -20,9 +20,14 @@ class LinearParams(TypedDict):
 
 def linear(x: Inputs, params: LinearParams, dtype: DTypeLike = jnp.float32) -> Outputs:
     """x W + b."""
-    return matmul(x, params["kernel"], dtype) + params.get("bias", 0)
+    y = matmul(x, params["kernel"], dtype)
+    return (y + params.get("bias", 0)).astype(y.dtype)
 
 
 def matmul(x: Inputs, w: Kernel, dtype: DTypeLike = jnp.float32) -> Outputs:
-    """x W, with both rounded to `dtype`. Sums, the result and the gradients are float32."""
-    return product(x.reshape(-1, x.shape[-1]), w, dtype).reshape(*x.shape[:-1], -1)
+    """x W, with both rounded to `dtype`, and float32 sums.
+
+    If x has that type already, so has the result. Otherwise the result is float32.
+    """
+    result = dtype if x.dtype == dtype else jnp.float32
+    return product(x.reshape(-1, x.shape[-1]), w, dtype, result).reshape(*x.shape[:-1], -1)

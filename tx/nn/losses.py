@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, Scalar
 
 from tx.nn.linear import matmul
 from tx.nn.types import Embedding, Hidden
+from tx.runtime.chunks import in_chunks
 
 TokenLoss = Callable[[Array, Array], Array]  # Of logits and labels, such as `cross_entropy`.
 
@@ -58,17 +59,18 @@ def output_loss(
     weights: Float[Array, "batch length"],
     token_loss: TokenLoss = cross_entropy,
     dtype: DTypeLike = jnp.float32,
-    chunk: int = 1024,
+    chunk: int | None = None,
 ) -> Scalar:
     """Σ weights · token_loss(x Eᵀ, labels), holding only `chunk` tokens' logits at a time.
 
-    The weights count as constants: no derivative passes through them.
+    By default the chunk suits the platform. The logits are rounded to `dtype`, and `token_loss`
+    gets them as float32. The weights count as constants: no derivative passes through them.
     """
 
     def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
-        return token_loss(output_logits(x, embedding, dtype), labels)
+        return token_loss(output_logits(x, embedding, dtype).astype(jnp.float32), labels)
 
-    return _weighted_sum(loss, x, embedding, labels, weights, chunk)
+    return _weighted_sum(loss, x.astype(dtype), embedding, labels, weights, chunk)
 
 
 def r_drop_loss(
@@ -79,16 +81,16 @@ def r_drop_loss(
     consistency: float,
     token_loss: TokenLoss = cross_entropy,
     dtype: DTypeLike = jnp.float32,
-    chunk: int = 512,
+    chunk: int | None = None,
 ) -> Scalar:
     """The mean `output_loss` of two passes, plus `consistency` · their KL (Liang et al., 2021)."""
 
     def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
-        a, b = output_logits(x.swapaxes(0, 1), embedding, dtype)
+        a, b = output_logits(x.swapaxes(0, 1), embedding, dtype).astype(jnp.float32)
         mean = (token_loss(a, labels) + token_loss(b, labels)) / 2
         return mean + consistency * symmetric_kl(a, b)
 
-    return _weighted_sum(loss, x, embedding, labels, weights, chunk)
+    return _weighted_sum(loss, x.astype(dtype), embedding, labels, weights, chunk)
 
 
 @jax.named_scope("output_loss")
@@ -98,32 +100,30 @@ def _weighted_sum(
     embedding: Embedding,
     labels: Array,
     weights: Array,
-    chunk: int,
+    chunk: int | None,
 ) -> Scalar:
     """Σ weights · loss(x, embedding, labels), `chunk` tokens at a time."""
-    chunks = math.ceil(labels.size / chunk)
-
-    def split(a: Array) -> Array:
-        a = a.reshape(labels.size, *a.shape[2:])
-        a = jnp.pad(a, [(0, -labels.size % chunks)] + [(0, 0)] * (a.ndim - 1))
-        return a.reshape(chunks, -1, *a.shape[1:])
 
     def total(x: Array, embedding: Embedding, labels: Array, weights: Array) -> Scalar:
         return jnp.sum(weights * loss(x, embedding, labels))
 
-    return _sum_over_chunks(total, split(x), embedding, (split(labels), split(weights)))
+    x, labels, weights = (a.reshape(labels.size, *a.shape[2:]) for a in (x, labels, weights))
+    return _sum_over_chunks(total, chunk, x, embedding, (labels, weights))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _sum_over_chunks(
-    loss: Callable[..., Scalar], x: Array, embedding: Embedding, targets: tuple[Array, Array]
+    loss: Callable[..., Scalar], chunk: int | None, x: Array, embedding: Embedding, targets: Any
 ) -> Scalar:
-    return jax.lax.map(lambda chunk: loss(chunk[0], embedding, *chunk[1]), (x, targets)).sum()
+    def total(chunks: Any) -> Scalar:
+        return jax.lax.map(lambda chunk: loss(chunk[0], embedding, *chunk[1]), chunks).sum()
+
+    return _on_chunks(total, x, targets, chunk, len(embedding))
 
 
 @_sum_over_chunks.defjvp
 def _sum_and_derivative(
-    loss: Callable[..., Scalar], primals: Any, tangents: Any
+    loss: Callable[..., Scalar], chunk: int | None, primals: Any, tangents: Any
 ) -> tuple[Scalar, Scalar]:
     """Takes each chunk's gradient at once, so that logits are neither kept nor computed twice."""
     (x, embedding, targets), (x_tangent, embedding_tangent, _) = primals, tangents
@@ -132,5 +132,30 @@ def _sum_and_derivative(
         value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
         return total + d_embedding, (value, dx)
 
-    d_embedding, (values, dx) = jax.lax.scan(add, jnp.zeros_like(embedding), (x, targets))
-    return values.sum(), jnp.sum(dx * x_tangent) + jnp.sum(d_embedding * embedding_tangent)
+    def total(chunks: Any) -> tuple[Scalar, Array, Embedding]:
+        d_embedding, (values, dx) = jax.lax.scan(add, jnp.zeros_like(embedding), chunks)
+        return values.sum(), jax.lax.collapse(dx, 0, 2)[: len(x)], d_embedding
+
+    value, dx, d_embedding = _on_chunks(total, x, targets, chunk, len(embedding))
+    return value, _inner(dx, x_tangent) + _inner(d_embedding, embedding_tangent)
+
+
+def _inner(gradient: Array, tangent: Array) -> Scalar:
+    return jnp.sum(gradient * tangent, dtype=jnp.float32)
+
+
+def _on_chunks(
+    function: Callable[[Any], Any], x: Array, targets: Any, chunk: int | None, vocab_size: int
+) -> Any:
+    """`function((x, targets))`, with their tokens split along a new first axis."""
+
+    def with_count(chunks: int) -> Any:
+        def split(a: Array) -> Array:
+            a = jnp.pad(a, [(0, -len(a) % chunks)] + [(0, 0)] * (a.ndim - 1))
+            return a.reshape(chunks, -1, *a.shape[1:])
+
+        return function(jax.tree.map(split, (x, targets)))
+
+    if chunk:
+        return with_count(math.ceil(len(x) / chunk))
+    return in_chunks(with_count, math.prod(x.shape[:-1]), vocab_size)

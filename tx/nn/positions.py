@@ -8,7 +8,7 @@ from tx.nn.types import Embedding, Hidden
 
 def embed(ids: Int[Array, "batch length"], embedding: Embedding) -> Hidden:
     """E[id] · √d_model, to which the position's encoding is added."""
-    return jnp.asarray(embedding)[ids] * embedding.shape[-1] ** 0.5
+    return jnp.asarray(embedding)[ids].astype(jnp.float32) * embedding.shape[-1] ** 0.5
 
 
 def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:

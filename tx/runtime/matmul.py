@@ -1,8 +1,10 @@
-"""The matrix product behind every projection, in the form that XLA multiplies fastest.
+"""The matrix product behind every projection, in the form that each platform multiplies fastest.
 
-XLA's fast CPU kernels take a left or bfloat16 operand only in row-major order, and the backward
-pass that JAX derives has transposed ones. `jax.custom_vjp` could write those out, but it rules out
-forward-mode derivatives. So the product is a primitive, with its own rule for each transformation.
+The product is a primitive, with its own rule for each transformation. That lets bfloat16 operands
+give a float32 gradient of the weights, and unlike `jax.custom_vjp` it allows forward mode.
+
+XLA's fast CPU kernels take a left or bfloat16 operand only in row-major order, so there the
+backward pass writes its transposes out. No other platform's program has a trace of that.
 """
 
 import functools
@@ -16,36 +18,51 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 _PRODUCT = Primitive("tx_product")
+_ROW_MAJOR = Primitive("tx_row_major")
 
 
 def product(
-    a: Float[Array, "*stack m n"], b: Float[Array, "*stack n p"], dtype: DTypeLike
+    a: Float[Array, "*stack m n"],
+    b: Float[Array, "*stack n p"],
+    dtype: DTypeLike | None,
+    result: DTypeLike = jnp.float32,
 ) -> Float[Array, "*stack m p"]:
-    """a b, with both rounded to `dtype`. Sums, the result and the gradients are float32."""
+    """a b, summed in float32. Each operand's gradient has that operand's own type.
+
+    Args:
+        dtype: The type to which both are rounded. With None they are taken as they are, for small
+            matrices, and a CPU multiplies them in float32.
+        result: The type to which the sums are rounded.
+    """
     a, b = jnp.asarray(a), jnp.asarray(b)
     if a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
         raise TypeError(f"Cannot multiply arrays of the shapes {a.shape} and {b.shape}.")
     # It is lowered later, outside any `jax.default_matmul_precision` that holds now.
     precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    return _PRODUCT.bind(a, b, dtype=jnp.dtype(dtype), precision=precision)
+    dtype = None if dtype is None else jnp.dtype(dtype)
+    return _PRODUCT.bind(a, b, dtype=dtype, result=jnp.dtype(result), precision=precision)
 
 
-def _multiply(a: Array, b: Array, dtype: DTypeLike, precision: str | None) -> Array:
+def _multiply(a: Array, b: Array, dtype: Any, result: Any, precision: str | None) -> Array:
     a, b = _operand(a, dtype), _operand(b, dtype)
-    return jnp.matmul(a, b, precision=precision or "default", preferred_element_type=jnp.float32)
+    return jnp.matmul(a, b, precision=precision or "default", preferred_element_type=result)
 
 
-def _operand(x: Array, dtype: DTypeLike) -> Array:
-    return x if dtype == jnp.float32 else _row_major(x.astype(dtype))
+def _multiply_on_cpu(a: Array, b: Array, dtype: Any, result: Any, precision: str | None) -> Array:
+    """Its fast kernels give only float32."""
+    if dtype is None:
+        a, b = a.astype(jnp.float32), b.astype(jnp.float32)
+    return _multiply(a, b, dtype, jnp.float32, precision).astype(result)
 
 
-def _row_major(x: Array) -> Array:
-    """x, written out in order."""
-    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+def _operand(x: Array, dtype: Any) -> Array:
+    if dtype is None or dtype == jnp.float32:
+        return x
+    return _ROW_MAJOR.bind(x.astype(dtype))
 
 
-def _shape(a: Any, b: Any, **_: Any) -> Any:
-    return a.update(shape=(*a.shape[:-1], b.shape[-1]), dtype=jnp.dtype("float32"), weak_type=False)
+def _shape(a: Any, b: Any, result: Any, **_: Any) -> Any:
+    return a.update(shape=(*a.shape[:-1], b.shape[-1]), dtype=result, weak_type=False)
 
 
 def _derivative(primals: Any, tangents: Any, **how: Any) -> tuple[Array, Array]:
@@ -61,8 +78,9 @@ def _transpose(dy: Any, a: Any, b: Any, **how: Any) -> tuple[Array | None, Array
     if isinstance(dy, ad.Zero):
         return None, None
     if ad.is_undefined_primal(a):
-        return _PRODUCT.bind(dy, b.mT, **how).astype(a.aval.dtype), None
-    return None, _row_major(_PRODUCT.bind(_row_major(a.mT), dy, **how)).astype(b.aval.dtype)
+        return _PRODUCT.bind(dy, b.mT, **how | {"result": a.aval.dtype}), None
+    db = _PRODUCT.bind(_ROW_MAJOR.bind(a.mT), dy, **how | {"result": b.aval.dtype})
+    return None, _ROW_MAJOR.bind(db)
 
 
 def _batched(arrays: Any, axes: Any, **how: Any) -> tuple[Array, int]:
@@ -76,9 +94,22 @@ def _batched(arrays: Any, axes: Any, **how: Any) -> tuple[Array, int]:
     return _PRODUCT.bind(a, b, **how), 0
 
 
-_PRODUCT.def_impl(_multiply)
+def _written_out(x: Array) -> Array:
+    """The barrier keeps XLA from folding a transpose into the product."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+
+_PRODUCT.def_impl(_multiply_on_cpu)  # Outside `jax.jit`, that form does for any platform.
 _PRODUCT.def_abstract_eval(_shape)
 mlir.register_lowering(_PRODUCT, mlir.lower_fun(_multiply, multiple_results=False))
+mlir.register_lowering(_PRODUCT, mlir.lower_fun(_multiply_on_cpu, multiple_results=False), "cpu")
 ad.primitive_jvps[_PRODUCT] = _derivative
 ad.primitive_transposes[_PRODUCT] = _transpose
 batching.primitive_batchers[_PRODUCT] = _batched
+
+_ROW_MAJOR.def_impl(lambda x: x)
+_ROW_MAJOR.def_abstract_eval(lambda x: x)
+mlir.register_lowering(_ROW_MAJOR, lambda _, x: [x])
+mlir.register_lowering(_ROW_MAJOR, mlir.lower_fun(_written_out, multiple_results=False), "cpu")
+ad.deflinear2(_ROW_MAJOR, lambda dy, _: [dy])
+batching.defvectorized(_ROW_MAJOR)

@@ -1,0 +1,102 @@
+"""The loss's gradient on each platform: what is compiled, and what the backward pass keeps."""
+
+import math
+
+import flax.linen as linen
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tx
+from tests.models.platforms import ACCELERATORS, check_accelerator_program, lowered_for, products
+from tests.runs import small
+from tx import nn
+from tx.contract.toys import sentences, unpacked
+from tx.models import build_model, param_shapes
+
+ROWS, LENGTH = 7, 200  # No weight has an axis of these sizes, or of their product.
+TOKENS = nn.Tokens(*[jax.ShapeDtypeStruct((ROWS, LENGTH), "int32")] * 3)
+BATCH = nn.Batch(TOKENS, TOKENS, TOKENS.ids)
+PAPER = {"norm_position": "post"}
+MODERN = {"positions": "rotary", "norm": "rms", "activation": "swiglu", "kv_heads": 1}
+LOCAL = {"positions": "relative", "attention": "local", "activation": "gelu"}
+
+
+def model_of(settings, dtype=jnp.bfloat16):
+    return build_model(small({"model": settings}), dtype=dtype)
+
+
+def loss_of(model):
+    return lambda params, batch: tx.loss(model, params, batch, jax.random.key(0), 0.1)
+
+
+def program(model, platform):
+    return lowered_for(platform, jax.jit(jax.grad(loss_of(model))), param_shapes(model), BATCH)
+
+
+def weight_shapes(model):
+    return [leaf.shape for leaf in jax.tree.leaves(param_shapes(model))]
+
+
+@pytest.mark.parametrize("settings", [PAPER, MODERN, LOCAL], ids=str)
+def test_accelerators_get_bfloat16_products_and_none_of_the_cpus_tricks(settings):
+    model = model_of(settings)
+    traced = jax.jit(jax.grad(loss_of(model))).trace(param_shapes(model), BATCH)
+    for platform in ACCELERATORS:
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        check_accelerator_program(text, weight_shapes(model))
+        assert (ROWS * LENGTH, 600) in {result[0] for *_, result in products(text)}  # One chunk.
+
+
+def test_the_cpu_keeps_its_barriers_its_small_chunks_and_its_float32_results():
+    text = program(model_of(PAPER), "cpu")
+    assert "optimization_barrier" in text
+    assert {result[1] for *_, result in products(text)} == {"f32"}
+    assert (ROWS * LENGTH // 2, 600) in {result[0] for *_, result in products(text)}
+    assert all((a[1] == "bf16") == (len(a[0]) == 2) for a, *_ in products(text))  # Not attention.
+
+
+def test_float32_has_no_barrier_on_an_accelerator_either_and_the_check_tells_it_apart():
+    model = model_of(PAPER, jnp.float32)
+    with pytest.raises(AssertionError, match="a product of f32"):
+        check_accelerator_program(program(model, "cuda"), weight_shapes(model))
+
+
+@pytest.mark.parametrize("settings", [PAPER, MODERN, LOCAL], ids=str)
+def test_the_backward_pass_keeps_no_wide_float32_activation(settings):
+    model = model_of(settings)
+
+    def kept(params, batch):
+        return jax.vjp(lambda params: loss_of(model)(params, batch), params)[1]
+
+    with jax.disable_jit():  # For one flat program, in which the constants can be told.
+        jaxpr = jax.make_jaxpr(kept)(param_shapes(model), BATCH).jaxpr
+    broadcast = [
+        step.outvars[0] for step in jaxpr.eqns if step.primitive.name == "broadcast_in_dim"
+    ]
+    arrays = [x.aval for x in jaxpr.outvars if not any(x is other for other in broadcast)]
+    wide = [x for x in arrays if math.prod(x.shape) >= ROWS * LENGTH * model.config.d_model]
+    assert {x.dtype.name for x in wide if jnp.issubdtype(x.dtype, jnp.floating)} == {"bfloat16"}
+
+
+class Mlp(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dense(x.shape[-1])(linen.Dropout(0.1)(linen.gelu(linen.Dense(24)(x))))
+
+
+@pytest.mark.parametrize(
+    "settings", [PAPER, {"attention": "linear", "feed_forward": "mlp"}], ids=str
+)
+def test_bfloat16_gives_nearly_the_gradients_of_float32(settings, registry):
+    tx.register("feed_forward", "mlp", Mlp)
+    models = [model_of(settings, dtype) for dtype in (jnp.bfloat16, jnp.float32)]
+    batch, random = unpacked(sentences(0, [9] * 4), sentences(1, [8] * 4)), np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda x: random.normal(x.ndim == 1, 0.1, x.shape).astype("f"), param_shapes(models[0])
+    )
+    both = jax.jit(lambda: [jax.grad(loss_of(model))(params, batch) for model in models])
+    rounded, exact = (np.concatenate([x.ravel() for x in jax.tree.leaves(g)]) for g in both())
+    assert rounded.dtype == np.float32
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.05
