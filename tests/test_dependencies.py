@@ -70,6 +70,26 @@ assert "import_model(" in pydoc.plain(pydoc.render_doc(tx))
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
 
 
+def test_the_first_step_waits_for_no_library_that_it_can_do_without(trained, tmp_path):
+    """`trained` has left the compiled step in the cache."""
+    program = f"""
+import os, sys, tx, tx.cli.main
+from tests.runs import small
+def show(event):
+    print(event.step, *sys.modules, flush=True), os._exit(0)
+tx.train(small({{"train.log_every": 1}}), {str(tmp_path)!r}, devices=1, callbacks=[show])
+"""
+    step, *loaded = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=ROOT, text=True
+    ).split()
+    heavy = (
+        "lxml matplotlib optuna orbax pooch py3langid pyarrow requests sacrebleu scipy.stats "
+        "sqlalchemy tensorboard tensorflow_datasets tensorstore torch transformers xopen"
+    )
+    assert step == "1" and "optax" in loaded
+    assert not {*heavy.split()} & {*loaded}
+
+
 def corpus(name):
     return tx.corpus(tx.preset().override({"data.train": name}))
 

@@ -15,7 +15,7 @@ import pytest
 
 import tx
 from tx.config.sections import DataConfig
-from tx.data import batches, memo, prepared
+from tx.data import batches, memo, prepared, training_text
 from tx.data.corpus import read_pairs
 from tx.data.prepared import read_corpus
 from tx.data.readers import direction
@@ -55,10 +55,11 @@ def settings(**more):
 
 def test_the_first_launch_parses_and_packs_once_and_the_second_not_at_all(parses, monkeypatch):
     monkeypatch.setattr(batches, "_SLOW_TO_PACK", 0)
+    monkeypatch.setattr(training_text, "_SLOW_TO_JUDGE", 0)
     monkeypatch.setattr(batches, "plan_rows", packs := mock.Mock(wraps=batches.plan_rows))
     config = settings(**{"data.test_size": 5, "train.batch_tokens": 200})
     first, second = (prepare_run(config, Workdir("none")) for _ in range(2))
-    assert parses.call_count == packs.call_count == 1
+    assert parses.call_count == packs.call_count == len([*Path().glob("cache/samples/*/")]) == 1
     assert findings(first.corpus) == findings(second.corpus)
     assert (first.origin, first.fingerprints) == (second.origin, second.fingerprints)
     for step in 1, 2, 50:

@@ -51,13 +51,14 @@ class Batches:
         offsets = self._ends.take(members, axis=0) - lengths
         before = lengths.cumsum(axis=0) - lengths  # The tokens of the batch's earlier pairs.
         columns = before - before.take(np.arange(len(row)) - segment, axis=0)
+        segments = (segment + 1).astype(np.int32)
 
         def side(i: int) -> Tokens:
             pair = np.arange(len(row)).repeat(lengths[:, i])
-            position = np.arange(len(pair)) - before[:, i][pair]
-            place = (row * rows.lengths[i] + columns[:, i])[pair] + position
-            ids = self._ids[offsets[:, i][pair] + position]
-            return _lay_out(ids, (segment + 1)[pair], position, place, (size, rows.lengths[i]))
+            position = np.arange(len(pair)) - before[:, i].take(pair)
+            place = (row * rows.lengths[i] + columns[:, i]).take(pair) + position
+            ids = self._ids.take(offsets[:, i].take(pair) + position)
+            return _lay_out(ids, segments.take(pair), position, place, (size, rows.lengths[i]))
 
         return teacher_forcing(side(0), side(1), self._start_id)
 
@@ -110,7 +111,8 @@ def one_per_row(sentences: Sequence[Sequence[int]], shape: tuple[int, int]) -> T
 
 def teacher_forcing(source: Tokens, target: Tokens, start_id: int) -> Batch:
     """The decoder reads each target behind the start token, and must predict it."""
-    shifted: Any = np.where(target.positions == 0, start_id, np.roll(target.ids, 1, axis=-1))
+    previous = np.concatenate([target.ids[..., -1:], target.ids[..., :-1]], axis=-1)
+    shifted: Any = np.where(target.positions == 0, start_id, previous)
     return Batch(source, Tokens(shifted, target.segments, target.positions), target.ids)
 
 

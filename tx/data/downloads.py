@@ -1,5 +1,7 @@
 """Files that are downloaded once, checked by SHA-256 and kept in the cache."""
 
+import contextlib
+import hashlib
 import logging
 import textwrap
 from pathlib import Path
@@ -16,6 +18,9 @@ def fetch(address: str, sha256: str, path: Path) -> Path:
 
     It appears whole or not at all, so runs that start together may share it.
     """
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() == sha256:
+            return path  # pooch would find the same, but it is slow to import.
     import pooch
 
     def download(url: str, partial: str, _: object) -> None:

@@ -1,5 +1,6 @@
 """What a model's training pairs are like, as far as that decides how a line is given to it."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from tx.data import memo
 from tx.data.sentences import Wordless, split_sentences, wordless
 from tx.data.text import Pair, clean
 
@@ -14,6 +16,7 @@ _PAPERS_EXTRA_LENGTH = 50
 _COVERED = 0.999  # Of the pairs. The rest may be misaligned, and would lift the limit for all.
 _FAMILIAR = 0.02  # A model has learnt lines of so many sentences, if this share of them has it.
 _USUAL = 0.1  # Where more lines than this have several, it has learnt the longest too.
+_SLOW_TO_JUDGE = 2_000  # Pairs.
 _TAUGHT = 0.005  # A share of the pairs below which changed wordless lines are a corpus's noise.
 
 
@@ -37,18 +40,25 @@ def describe_training_text(
     # In quarters, so that runs on like corpora share a compiled search.
     ratio = max(math.floor(4 * targets.sum() / sources.sum()) / 4, 1.0)
     excess = np.quantile(targets - ratio * sources, _COVERED, method="higher")
+    judge = functools.partial(_judged, sample, language)
+    is_slow = len(sample) >= _SLOW_TO_JUDGE
+    return TrainingText(
+        length_ratio=ratio,
+        extra_length=max(10 * math.ceil(1.2 * excess / 10), _PAPERS_EXTRA_LENGTH),
+        longest_source=int(sources.max()),
+        **memo.remembered("samples", (sample, language), judge) if is_slow else judge(),
+    )
+
+
+def _judged(sample: Sequence[Pair], language: str | None) -> memo.Memo:
+    """The fields of `TrainingText` that take the text, and not only the lengths."""
     counts = np.array([len(split_sentences(source, language)) for source, _ in sample])
     several = np.mean(counts > 1)
     familiar = (
         counts.max() if several > _USUAL else np.quantile(counts, 1 - _FAMILIAR, method="lower")
     )
-    return TrainingText(
-        length_ratio=ratio,
-        extra_length=max(10 * math.ceil(1.2 * excess / 10), _PAPERS_EXTRA_LENGTH),
-        longest_source=int(sources.max()),
-        sentences=None if several > 0.5 else int(familiar),
-        translates=_taught_kinds(sample),
-    )
+    sentences = None if several > 0.5 else int(familiar)
+    return {"sentences": sentences, "translates": _taught_kinds(sample)}
 
 
 def _taught_kinds(sample: Sequence[Pair]) -> list[Wordless]:

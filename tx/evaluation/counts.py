@@ -53,8 +53,8 @@ class CountedChrf:
     def counts(self, translations: Sequence[str], references: References) -> Counts:
         rows = []
         for translation, own in zip(translations, _by_sentence(references), strict=True):
-            grams = _character_ngrams(translation)
-            options = [_overlap(grams, _character_ngrams(reference)) for reference in own]
+            grams = character_ngrams(translation)
+            options = [_overlap(grams, character_ngrams(reference)) for reference in own]
             # Of several references, chrF takes the one that suits this sentence best.
             rows.append(options[self.scores(np.array(options)).argmax() if len(own) > 1 else 0])
         return np.array(rows, float)
@@ -82,7 +82,7 @@ def _by_sentence(references: References) -> list[list[str]]:
     return [[text for text in own if text is not None] for own in zip(*references, strict=True)]
 
 
-def _character_ngrams(text: str) -> list[Counter[str]]:
+def character_ngrams(text: str) -> list[Counter[str]]:
     return extract_all_char_ngrams(text, CHRF.CHAR_ORDER)
 
 

@@ -1,12 +1,15 @@
 """Corpus BLEU and chrF, by sacreBLEU."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import regex
-from sacrebleu.metrics import BLEU, CHRF
 
 from tx.config.languages import usual_script
 from tx.config.registry import register
+
+if TYPE_CHECKING:  # A run needs sacreBLEU only when it first validates.
+    from sacrebleu.metrics import BLEU
 
 References = Sequence[Sequence[str | None]]  # One list a translator; None where one gave nothing.
 
@@ -31,7 +34,9 @@ def tokenizer_for(language: str | None, references: Sequence[str]) -> str:
     return "zh" if len(regex.findall(r"\p{Hani}", unspaced)) >= 0.9 * len(unspaced) else "char"
 
 
-def bleu_metric(tokenizer: str) -> BLEU:
+def bleu_metric(tokenizer: str) -> "BLEU":
+    from sacrebleu.metrics import BLEU
+
     return BLEU(tokenize=tokenizer, force=True)  # Unless forced, it warns of tokenised text.
 
 
@@ -50,6 +55,8 @@ def bleu_signature(references: References, tokenizer: str) -> str:
 
 
 def chrf(translations: Sequence[str], references: References) -> float:
+    from sacrebleu.metrics import CHRF
+
     return CHRF().corpus_score(translations, references).score  # type: ignore[arg-type]
 
 

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
-from sacrebleu.metrics import CHRF
-from sacrebleu.metrics.helpers import extract_all_char_ngrams
-
-from tx.evaluation.counts import f_score
 
 
 def pairwise_chrf(texts: Sequence[str]) -> Float[np.ndarray, "translations references"]:
-    by_text = [extract_all_char_ngrams(text, CHRF.CHAR_ORDER) for text in texts]
+    from tx.evaluation.counts import character_ngrams, f_score  # It loads sacreBLEU.
+
+    by_text = [character_ngrams(text) for text in texts]
     shared = np.stack([_shared(counts) for counts in zip(*by_text, strict=True)])
     sizes = np.diagonal(shared, axis1=1, axis2=2)
     # An order that either text is too short for is left out of the mean.

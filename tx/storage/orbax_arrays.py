@@ -15,34 +15,44 @@ import numpy as np
 from tx.runtime.hosts import host_index
 from tx.storage.orbax_noise import quiet_orbax, wait_for_stragglers
 
-with quiet_orbax():  # It logs as it is imported.
-    import orbax.checkpoint as ocp
-
 # TensorStore takes a backslash for a slash, keeps .__lock for itself and needs UTF-8. Orbax
 # takes a path for a glob pattern, and a name that ends in gs: for a bucket.
 _MISREAD = re.compile(r"[\\*?\[\ud800-\udfff]|\.__lock/|gs:/")
 
 
 def write_arrays(path: Path, tree: Any) -> None:
-    _call_orbax(ocp.Checkpointer.save, path, leaves_by_name(tree))
+    _call_orbax(_save, path, leaves_by_name(tree))
 
 
 def read_arrays(path: Path, shapes: Any) -> Any:
     """The arrays in the structure of `shapes`. It raises ValueError if they do not fit that."""
     wanted = leaves_by_name(shapes)
-    as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
-    arrays = _call_orbax(ocp.Checkpointer.restore, path, ocp.args.PyTreeRestore(wanted, as_numpy))
+    arrays = _call_orbax(_restore, path, wanted)
     if any(key not in arrays or np.shape(arrays[key]) != x.shape for key, x in wanted.items()):
         raise ValueError("other shapes")
     leaves = [np.asarray(arrays[key], x.dtype) for key, x in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
+def _save(path: Path, arrays: dict[str, Any]) -> None:
+    _checkpointer().save(path, arrays)
+
+
+def _restore(path: Path, wanted: dict[str, Any]) -> Any:
+    import orbax.checkpoint as ocp
+
+    as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
+    return _checkpointer().restore(path, ocp.args.PyTreeRestore(wanted, as_numpy))
+
+
 def _call_orbax(method: Callable[..., Any], path: Path, argument: Any) -> Any:
-    """In a thread of its own, because Orbax replaces the event loop of the thread that calls it."""
+    """In a thread of its own, because Orbax replaces the event loop of the thread that calls it.
+
+    It is also imported there: a new run need not wait for that, and no Ctrl-C can cut it short.
+    """
     with _safe_name(path) as name, quiet_orbax(), ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(method, _checkpointer(), name, argument).result()
+            return thread.submit(method, name, argument).result()
         except Exception as error:
             failure = _plain_error(error)
         if isinstance(failure, OSError):
@@ -75,7 +85,9 @@ def leaves_by_name(tree: Any, separator: str = ".") -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator=separator): x for path, x in leaves}
 
 
-def _checkpointer() -> ocp.Checkpointer:
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
     host = host_index()  # Each host holds whole arrays, and waits for no other.
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)

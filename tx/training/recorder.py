@@ -1,23 +1,17 @@
 """Everything that a run writes as it goes: the progress bar, the logs and the checkpoints."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from tx.runtime.process import environment_variable
 from tx.storage import checkpoints
 from tx.storage.metrics_log import continued_log
 from tx.storage.progress import Progress, Validation
+from tx.storage.tensorboard_events import EventFile
 from tx.storage.workdir import Workdir
 from tx.training.display import Display
 from tx.training.state import State
-
-with environment_variable("CRC32C_SW_MODE", "auto"):  # Else its import sets that for good.
-    from tensorboardX.proto.event_pb2 import Event, SessionLog
-    from tensorboardX.record_writer import RecordWriter
-    from tensorboardX.summary import scalar
 
 
 class Recorder:
@@ -53,11 +47,8 @@ class _Leader(Recorder):
         self._metrics = stack.enter_context(log)
 
         workdir.tensorboard.mkdir(exist_ok=True)
-        events = RecordWriter(str(workdir.tensorboard / f"events.out.tfevents.{time.time_ns()}.tx"))
+        events = EventFile(workdir.tensorboard, start.step + 1)
         self._events = stack.enter_context(contextlib.closing(events))
-        self._event(0, file_version="brain.Event:2")
-        # TensorBoard drops the points that an earlier process logged from this step on.
-        self._event(start.step + 1, session_log=SessionLog(status=SessionLog.START))
 
         self._display = stack.enter_context(contextlib.closing(Display(start, total_steps)))
         self._writer = stack.enter_context(ThreadPoolExecutor(1))
@@ -99,8 +90,5 @@ class _Leader(Recorder):
         self._metrics.append({"step": step, **values})
         for name, value in values.items():
             if isinstance(value, int | float):
-                self._event(step, summary=scalar(name, value))
-        self._writing.append(self._writer.submit(self._events.flush))  # It waits for the disk.
-
-    def _event(self, step: int, **fields: Any) -> None:
-        self._events.write(Event(wall_time=time.time(), step=step, **fields).SerializeToString())
+                self._events.scalar(step, name, value)
+        self._writing.append(self._writer.submit(self._events.sync))
