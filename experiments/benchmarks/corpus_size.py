@@ -4,15 +4,19 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 from absl import app, flags
-from measuring import machine, run_python
+from measuring import logged_losses, machine, run_python
 
 from tx.storage.checksums import sealed, unsealed
 
 SIZES = flags.DEFINE_multi_integer("pairs", [450_000, 4_500_000], "Sizes of the corpora.")
+RESUME = flags.DEFINE_bool("resume", True, "Also resume the run, early and late.")
 
 # The paper's vocabulary and batches, with a network so small that only the data's cost shows.
 SETTINGS = (
@@ -20,6 +24,13 @@ SETTINGS = (
     "--model.heads=1 --model.d_ff=8 --train.batch_tokens=512 --train.log_every=1 "
     "--data.valid_size=2"
 )
+
+
+class Launch(NamedTuple):
+    seconds: float  # From the start of the process until its first step is in the log.
+    cpu_seconds: float
+    peak_bytes: int
+    has_tokenised: bool
 
 
 def generate(paths: list[Path], pairs: int) -> None:
@@ -37,17 +48,19 @@ def generate(paths: list[Path], pairs: int) -> None:
                 file.writelines(" ".join(drawn[start:end]) + ".\n" for start, end in spans)
 
 
-def train(workdir: Path, spec: str, steps: int) -> tuple[float, float, bool]:
-    """Seconds of this launch up to its first step, peak GB, and whether it tokenised."""
-    log = workdir / "metrics.jsonl"
-    lines_before, seconds_before = 0, 0.0
-    if workdir.exists():
-        lines_before = len(log.read_text().splitlines())
-        seconds_before = json.loads(newest(workdir).read_text())["progress"]["seconds"]
+def train(workdir: Path, spec: str, steps: int) -> Launch:
+    """A launch that has one step to take."""
+    times: list[float] = []
+
+    def watch() -> None:
+        if not times and steps in logged_losses(workdir):
+            (process,) = psutil.Process().children()
+            times.extend([time.monotonic() - started, sum(process.cpu_times()[:2])])
+
     arguments = f"--workdir={workdir}", f"--data.train={spec}", f"--train.steps={steps}"
-    measured = run_python("-m", "tx", "train", *SETTINGS.split(), *arguments)
-    seconds = json.loads(log.read_text().splitlines()[lines_before])["seconds"] - seconds_before
-    return seconds, measured.peak_bytes / 1e9, "Tokenising" in measured.messages
+    started = time.monotonic()
+    measured = run_python("-m", "tx", "train", *SETTINGS.split(), *arguments, until=watch)
+    return Launch(*times, measured.peak_bytes, "Tokenising" in measured.messages)
 
 
 def newest(workdir: Path) -> Path:
@@ -67,8 +80,8 @@ def relabelled(workdir: Path, step: int) -> Path:
 
 def main(_: list[str]) -> None:
     print(machine(), end="\n\n")
-    print("| pairs | start | seconds to the first step | peak memory, GB | tokenised |")
-    print("| --- | --- | --- | --- | --- |")
+    columns = "seconds to the first step | of the first run's | CPU seconds | peak memory, GB"
+    print(f"| pairs | start | {columns} | tokenised |\n{'| --- ' * 7}|")
     for pairs in SIZES.value:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["TX_CACHE"] = str(Path(scratch, "cache"))
@@ -77,11 +90,16 @@ def main(_: list[str]) -> None:
             spec, first = ",".join(map(str, paths)), Path(scratch, "first")
             results = {"first run": train(first, spec, 1)}
             results["second run"] = train(Path(scratch, "second"), spec, 1)
-            for step in (100, 100_000):
+            for step in (100, 100_000) if RESUME.value else ():
                 results[f"resume at {step:,}"] = train(relabelled(first, step), spec, step + 1)
-        for start, (seconds, peak, tokenised) in results.items():
-            answer = "yes" if tokenised else "no"
-            print(f"| {pairs:,} | {start} | {seconds:.0f} | {peak:.2f} | {answer} |", flush=True)
+        for start, launch in results.items():
+            share = launch.seconds / results["first run"].seconds
+            print(
+                f"| {pairs:,} | {start} | {launch.seconds:.1f} | {share:.3f} "
+                f"| {launch.cpu_seconds:.1f} | {launch.peak_bytes / 1e9:.2f} "
+                f"| {'yes' if launch.has_tokenised else 'no'} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
