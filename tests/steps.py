@@ -8,7 +8,7 @@ import numpy as np
 import tx
 from tests.runs import small
 from tx.contract.toys import packed, sentences
-from tx.training.state import new_state
+from tx.training.state import state_for
 from tx.training.step import Hyperparameters, StepSpec, train_step
 
 # Rows with several sentences and with padding, and fewer tokens in the sources than in the targets.
@@ -31,7 +31,7 @@ def step_function(config, model, micro_batches=1):
         return x.reshape(micro_batches, -1, *x.shape[1:])
 
     spec, inputs = StepSpec.of(model, config), jax.tree.map(split, (BATCH, rows))
-    return lambda params, hyper=HYPER: train_step(spec, new_state(params, config), *inputs, hyper)
+    return lambda params, hyper=HYPER: train_step(spec, state_for(config, params), *inputs, hyper)
 
 
 def one_step(changes=None, micro_batches=1):

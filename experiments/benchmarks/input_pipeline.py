@@ -9,8 +9,8 @@ from measuring import machine, spread
 import tx
 from tx.runtime.devices import local_devices
 from tx.storage.workdir import Workdir
-from tx.training.compiled_step import step_inputs
 from tx.training.preparation import prepare_run
+from tx.training.step_inputs import hyperparameters, step_inputs
 
 CORPUS = flags.DEFINE_string("corpus", "multi30k-tok", "A SPEC.")
 
@@ -25,8 +25,9 @@ def main(_: list[str]) -> None:
     for first in range(1, 5 * STEPS, STEPS):
         started, tokens = time.perf_counter(), 0
         for step in range(first, first + STEPS):
-            shards, *_ = step_inputs(batches.at(step), step, 5 * STEPS, config, devices)
-            tokens += (shards.target.segments > 0).sum()
+            batch = batches.at(step)
+            step_inputs(batch, hyperparameters(config, step, 5 * STEPS), len(devices), 1)
+            tokens += (batch.target.segments > 0).sum()
         speeds.append(tokens / (time.perf_counter() - started) / 1e6)
     print(f"The input pipeline yields {spread(speeds, '.1f')} M target tokens/s; {machine()}\n")
 

@@ -16,7 +16,7 @@ from tx.data.corpus import read_pairs
 from tx.models import build_model, param_shapes
 from tx.runtime.devices import local_devices
 from tx.storage.workdir import Workdir
-from tx.training.compiled_step import step_inputs
+from tx.training.micro_batches import splits
 from tx.training.preparation import prepare_run
 
 CORPUS = {
@@ -111,8 +111,9 @@ def test_every_setting_is_listed():
 def what_the_step_gets(config):
     with tempfile.TemporaryDirectory() as empty:
         run = prepare_run(config, Workdir(empty))
-    batch = step_inputs(run.batches.at(1), 1, 9, config, local_devices(1))[0]
-    return run.corpus.valid, run.corpus.test, run.total_steps, batch.labels.tolist()
+    batch, model = run.batches.at(1), build_model(run.config)
+    split = next(splits(batch, model, config, local_devices(1), 10**9, True))
+    return run.corpus.valid, run.corpus.test, run.total_steps, batch.labels.tolist(), split
 
 
 @pytest.mark.parametrize("name", CORPUS)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax.traverse_util import flatten_dict
 
 import tx
 from tests.contract.cheap import BagOfWords, check_only
@@ -16,8 +17,7 @@ from tests.runs import small
 from tx.config.kinds import KINDS
 from tx.contract.checks import CHECKS
 from tx.decoding import search
-from tx.training import launch
-from tx.training.state import new_state
+from tx.training import layout, starting
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -116,14 +116,6 @@ def refusing(logits, labels, smoothing, gamma: float = 3.0):
     return tx.nn.cross_entropy(logits, labels, smoothing)
 
 
-def summing_again(learning_rate, share_out):
-    def update(gradients, _):
-        shares = jax.tree.map(lambda x: share_out(lambda part: part / len(part), x), gradients)
-        return optax.tree.scale(-learning_rate, shares)
-
-    return optax.stateless(update)
-
-
 def constant(factor):
     return lambda step, total_steps, warmup_steps: factor
 
@@ -157,7 +149,6 @@ FAULTS = [
     ("an_optimizer_moves", "optimizer", lambda rate: optax.set_to_zero(), "as they were"),
     ("an_optimizer_follows", "optimizer", lambda rate: optax.adam(1e-3), "move as far"),
     ("an_optimizer_follows", "optimizer", lambda rate: optax.rprop(rate), "in its state"),
-    ("an_optimizer_gives", "optimizer", summing_again, "on 2 devices"),
     ("an_optimizer_gives", "optimizer", lambda r: optax.sgd(r * next(calls)), "under jax.vmap"),
     ("a_schedule_is", "schedule", cooling, "This was at step 1 of 1, with warmup_steps=1"),
     ("a_schedule_is", "schedule", lambda step, b, c: 1 - step / 5000, "gives -"),
@@ -221,15 +212,22 @@ def test_a_wrong_length_penalty_in_tx_is_found(monkeypatch):
 
 
 def test_an_optimizers_state_that_tx_does_not_restore_is_found(monkeypatch):
-    restored = launch.restored_state
+    restored = starting.restored_state
 
-    def forgetful(model, config, *where):
-        state = restored(model, config, *where)
-        return state._replace(optimizer=new_state(state.weights, config).optimizer)
+    def forgetful(*where):
+        state = restored(*where)
+        return state._replace(optimizer=jax.tree.map(np.zeros_like, state.optimizer))
 
-    monkeypatch.setattr(launch, "restored_state", forgetful)
+    monkeypatch.setattr(starting, "restored_state", forgetful)
     with pytest.raises(AssertionError, match="ends with other weights"):
         check_only(monkeypatch, chosen("arch", BagOfWords), "a_resumed")
+
+
+def test_an_optimizer_that_tx_should_not_have_split_is_found(monkeypatch):
+    monkeypatch.setattr(layout, "update_rules", lambda _, x: dict.fromkeys(flatten_dict(x)))
+    config = chosen("optimizer", lambda rate: optax.lamb(rate))
+    with pytest.raises(AssertionError, match="other weights on 2 devices"):
+        check_only(monkeypatch, config, "an_optimizer_gives")
 
 
 def test_a_crash_is_told_once_under_its_checks_and_keeps_its_traceback(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import tx
 from tests.runs import checksum, logged, small
 from tx.storage.workdir import Workdir
-from tx.training import compiled_step
+from tx.training import step_inputs
 
 
 def test_metrics_have_the_promised_lines(trained):
@@ -71,9 +71,9 @@ def test_early_stopping_ends_the_run_for_good(tmp_path, capsys):
 def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(
     bad_step, what, tmp_path, monkeypatch
 ):
-    rate = compiled_step.learning_rate
+    rate = step_inputs.learning_rate
     monkeypatch.setattr(
-        compiled_step, "learning_rate", lambda c, s, n: np.inf if s == bad_step else rate(c, s, n)
+        step_inputs, "learning_rate", lambda c, s, n: np.inf if s == bad_step else rate(c, s, n)
     )
     with pytest.raises(tx.UserError, match=what):
         tx.train(small(), tmp_path, devices=1)

@@ -9,7 +9,7 @@ from tests.runs import small, train_flags
 from tx.models import param_shapes, parameter_counts
 from tx.runtime import hardware
 from tx.training.memory import check_fits, check_may_fit
-from tx.training.state import new_state
+from tx.training.state import state_for
 
 
 @pytest.mark.parametrize(
@@ -45,17 +45,21 @@ def test_a_deep_model_is_counted_exactly_from_shallow_ones(arch, monkeypatch):
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_an_accelerators_own_limit_decides_and_what_fits_is_not_refused(optimizer):
-    def gpu(limit):
+    def gpu(limit, count=1):
         stats = {"bytes_limit": limit}
-        return (SimpleNamespace(platform="gpu", device_kind="A1", memory_stats=lambda: stats),)
+        card = {"platform": "gpu", "device_kind": "A1", "process_index": 0}
+        return (SimpleNamespace(**card, memory_stats=lambda: stats),) * count
 
     config = small({"optimizer.name": optimizer})
     shapes = param_shapes(tx.build_model(config))
-    state = jax.eval_shape(lambda params: new_state(params, config), shapes)
+    state = jax.eval_shape(lambda params: state_for(config, params), shapes)
     state_and_gradients = sum(4 * x.size for x in jax.tree.leaves((state, shapes)))
     check_fits(config, gpu(state_and_gradients))
     with pytest.raises(tx.UserError, match="JAX's share of the A1 has"):
         check_fits(config, gpu(state_and_gradients * 3 // 4))
+    check_fits(config, gpu(state_and_gradients // 2, count=4))
+    with pytest.raises(tx.UserError, match="JAX's share of the A1 has"):
+        check_fits(config.override({"train.shard": "nothing"}), gpu(state_and_gradients // 2, 4))
 
 
 def test_a_model_that_is_too_large_to_load_is_refused(trained, tmp_path, monkeypatch):

@@ -5,9 +5,7 @@ import pytest
 
 import tx
 from tx.config.sections import OptimizerConfig
-from tx.runtime import parallel
-from tx.runtime.devices import local_devices
-from tx.training.optimizers import chosen_optimizer
+from tx.training.optimizers import built, chosen_optimizer
 from tx.training.schedules import ema_rate, learning_rate
 
 SHAPES = {"embedding": (9, 4), "a": {"kernel": (4, 8), "bias": (8,)}, "b": {"kernel": (8, 4)}}
@@ -20,10 +18,7 @@ def random_tree(seed):
 
 
 def build_optimizer(section, rate, decay):
-    optimizer = chosen_optimizer(tx.Config(optimizer=section))
-    return optimizer(
-        rate, weight_decay=decay, dtype="float32", share_out=parallel.ACROSS_DEVICES.share_out
-    )
+    return built(chosen_optimizer(tx.Config(optimizer=section)), rate, decay)
 
 
 def descend(optimizer, steps):
@@ -34,10 +29,7 @@ def descend(optimizer, steps):
             params = optax.apply_updates(params, updates)
         return params
 
-    devices = local_devices()
-    return parallel.fetch(
-        parallel.spread(run, devices)(parallel.replicate(random_tree(0), devices))
-    )
+    return jax.jit(run)(random_tree(0))
 
 
 @pytest.mark.parametrize("name", ["adam", "adamw"])

@@ -41,7 +41,7 @@ def test_r_drop_has_the_value_and_gradients_of_its_formula_in_pytorch():
 
 
 def test_rematerialising_keeps_fewer_activations(tmp_path, monkeypatch):
-    def stop(spec, _):
+    def stop(spec, *_):
         raise StopIteration(spec.model)
 
     def kept_bytes(setting):
@@ -56,7 +56,7 @@ def test_rematerialising_keeps_fewer_activations(tmp_path, monkeypatch):
         )
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
 
-    monkeypatch.setattr(launch, "compiled_step", stop)
+    monkeypatch.setattr(launch, "CompiledStep", stop)
     assert kept_bytes("layers") < kept_bytes("nothing") / 4
 
 

@@ -32,7 +32,9 @@ KINDS = {
     "feed_forward": Kind("model.feed_forward", keywords=("blueprint",)),
     "norm": Kind("model.norm", keywords=("blueprint",)),
     "positions": Kind("model.positions", keywords=("blueprint", "causal")),
-    "optimizer": Kind("optimizer.name", ("learning_rate",), ("weight_decay", "dtype", "share_out")),
+    "optimizer": Kind(
+        "optimizer.name", ("learning_rate",), ("weight_decay", "dtype", "map_matrices")
+    ),
     "schedule": Kind("optimizer.schedule", ("step", "total_steps", "warmup_steps")),
     "objective": Kind(
         "train.objective", ("model", "params", "batch", "seeds"), ("token_loss", "vocabulary")

@@ -11,14 +11,15 @@ from tx.config import Config, preset
 from tx.config.request import as_request
 from tx.contract.toys import END, START, WORDS, packed, random_params, sentences
 from tx.data.vocabulary import Vocabulary
-from tx.models import build_model
+from tx.models import build_model, param_shapes
 from tx.nn.types import Batch
-from tx.runtime import parallel
 from tx.runtime.devices import local_devices
-from tx.training.compiled_step import shared_step, step_inputs
+from tx.training.compiled_step import CompiledStep, metrics_of
+from tx.training.layout import Layout
 from tx.training.preparation import new_run
-from tx.training.state import State, new_state
+from tx.training.state import State, state_for
 from tx.training.step import Metrics, StepSpec, train_step
+from tx.training.step_inputs import hyperparameters, step_inputs
 
 _TOTAL_STEPS = 10
 
@@ -75,15 +76,15 @@ class Learner:
     def losses(self, batch: Batch, seed: int = 0) -> Metrics:
         """As `step`, but without the gradient: a new shape of batch then compiles quickly."""
         config = self.config.override({"train.seed": seed})
-        inputs = step_inputs(batch, 1, _TOTAL_STEPS, config, local_devices(1))
-        return self._losses(*jax.tree.map(lambda x: x[0], inputs))
+        inputs = step_inputs(batch, hyperparameters(config, 1, _TOTAL_STEPS), 1, 1)
+        return self._losses(*jax.tree.map(lambda x: x[0], inputs).opened())
 
     @functools.cached_property
     def _losses(self) -> jax.stages.Wrapped:
         spec = StepSpec.of(self.model, self.config, self._vocabulary)
 
         def losses(*inputs: Any) -> Metrics:
-            metrics = train_step(spec, new_state(self.params, self.config), *inputs)[1]
+            metrics = train_step(spec, state_for(self.config, self.params), *inputs)[1]
             del metrics.figures["gradient_norm"]
             return metrics
 
@@ -98,9 +99,10 @@ class Learner:
         rematerialises: bool = False,
     ) -> tuple[list[Metrics], State]:
         local, model = local_devices(devices), build_model(config, rematerialises=rematerialises)
-        compiled = shared_step(StepSpec.of(model, self.config, self._vocabulary), local)
-        state, metrics = parallel.replicate(new_state(self.params, config), local), []
+        layout = Layout(param_shapes(model), config, local)
+        compiled = CompiledStep(StepSpec.of(model, self.config, self._vocabulary), layout, config)
+        state, metrics = layout.start(self.params), []
         for step in steps:
-            state, latest = compiled(state, *step_inputs(batch, step, _TOTAL_STEPS, config, local))
-            metrics.append(parallel.fetch(latest))
-        return metrics, parallel.fetch(state)
+            state, result = compiled(state, batch, hyperparameters(config, step, _TOTAL_STEPS))
+            metrics.append(metrics_of(result))
+        return metrics, layout.fetch(state)

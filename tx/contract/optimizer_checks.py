@@ -1,9 +1,12 @@
 """What training relies on in an optimizer. It gets the gradients of a noisy bowl, not a model's."""
 
 import functools
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
@@ -11,11 +14,14 @@ from jaxtyping import Array, Float
 from tx.config import Config
 from tx.contract.claims import Unmet, is_finite, require, require_close
 from tx.contract.subject import Subject
+from tx.models import build_model, param_shapes
 from tx.nn.types import Params
 from tx.runtime import parallel
-from tx.runtime.devices import local_devices
-from tx.training.optimizers import chosen_optimizer
-from tx.training.state import new_state
+from tx.runtime.devices import Devices, local_devices
+from tx.runtime.peers import ALONE, Peers
+from tx.training.layout import Layout
+from tx.training.optimizers import built, chosen_optimizer
+from tx.training.state import state_for
 
 _STEPS = 48
 RATES = np.full(_STEPS, 0.01, np.float32)
@@ -27,21 +33,19 @@ def descend(
     params: Params,
     noise: Params,
     rates: Float[Any, " steps"],
-    peers: parallel.Peers = parallel.ALONE,
+    peers: Peers = ALONE,
 ) -> Params:
     """The weights after each step into a bowl whose lowest point is at `-params`."""
 
     def step(carry: Any, inputs: Any) -> tuple[Any, Params]:
         (weights, state), (rate, decay, own_noise) = carry, inputs
         gradients = jax.tree.map(lambda x, first, n: x + first + n, weights, params, own_noise)
-        optimizer = chosen_optimizer(config)(
-            rate, weight_decay=decay, dtype=np.float32, share_out=peers.share_out
-        )
+        optimizer = built(chosen_optimizer(config), rate, decay, peers=peers)
         updates, state = optimizer.update(gradients, state, weights)
         weights = optax.apply_updates(weights, updates)
         return (weights, state), weights
 
-    first = params, new_state(params, config).optimizer
+    first = params, state_for(config, params).optimizer
     return jax.lax.scan(step, first, (rates, np.full(len(rates), _WEIGHT_DECAY), noise))[1]
 
 
@@ -79,19 +83,37 @@ def an_optimizer_gives_one_update_under_jit_vmap_and_several_devices(subject: Su
     alone = [jax.jit(run)(params, noise, own) for own in rates]
     _require_finite(subject, alone)
     mapped = jax.jit(jax.vmap(run, (None, None, 0)))(params, noise, rates)
-    spread = parallel.spread(functools.partial(run, peers=parallel.ACROSS_DEVICES), devices)
-    shared = spread(*parallel.replicate((params, noise, rates[0]), devices))
+    shared = _on_devices(subject, noise, rates[0], devices)
     for how, paths, expected in (
-        ("under jax.vmap", mapped, alone),
-        (f"on {len(devices)} devices", shared, alone[:1] * len(devices)),
+        ("under jax.vmap", mapped, _stacked(alone)),
+        (f"on {len(devices)} devices", shared, alone[0]),
     ):
         require_close(
             paths,
-            jax.tree.map(lambda *each: np.stack(each), *expected),
+            expected,
             f"The same gradients give other weights {how} than under jax.jit. An update must "
             "follow from the gradients, the state and the weights alone. tx has already summed "
             "the gradients over the devices.",
         )
+
+
+def _on_devices(subject: Subject, noise: Params, rates: np.ndarray, devices: Devices) -> Params:
+    """`descend`, with the weights split among the devices as training would split them."""
+    layout = Layout(param_shapes(build_model(subject.config)), subject.config, devices)
+    peers, steps = layout.peers, range(len(rates))
+
+    def run(params: Params, *noise: Params) -> list[Params]:
+        path = descend(subject.config, params, _stacked(noise), rates, peers)
+        return [jax.tree.map(itemgetter(step), path) for step in steps]
+
+    trees = subject.params, *(jax.tree.map(itemgetter(step), noise) for step in steps)
+    shares = (peers.place(tree, layout.share_shapes.weights) for tree in trees)
+    path = parallel.spread(run, devices)(*shares)
+    return _stacked([peers.fetch(each, layout.weight_shapes) for each in path])
+
+
+def _stacked(trees: Sequence[Params]) -> Params:
+    return jax.tree.map(lambda *each: jnp.stack(each), *trees)
 
 
 def _paths(subject: Subject, *schedules: np.ndarray) -> list[Float[np.ndarray, "steps weights"]]:
@@ -104,7 +126,7 @@ def _paths(subject: Subject, *schedules: np.ndarray) -> list[Float[np.ndarray, "
 def _require_finite(subject: Subject, paths: Any) -> None:
     if not is_finite(paths):
         require(
-            is_finite(new_state(subject.params, subject.config).optimizer),
+            is_finite(state_for(subject.config, subject.params).optimizer),
             "The optimizer keeps the learning rate or the weight decay in its state, as "
             "optax.inject_hyperparams does. Use them directly: tx passes each step's own.",
         )

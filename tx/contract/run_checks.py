@@ -14,7 +14,7 @@ from tx.runtime import messages
 from tx.storage.metrics_log import read_log
 from tx.storage.workdir import Workdir
 from tx.training.callbacks import Event
-from tx.training.compiled_step import shared_step
+from tx.training.compiled_step import shared_programs
 from tx.training.launch import Options, train_to_end
 from tx.translation.loading import read_model
 from tx.translation.translator import Translator
@@ -53,7 +53,7 @@ def a_resumed_run_ends_with_the_very_bits(subject: Subject, devices: int = 1) ->
         with contextlib.suppress(_Broken):
             train_to_end(run, broken, Options(devices, callbacks=[break_off]))
         if subject.plugins:  # As in a new process, their Python code runs again.
-            shared_step.cache_clear()
+            shared_programs.cache_clear()
         train_to_end(run, broken, Options(devices, callbacks=[note_step]))
         require(steps_after[:1] == [5], "The run did not go on from where it broke off.")
         for checkpoint in "last", None:

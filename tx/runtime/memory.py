@@ -1,6 +1,9 @@
 """Whether arrays fit the memory of the host and of its devices."""
 
+import contextlib
 import math
+import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -9,7 +12,8 @@ import numpy as np
 
 from tx.errors import UserError
 from tx.runtime import hardware
-from tx.runtime.devices import Devices
+from tx.runtime.devices import Devices, on_this_host
+from tx.runtime.hosts import from_leader
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -36,6 +40,33 @@ def _check_room(needed: int, limit: int, task: str, place: str, advice: str) -> 
         )
 
 
-def micro_batch_tokens(d_model: int, devices: Devices) -> int:
-    """Tokens in one pass on a device: what stays in a CPU's cache, or fits an accelerator."""
-    return max(512, 2 * d_model) if devices[0].platform == "cpu" else 2**22 // d_model
+def device_memory(devices: Devices) -> int:
+    """The bytes that each device may use. A CPU's share the host's. All hosts must call it."""
+    local = on_this_host(devices)
+    limit = (local[0].memory_stats() or {}).get("bytes_limit")
+    return from_leader(limit or (hardware.memory() + hardware.swap()) // len(local))
+
+
+def where_there_is_room(shapes: Any, devices: Devices) -> AbstractContextManager[Any]:
+    """Within this, JAX makes arrays on the CPU if these would fill a quarter of a device."""
+    if 4 * size_in_bytes(shapes) < device_memory(devices) or devices[0].platform == "cpu":
+        return contextlib.nullcontext()
+    return jax.default_device(jax.local_devices(backend="cpu")[0])
+
+
+def bytes_needed(program: jax.stages.Compiled) -> int:
+    """What a compiled program holds on each device at once, or 0 if the device does not tell."""
+    if not (sizes := program.memory_analysis()):
+        return 0
+    results = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return sizes.argument_size_in_bytes + results + sizes.temp_size_in_bytes
+
+
+def cached_tokens(d_model: int, devices: Devices) -> int:
+    """Tokens in a pass that stays in a CPU's cache. An accelerator likes as many as fit."""
+    return max(512, 2 * d_model) if devices[0].platform == "cpu" else sys.maxsize
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_devices = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return is_devices and not isinstance(error, UserError) and "RESOURCE_EXHAUSTED" in str(error)

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float
 
 from tx.runtime.devices import Devices, on_this_host
 from tx.runtime.memory import check_devices_hold, size_in_bytes
 
 Tree = TypeVar("Tree")
-_AXIS = "devices"
+AXIS = "devices"
+# pmap is now built on jit, and what it compiles takes the arrays of all hosts as one. Colab's JAX
+# has the older pmap, which takes each host's own.
+_TAKES_GLOBAL_ARRAYS = getattr(jax.config, "jax_pmap_shmap_merge", True)
 
 
 def spread(
@@ -25,50 +27,38 @@ def spread(
     """
     if exact and devices[0].platform != "cpu":
         function = jax.default_matmul_precision("float32")(function)
-    return jax.pmap(function, _AXIS, devices=devices, donate_argnums=donate)
+    return jax.pmap(function, AXIS, devices=devices, donate_argnums=donate)
 
 
-class Peers:
-    """The devices that share one computation. A function that takes these names no device axis.
+def lower(spread_function: Any, devices: Devices, *shapes: Any) -> jax.stages.Lowered:
+    """Traces what `spread` has given, for arguments that have these shapes on each device.
 
-    This base is for a function that runs alone, as under plain `jax.jit` or `jax.vmap`.
+    Compiled, it takes the arrays of `distribute`, or its own results.
     """
-
-    def sum(self, tree: Tree) -> Tree:
-        """The sum of each device's values."""
-        return tree
-
-    def share_out(
-        self, function: Callable[[Array], Array], stack: Float[Array, "items ..."]
-    ) -> Array:
-        """`function(stack)` for a stack that all devices hold, with each doing a share."""
-        return function(stack)
+    count = len(devices if _TAKES_GLOBAL_ARRAYS else on_this_host(devices))
+    stacked = jax.tree.map(lambda x: jax.core.ShapedArray((count, *x.shape), x.dtype), shapes)
+    return spread_function.lower(*stacked)
 
 
-class _AcrossDevices(Peers):
-    def sum(self, tree: Tree) -> Tree:
-        return jax.lax.psum(tree, _AXIS)
-
-    def share_out(
-        self, function: Callable[[Array], Array], stack: Float[Array, "items ..."]
-    ) -> Array:
-        count = jax.lax.axis_size(_AXIS)
-        padded = jnp.pad(stack, [(0, -len(stack) % count)] + [(0, 0)] * (stack.ndim - 1))
-        share = padded.reshape(count, -1, *stack.shape[1:])[jax.lax.axis_index(_AXIS)]
-        return jax.lax.all_gather(function(share), _AXIS, tiled=True)[: len(stack)]
-
-
-ALONE = Peers()
-ACROSS_DEVICES = _AcrossDevices()  # For a function within `spread`.
+def distribute(tree: Tree, devices: Devices) -> Tree:
+    """Gives each device its part of NumPy arrays of [devices, ...], which every host has."""
+    local = on_this_host(devices)
+    if len(local) == len(devices):
+        return jax.device_put(tree, _along_first_axis(devices))
+    first = devices.index(local[0])
+    own = jax.tree.map(lambda x: x[first : first + len(local)], tree)
+    if _TAKES_GLOBAL_ARRAYS:
+        sharding = _along_first_axis(devices)
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), own)
+    return jax.device_put(own, _along_first_axis(local))
 
 
 def replicate(tree: Tree, devices: Devices) -> Tree:
-    """A copy on each of this host's devices, as an argument for `spread`."""
+    """A copy on each device, as an argument for `spread`."""
     local = on_this_host(devices)
     check_devices_hold(size_in_bytes(tree), local, "The model", "Use a larger device.")
-    sharding = NamedSharding(Mesh(np.array(local), (_AXIS,)), PartitionSpec(_AXIS))
-    copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(local), *np.shape(x))), tree)
-    return jax.device_put(copies, sharding)
+    copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(devices), *np.shape(x))), tree)
+    return distribute(copies, devices)
 
 
 def fetch(tree: Tree) -> Tree:
@@ -76,13 +66,12 @@ def fetch(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
 
 
-def shard_rows(tree: Tree, devices: Devices, micro_batches: int) -> Tree:
-    """[rows, ...] → this host's [devices, micro_batches, rows, ...], filled up with zeros."""
-    mine = [i for i, device in enumerate(devices) if device.process_index == jax.process_index()]
+def collect(x: jax.Array, devices: Devices) -> np.ndarray:
+    """Every device's part, [devices, ...], in NumPy. All hosts must call it."""
+    parts = {shard.device: shard.data for shard in x.addressable_shards}
+    own = np.stack([np.asarray(parts[d]).reshape(x.shape[1:]) for d in on_this_host(devices)])
+    return own if len(own) == len(devices) else multihost_utils.process_allgather(own, tiled=True)
 
-    def shard(x: np.ndarray) -> np.ndarray:
-        missing = -len(x) % (len(devices) * micro_batches)
-        x = np.concatenate([x, np.zeros((missing, *x.shape[1:]), x.dtype)])
-        return x.reshape(len(devices), micro_batches, -1, *x.shape[1:])[mine]
 
-    return jax.tree.map(shard, tree)
+def _along_first_axis(devices: Devices) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (AXIS,)), PartitionSpec(AXIS))

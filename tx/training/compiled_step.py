@@ -1,9 +1,10 @@
-"""The step on a run's devices: compiled once, and fed its share of each batch."""
+"""The step on a run's devices: compiled for each shape of batch, in a form that fits them."""
 
+import dataclasses
 import functools
-import math
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,73 +12,143 @@ import jax.numpy as jnp
 import numpy as np
 
 from tx.config import Config
+from tx.errors import UserError
 from tx.nn.types import Batch
 from tx.runtime import parallel
-from tx.runtime.devices import Devices
-from tx.runtime.memory import micro_batch_tokens
-from tx.training.schedules import ema_rate, learning_rate
-from tx.training.state import State
+from tx.runtime.bundle import Bundle
+from tx.runtime.memory import bytes_needed, device_memory, is_out_of_memory, size_in_bytes
+from tx.runtime.messages import say
+from tx.runtime.peers import Replicas
+from tx.runtime.repeatability import compiler_options
+from tx.runtime.scheduling import scheduler_options
+from tx.runtime.sharding import FullShards, Shards
+from tx.training.layout import Layout
+from tx.training.micro_batches import Split, splits
+from tx.training.state import State, hashable
 from tx.training.step import Hyperparameters, Metrics, StepSpec, train_step
+from tx.training.step_inputs import hyperparameters, step_inputs
 
-Inputs = tuple[Batch, np.ndarray, Hyperparameters]
+
+@dataclass
+class _Attempt:
+    """How the steps of one shape are split, and what is left to try if that does not fit."""
+
+    batch: Batch
+    split: Split
+    program: Future[jax.stages.Compiled]
+    leaner: Iterator[Split]
+    is_checked: bool = False
 
 
 class CompiledStep:
-    """`train_step` over all devices. It takes the state, which it uses up, and `step_inputs`."""
+    """`train_step` over all devices.
 
-    def __init__(self, spec: StepSpec, devices: Devices) -> None:
-        step = functools.partial(train_step, spec, peers=parallel.ACROSS_DEVICES)
-        is_exact = spec.model.dtype == jnp.float32
-        self._step = parallel.spread(step, devices, donate=(0,), exact=is_exact)
-        self._shapes: set[Any] = set()  # Those that are compiled. Older JAX would lower them again.
+    A step that is too large for them is split further. That shows as it is compiled, or else as it
+    runs: its state is then used up, and the caller must `shrink` and go back to a checkpoint.
+    """
 
-    def __call__(self, state: State, *inputs: Any) -> tuple[State, Metrics]:
-        return self._step(state, *inputs)
+    def __init__(self, spec: StepSpec, layout: Layout, config: Config) -> None:
+        self._spec, self._layout, self._config = spec, layout, config
+        self._devices = layout.peers.devices
+        self._memory = device_memory(self._devices)
+        self._attempts: dict[Any, _Attempt] = {}
 
-    def compile_ahead(self, state: State, examples: Iterable[Inputs]) -> None:
-        """Compiles for these shapes of batch now, side by side, so that no later step stalls."""
-        by_shape = {tuple(x.shape for x in jax.tree.leaves((state, e))): e for e in examples}
-        new = (inputs for shape, inputs in by_shape.items() if shape not in self._shapes)
-        with ThreadPoolExecutor() as threads:
-            for job in [threads.submit(self._step.lower(state, *each).compile) for each in new]:
-                job.result()
-        self._shapes.update(by_shape)
+    def __call__(self, state: State, batch: Batch, hyper: Hyperparameters) -> tuple[State, Bundle]:
+        """Starts a step, which uses up `state`. `metrics_of` reads the second result."""
+        attempt = self.ready_for(batch)
+        inputs = step_inputs(batch, hyper, len(self._devices), attempt.split.micro_batches)
+        return attempt.program.result()(state, parallel.distribute(inputs, self._devices))
+
+    def compile_ahead(self, batches: Iterable[Batch]) -> None:
+        """Traces the step for these shapes, and leaves them compiling in the background."""
+        for batch in batches:
+            if _shape(batch) not in self._attempts:
+                room = self._memory - size_in_bytes(self._layout.share_shapes)
+                is_sharded = isinstance(self._layout.peers, Shards)
+                model, config = self._spec.model, self._config
+                self._try_next(batch, splits(batch, model, config, self._devices, room, is_sharded))
+
+    def ready_for(self, batch: Batch) -> _Attempt:
+        """Waits for a compiled step that fits, by XLA's own count of its memory."""
+        if _shape(batch) not in self._attempts:
+            self.compile_ahead([batch])
+        while not (attempt := self._attempts[_shape(batch)]).is_checked:
+            try:
+                attempt.is_checked = bytes_needed(attempt.program.result()) <= self._memory
+            except jax.errors.JaxRuntimeError as error:  # A TPU's compiler checks that itself.
+                if not is_out_of_memory(error):
+                    raise
+            if not attempt.is_checked:
+                self.shrink(batch)
+        return attempt
+
+    def shrink(self, batch: Batch) -> None:
+        """Takes the next leaner form for batches of this shape."""
+        split = self._try_next(batch, self._attempts[_shape(batch)].leaner)
+        sharded = ", and the weights split among the devices" if split.shards_weights else ""
+        say(
+            "A step does not fit the device's memory. "
+            f"Going on with {split.micro_batches} micro-batches{sharded}."
+        )
+
+    def _try_next(self, batch: Batch, leaner: Iterator[Split]) -> Split:
+        if (split := next(leaner, None)) is None:
+            raise UserError(
+                f"A step does not fit a device's {self._memory / 1e9:,.1f} GB of memory, even one "
+                "row at a time. Give `train.rematerialise`=layers, lower `data.max_length`, or "
+                "use a smaller model or more devices."
+            )
+        self._attempts[_shape(batch)] = _Attempt(batch, split, self._program(batch, split), leaner)
+        return split
+
+    def _program(self, batch: Batch, split: Split) -> Future[jax.stages.Compiled]:
+        spec, peers, devices = self._spec, self._layout.peers, self._devices
+        if split.shards_weights and isinstance(peers, Shards):
+            blueprint = dataclasses.replace(spec.model.blueprint, rematerialises=True)
+            spec = dataclasses.replace(spec, model=spec.model.clone(blueprint=blueprint))
+            peers = FullShards(devices, peers.groups)
+        any_step = hyperparameters(self._config, 1, 1)
+        inputs = step_inputs(batch, any_step, len(devices), split.micro_batches)
+        inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
+        options = scheduler_options(devices)
+        options |= compiler_options(devices, self._config.train.repeatable)
+        # Runs share a program, unless a plug-in's objective may have read a teacher into it.
+        compiling = shared_programs if spec.objective.is_built_in else _compiling
+        shapes = hashable((self._layout.share_shapes, inputs))
+        return compiling(spec, peers, shapes, tuple(options.items()))
 
 
-def compiled_step(spec: StepSpec, devices: Devices) -> CompiledStep:
-    """Runs share a step, unless a plug-in's objective may have read a teacher into it."""
-    return (shared_step if spec.objective.is_built_in else CompiledStep)(spec, devices)
+def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Bundle) -> Any:
+    """The step for arguments of these shapes on each device."""
+
+    def step(state: State, inputs: Bundle) -> tuple[State, Bundle]:
+        micro_batches, rows, hyper = inputs.opened()
+        state, metrics = train_step(spec, state, micro_batches, rows, hyper, peers)
+        return state, Bundle.of(metrics)
+
+    is_exact = spec.model.dtype == jnp.float32
+    spread = parallel.spread(step, peers.devices, donate=(0,), exact=is_exact)
+    return parallel.lower(spread, peers.devices, state, inputs)
 
 
-shared_step = functools.lru_cache(maxsize=8)(CompiledStep)
+def _compiling(
+    spec: StepSpec, peers: Replicas, shapes: Any, options: tuple[tuple[str, Any], ...]
+) -> Future[jax.stages.Compiled]:
+    lowered = lowered_step(spec, peers, *jax.tree.unflatten(*shapes))
+    thread = ThreadPoolExecutor(1)
+    try:
+        return thread.submit(lowered.compile, dict(options))
+    finally:
+        thread.shutdown(wait=False)
 
 
-def step_inputs(
-    batch: Batch, step: int, total_steps: int, config: Config, devices: Devices
-) -> Inputs:
-    """This host's share of a global batch, and the step's hyperparameters for each device."""
-    hyper = (
-        np.int32(config.train.seed),
-        np.int32(step),
-        np.float32(learning_rate(config, step, total_steps)),
-        np.float32(config.optimizer.weight_decay),
-        np.float32(ema_rate(config.train.ema_decay, step)),
-    )
-    rows = np.arange(len(batch.labels), dtype=np.int32)
-    shards, rows = parallel.shard_rows(
-        (batch, rows), devices, _accumulation(batch, config, devices)
-    )
-    return shards, rows, Hyperparameters(*(np.full(len(rows), value) for value in hyper))
+shared_programs = functools.lru_cache(maxsize=16)(_compiling)
 
 
-def _accumulation(batch: Batch, config: Config, devices: Devices) -> int:
-    """The number of micro-batches: near what suits the device, with the fewest empty rows."""
-    rows = math.ceil(len(batch.labels) / len(devices))
-    if config.train.accumulation:
-        return min(config.train.accumulation, rows)
-    length = max(batch.source.ids.shape[1], batch.target.ids.shape[1])
-    length *= 2 if config.train.consistency else 1
-    suited = max(micro_batch_tokens(config.model.d_model, devices) // length, 1)
-    sizes = range(max(suited * 2 // 3, 1), suited * 3 // 2 + 1)
-    counts = {math.ceil(rows / size) for size in sizes}
-    return min(counts, key=lambda count: (-rows % count, abs(rows / count - suited), count))
+def metrics_of(result: Bundle) -> Metrics:
+    """As Python's numbers. It waits for that step's end."""
+    return jax.tree.map(np.ndarray.item, parallel.fetch(result).opened())
+
+
+def _shape(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return batch.source.ids.shape, batch.labels.shape

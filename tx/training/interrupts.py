@@ -38,11 +38,12 @@ class Interrupts:
     def deferred(self) -> Iterator[None]:
         """For work that is not saved yet. Only a second Ctrl-C breaks it off."""
         self._is_deferred = True
-        yield
-        if is_alone():  # Several hosts act only once they have agreed.
-            self._is_deferred = False
-            if self._signal:
-                self.act()
+        try:
+            yield
+        finally:
+            self._is_deferred = not is_alone()  # Several hosts act only once they have agreed.
+        if is_alone() and self._signal:
+            self.act()
 
     def is_pending(self, step: int) -> bool:
         if is_alone():

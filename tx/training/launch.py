@@ -3,7 +3,8 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +14,14 @@ from tx.config import Config, Request
 from tx.config.request import as_request
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError, WorkdirError
-from tx.models import build_model, parameter_counts
+from tx.models import build_model, param_shapes, parameter_counts
 from tx.models.tokenwise import check_tokenwise
-from tx.runtime import messages, parallel
+from tx.runtime import messages
 from tx.runtime.devices import (
     Devices,
     computing,
     local_devices,
     on_every_host,
-    on_this_host,
 )
 from tx.runtime.hosts import Hosts, connect, from_leader, is_leader, largest
 from tx.runtime.messages import say
@@ -31,15 +31,16 @@ from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.training.announcements import launch_record, report_corpus, report_start
 from tx.training.callbacks import Callback, Callbacks, check_callbacks
-from tx.training.compiled_step import Inputs, compiled_step, step_inputs
+from tx.training.compiled_step import CompiledStep
 from tx.training.fine_tuning import inherited
 from tx.training.interrupts import Interrupts
-from tx.training.loop import Loop
+from tx.training.layout import Layout
+from tx.training.loop import Loop, OutOfMemory
 from tx.training.memory import check_fits, check_may_fit
 from tx.training.preparation import Run, prepare_run
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
-from tx.training.state import first_state, restored_state
+from tx.training.starting import starting_state
 from tx.training.step import StepSpec
 from tx.translation.loading import load_with
 from tx.translation.translator import Translator
@@ -127,15 +128,15 @@ def train_to_end(
             connect(options.hosts)
         elif is_under_way:
             stack.enter_context(folder.locked())  # A second trainer must not start the devices.
-        fewest_devices = local_devices(options.devices or 1)
+        devices = on_every_host(local_devices(options.devices))
         stack.enter_context(computing())
         if not is_leader():
             stack.enter_context(messages.silenced())
         stack.enter_context(interrupts.handled(folder))
         if is_under_way:
-            check_fits(folder.read_config(), fewest_devices)
+            check_fits(folder.read_config(), devices)
         elif not folder.holds_run():
-            _check_new_model(as_request(config), fewest_devices)
+            _check_new_model(as_request(config), devices)
         seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
         run = prepare_run(config, folder, corpus_format)
         _check_hosts_agree(run, progress)
@@ -185,7 +186,7 @@ def _train(
 ) -> None:
     config, progress = run.config, start.progress
     devices = on_every_host(local_devices(options.devices, parameter_counts(config)[0]))
-    check_fits(config, on_this_host(devices))
+    check_fits(config, devices)
     precision = matmul_precision(config.train.precision, devices)
     model = build_model(
         config,
@@ -195,34 +196,38 @@ def _train(
     )
     check_tokenwise(model.blueprint)
     report_corpus(run)
-    state = parallel.replicate(
-        restored_state(model, config, workdir, progress.step)
-        if progress.step
-        else first_state(model, run),
-        devices,
-    )
+    layout = Layout(param_shapes(model), config, devices)
+    step = CompiledStep(StepSpec.of(model, config, run.vocabulary), layout, config)
+    steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
+    examples = list(map(run.batches.at, steps))
     with contextlib.ExitStack() as stack:
         if is_leader():
             stack.enter_context(workdir.locked())
             _check_untouched(workdir, run, start.seen)
         report_start(run, progress, devices, precision)
         # A fault in a plug-in shows here, before the folder is tied to these settings.
-        step: Any = compiled_step(StepSpec.of(model, config, run.vocabulary), devices)
-        step.compile_ahead(state, _inputs_of_each_shape(run, progress, devices))
-        recorder = Recorder()
+        step.compile_ahead(examples)
+        state = starting_state(model, run, layout, workdir, progress.step)
+        for batch in examples:
+            step.ready_for(batch)
         if is_leader():
             _write_run(run, workdir, launch_record(progress, devices, precision))
-            recorder = stack.enter_context(recording(workdir, progress, run.total_steps))
-        if options.profile:
-            step = stack.enter_context(profiled(step, options.profile))
         callbacks = Callbacks(options.callbacks, run, workdir.path)
-        loop = Loop(run, workdir, step, devices, recorder, interrupts, callbacks)
-        loop.train(state, progress, start.began)
+        traced = stack.enter_context(profiled(step, options.profile)) if options.profile else step
+        while True:
+            try:
+                with _recording(workdir, progress, run.total_steps) as recorder:
+                    loop = Loop(run, workdir, traced, layout, recorder, interrupts, callbacks)
+                    return loop.train(state, progress, start.began)
+            except OutOfMemory as failure:
+                step.shrink(failure.batch)
+            del loop, state  # The devices have no room for two.
+            progress = checkpoints.resumable(workdir)
+            state = starting_state(model, run, layout, workdir, progress.step)
 
 
-def _inputs_of_each_shape(run: Run, progress: Progress, devices: Devices) -> Iterator[Inputs]:
-    steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
-    return (step_inputs(run.batches.at(s), s, run.total_steps, run.config, devices) for s in steps)
+def _recording(workdir: Workdir, start: Progress, steps: int) -> AbstractContextManager[Recorder]:
+    return recording(workdir, start, steps) if is_leader() else contextlib.nullcontext(Recorder())
 
 
 def _write_run(run: Run, workdir: Workdir, launch: dict[str, Any]) -> None:

@@ -1,35 +1,46 @@
 """The one training loop."""
 
 import collections
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
 
 from tx.errors import UserError, WorkdirError
-from tx.runtime import parallel
-from tx.runtime.devices import Devices
-from tx.runtime.hosts import from_leader, is_leader, largest
+from tx.nn.types import Batch, Params
+from tx.runtime.bundle import Bundle
+from tx.runtime.hosts import from_leader, is_alone, is_leader, largest
+from tx.runtime.memory import is_out_of_memory
 from tx.runtime.messages import say
 from tx.storage import checkpoints
 from tx.storage.progress import Progress, Validation
 from tx.storage.workdir import Workdir
 from tx.training.callbacks import Callbacks, Line
-from tx.training.compiled_step import step_inputs
+from tx.training.compiled_step import metrics_of
 from tx.training.interrupts import Interrupts
+from tx.training.layout import Layout
 from tx.training.preparation import Run
 from tx.training.recorder import Recorder
 from tx.training.schedules import learning_rate
 from tx.training.state import State
-from tx.training.step import Metrics
+from tx.training.step import Hyperparameters
+from tx.training.step_inputs import hyperparameters
 from tx.training.validation import Validator
 
-_PREPARED_AHEAD = 2  # Batches.
+Step = Callable[[State, Batch, Hyperparameters], tuple[State, Bundle]]
+# What the leader tells the other hosts, while it alone runs the callbacks.
+_GO_ON, _STOP, _FAILED, _SEND_WEIGHTS = range(4)
+
+
+class OutOfMemory(Exception):
+    """A step of this batch's shape has failed, and has taken the state with it."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
 
 
 class Loop:
@@ -43,18 +54,18 @@ class Loop:
         self,
         run: Run,
         workdir: Workdir,
-        step: Callable[..., tuple[State, Metrics]],
-        devices: Devices,
+        step: Step,
+        layout: Layout,
         recorder: Recorder,
         interrupts: Interrupts,
         callbacks: Callbacks,
     ) -> None:
         self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
-        self.workdir, self.devices, self.recorder = workdir, devices, recorder
+        self.workdir, self.layout, self.recorder = workdir, layout, recorder
         self.step, self.interrupts, self.callbacks = step, interrupts, callbacks
         self.has_callbacks = bool(largest(bool(callbacks)))  # Some hosts may have been given none.
         self.is_stopped = False  # By a callback.
-        self.validator = Validator(run, devices)
+        self.validator = Validator(run, layout)
 
     def train(self, state: State, progress: Progress, began: float) -> None:
         """Goes on to the run's end.
@@ -87,36 +98,28 @@ class Loop:
         first, train = self.progress.step + 1, self.config.train
         intervals = train.checkpoint_every, train.eval_every
         last = min(*(math.ceil(first / every) * every for every in intervals), self.total_steps)
-        running: collections.deque[Metrics] = collections.deque()
+        running: collections.deque[tuple[Batch, Bundle]] = collections.deque()
         is_interrupted = False
-        for step, inputs in self._prepared(range(first, last + 1)):
-            self.state, metrics = self.step(self.state, *inputs)
-            running.append(metrics)
-            # Metrics are read a step late, so that the devices never idle. But a callback must
-            # see the weights of its own step.
+        for step in range(first, last + 1):
+            batch = self.batches.at(step)
+            hyper = hyperparameters(self.config, step, self.total_steps)
+            with _watching_memory(batch):
+                self.state, result = self.step(self.state, batch, hyper)
+            running.append((batch, result))
+            # Metrics are read a step late, so that the devices work while the next batch is made.
+            # But a callback must see the weights of its own step.
             lag = 0 if self.has_callbacks and step % train.log_every == 0 else 1
             while len(running) > lag:
-                self._account(running.popleft())
+                self._account(*running.popleft())
             if (is_interrupted := self.interrupts.is_pending(step)) or self.is_stopped:
                 break
         while running:
-            self._account(running.popleft())
+            self._account(*running.popleft())
         return is_interrupted
 
-    def _prepared(self, steps: range) -> Iterator[tuple[int, Any]]:
-        def prepare(step: int) -> tuple[int, Any]:
-            batch = self.batches.at(step)
-            return step, step_inputs(batch, step, self.total_steps, self.config, self.devices)
-
-        with ThreadPoolExecutor(1) as thread:
-            ahead = collections.deque(thread.submit(prepare, s) for s in steps[:_PREPARED_AHEAD])
-            for step in steps:
-                if step + _PREPARED_AHEAD in steps:
-                    ahead.append(thread.submit(prepare, step + _PREPARED_AHEAD))
-                yield ahead.popleft().result()
-
-    def _account(self, metrics: Metrics) -> None:
-        loss_sum, tokens, figures = jax.tree.map(np.ndarray.item, parallel.fetch(metrics))
+    def _account(self, batch: Batch, result: Bundle) -> None:
+        with _watching_memory(batch):
+            loss_sum, tokens, figures = metrics_of(result)
         self.progress = self._timed(self.progress.after_step(loss_sum, tokens, figures))
         self._check_finite("loss", math.isfinite(loss_sum))
         self._check_finite("gradient", math.isfinite(figures["gradient_norm"]))
@@ -138,23 +141,47 @@ class Loop:
         try:
             self._log(line)
         except BaseException:
-            if self.callbacks:  # A fault in one, or its `sys.exit`, costs no step.
+            if self.has_callbacks:  # A fault in one, or its `sys.exit`, costs no step.
                 self._save()
             raise
 
     def _log(self, line: Line) -> None:
         """Writes a line of the log, with what the callbacks add to it."""
-        step = self.progress.step
         try:
-            if is_leader():
-                self.callbacks.call(step, line, lambda: parallel.fetch(self.state.weights))
+            if self.has_callbacks:
+                self.is_stopped = self._call_back(line) if is_leader() else self._follow_leader()
         finally:
-            self.recorder.log(step, line)
-        if self.has_callbacks:
-            self.is_stopped = bool(largest(self.callbacks.wants_stop))
+            self.recorder.log(self.progress.step, line)
+
+    def _call_back(self, line: Line) -> bool:
+        """Tells whether a callback wants the run to stop."""
+
+        def weights() -> Params:
+            from_leader(_SEND_WEIGHTS)
+            return self._weights()
+
+        outcome = _FAILED
+        try:
+            self.callbacks.call(self.progress.step, line, weights)
+            outcome = _STOP if self.callbacks.wants_stop else _GO_ON
+        finally:
+            from_leader(outcome)
+        return outcome == _STOP
+
+    def _follow_leader(self) -> bool:
+        while (message := from_leader(None)) == _SEND_WEIGHTS:
+            self._weights()
+        if message == _FAILED:
+            raise UserError("A callback has failed on host 0.")
+        return message == _STOP
+
+    def _weights(self) -> Params:
+        """Whole, on the host. All hosts must call it."""
+        return self.layout.fetch_weights(self.state)
 
     def _save(self) -> None:
-        state = parallel.fetch(self.state)
+        self.recorder.wait()  # At most one copy of the state lies on the host.
+        state = self.layout.fetch(self.state)
         self._check_finite("update", all(np.isfinite(x).all() for x in jax.tree.leaves(state)))
         if self._is_due(self.config.train.checkpoint_every):
             self.progress = self.progress.averaging_this_step(self.config.train.average_last)
@@ -168,7 +195,7 @@ class Loop:
         self.recorder.amend(self.progress)
 
     def _validate(self) -> Validation:
-        validation, samples = self.validator(self.progress.step, parallel.fetch(self.state.weights))
+        validation, samples = self.validator(self.progress.step, self._weights())
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation, samples)
         self._log({"valid_loss": validation.loss, "valid_bleu": validation.bleu})
@@ -188,7 +215,7 @@ class Loop:
             self._log_loss()
         progress = self.progress.averaging_this_step(self.config.train.average_last)
         progress = progress.without(self._lost_steps(progress))
-        weights, steps = parallel.fetch(self.state.weights), progress.averaged_steps
+        weights, steps = self._weights(), progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
         best = progress.best or self.validator(progress.step, weights)[0]
         choice, chosen = "best", best
@@ -235,3 +262,14 @@ class Loop:
                 "Earlier checkpoints are unharmed.\nTry a lower `optimizer.learning_rate`, more "
                 "`optimizer.warmup_steps` or `optimizer.clip_norm`=1, in a new workdir."
             )
+
+
+@contextlib.contextmanager
+def _watching_memory(batch: Batch) -> Iterator[None]:
+    """A host that fails cannot tell the others, which wait for it: so only one alone goes on."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error) and is_alone():
+            raise OutOfMemory(batch) from None
+        raise

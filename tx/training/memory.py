@@ -6,13 +6,13 @@ It counts only what a run must hold whatever its batches, so it refuses none tha
 from tx.config import Config
 from tx.errors import UserError
 from tx.models import STACKS, parameter_counts
-from tx.runtime.devices import Devices
+from tx.runtime.devices import Devices, on_this_host
 from tx.runtime.memory import check_devices_hold, check_host_holds
 
 _MOST_LAYERS = 1024  # In a stack. Each layer is traced and compiled by itself.
 _SMALLEST_VOCABULARY = 260  # The special ids and the bytes.
 _FLOAT_BYTES = 4
-_ADVICE = "Lower `model.d_model`, `model.d_ff` or the layers, or use a larger machine."
+_ADVICE = "Lower `model.d_model`, `model.d_ff` or the layers, or use larger or more devices."
 
 
 def check_may_fit(config: Config, devices: Devices) -> None:
@@ -25,20 +25,23 @@ def check_may_fit(config: Config, devices: Devices) -> None:
 
 
 def check_fits(config: Config, devices: Devices, vocab_size: int | None = None) -> None:
-    """`devices` are this host's. Each holds all of the weights and the optimizer's state."""
+    """`devices` are those of all hosts."""
     total, trained = parameter_counts(config, vocab_size)
     moments = {"adam": 2, "adamw": 2, "muon": 1}.get(config.optimizer.name, 0)  # At least.
     state = _FLOAT_BYTES * total * (1 + moments + bool(config.train.ema_decay))
-    gradients = _FLOAT_BYTES * trained
     least = "at least " if vocab_size else ""
     task = f"Training a model of {least}{total:,} parameters"
+    share = state // (1 if config.train.shard == "nothing" else len(devices))
+    gradients = _FLOAT_BYTES * trained
+    if config.train.shard in ("auto", "weights"):
+        gradients //= len(devices)
+    # A device validates with all of the weights, if need be in bfloat16.
+    on_a_device, local = share + max(gradients, 2 * total), on_this_host(devices)
     if devices[0].platform == "cpu":
-        copies = len(devices)
-        task += f" on {copies} CPU devices" if copies > 1 else ""
         # A checkpoint is written from one more copy of the state.
-        check_host_holds(copies * state + max(copies * gradients, state), task, _ADVICE)
+        check_host_holds(len(local) * share + max(len(local) * gradients, state), task, _ADVICE)
     else:
-        check_devices_hold(state + gradients, devices, task, _ADVICE)
+        check_devices_hold(on_a_device, local, task, _ADVICE)
         check_host_holds(state, task, _ADVICE)
     for stack in STACKS:
         if (layers := getattr(config.model, stack)) > _MOST_LAYERS:

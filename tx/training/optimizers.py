@@ -1,7 +1,5 @@
 """Adam, AdamW and Muon, as Optax transformations."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,10 +12,10 @@ from jaxtyping import Array, Float
 from tx.config import Config, registered
 from tx.config.parts import Choice
 from tx.config.registry import register
+from tx.errors import UserError
 from tx.nn.types import Params
 from tx.runtime.matmul import product
-
-ShareOut = Callable[[Callable[[Array], Array], Array], Array]  # As `Peers.share_out`.
+from tx.runtime.peers import ALONE, MapMatrices, Matrices, Peers
 
 _MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al. (2024).
@@ -50,12 +48,12 @@ def muon(
     beta2: float,
     epsilon: float,
     dtype: DTypeLike,
-    share_out: ShareOut,
+    map_matrices: MapMatrices,
 ) -> optax.GradientTransformation:
     """Orthogonalised momentum for the 2-D kernels (Jordan et al., 2024), and AdamW for the rest."""
     orthogonal = optax.chain(
         optax.trace(_MUON_MOMENTUM, nesterov=True),
-        optax.stateless(lambda updates, _: _orthogonalise_all(updates, dtype, share_out)),
+        optax.stateless(lambda updates, _: map_matrices(partial(_muon_step, dtype), updates)),
     )
     directions = {"adam": optax.scale_by_adam(beta1, beta2, epsilon), "muon": orthogonal}
     return _with_decoupled_decay(
@@ -69,8 +67,23 @@ register("optimizer", "muon", muon)
 
 
 def chosen_optimizer(config: Config) -> Choice:
-    """Call it with the rates, which may be traced: the state's shape does not depend on them."""
     return registered("optimizer", config.optimizer.name, config)
+
+
+def built(
+    optimizer: Choice,
+    learning_rate: Any,
+    weight_decay: Any,
+    dtype: DTypeLike = jnp.float32,
+    peers: Peers = ALONE,
+) -> optax.GradientTransformation:
+    """The optimizer with one step's rates. They may be traced: the state's shape ignores them."""
+    made = optimizer(
+        learning_rate, weight_decay=weight_decay, dtype=dtype, map_matrices=peers.map_matrices
+    )
+    if not isinstance(made, optax.GradientTransformation):
+        raise UserError(f"An optimizer must return an Optax transformation, not {made!r}.")
+    return made
 
 
 def _with_decoupled_decay(
@@ -95,20 +108,12 @@ def orthogonalise(
     return x
 
 
-def _orthogonalise_all(updates: Params, dtype: DTypeLike, share_out: ShareOut) -> Params:
-    """Muon's step. Unlike `optax.contrib`'s, it is batched and shared among the devices."""
-    matrices, structure = jax.tree.flatten(updates)
-    wide = [x.T if x.shape[0] > x.shape[1] else x for x in matrices]  # This keeps X Xᵀ small.
-    by_shape = defaultdict(list)
-    for i, x in enumerate(wide):
-        by_shape[x.shape].append(i)
-    for (_, columns), indices in by_shape.items():
-        stack = jnp.stack([wide[i] for i in indices])
-        # The scale of an Adam update, so that one rate suits both (Liu et al., 2025).
-        stack = 0.2 * columns**0.5 * share_out(partial(orthogonalise, dtype=dtype), stack)
-        for i, x in zip(indices, stack, strict=True):
-            matrices[i] = x if x.shape == matrices[i].shape else x.T
-    return jax.tree.unflatten(structure, matrices)
+def _muon_step(dtype: DTypeLike, x: Matrices) -> Matrices:
+    """With the scale of an Adam update, so that one rate suits both (Liu et al., 2025)."""
+    _, rows, columns = x.shape
+    if rows > columns:  # This keeps X Xᵀ small.
+        return _muon_step(dtype, x.mT).mT
+    return 0.2 * columns**0.5 * orthogonalise(x, dtype)
 
 
 def _matrices(params: Params) -> Params:

@@ -17,10 +17,10 @@ from tx.config.parts import Choice
 from tx.data.vocabulary import Vocabulary
 from tx.models import Model
 from tx.nn.types import Batch, Params
-from tx.runtime.parallel import ALONE, Peers
+from tx.runtime.peers import ALONE, Peers
 from tx.training.figures import check_names
 from tx.training.objectives import Figures, count_tokens, loss_of_each_token, summed_loss
-from tx.training.optimizers import chosen_optimizer
+from tx.training.optimizers import built, chosen_optimizer
 from tx.training.state import State
 
 
@@ -61,9 +61,11 @@ class Hyperparameters(NamedTuple):
 
 
 class Metrics(NamedTuple):
-    loss_sum: Scalar
-    tokens: Scalar  # Of the targets.
-    figures: Figures  # The gradient's norm, the means of what is sown, and so on.
+    """Scalars: JAX's in the step, and Python's once they are on the host."""
+
+    loss_sum: Any
+    tokens: Any  # Of the targets.
+    figures: dict[str, Any]  # The gradient's norm, the means of what is sown, and so on.
 
 
 def train_step(
@@ -78,7 +80,7 @@ def train_step(
 
     Args:
         spec: The model, the objective and the optimizer.
-        state: The weights and the optimizer's state.
+        state: The weights and the optimizer's state, or this device's share of them.
         micro_batches: This device's rows, as arrays of [micro_batches, batch, length].
         rows: Each row's index in the global batch, from which its dropout follows.
         hyper: The step's number, its learning rate and the like.
@@ -88,13 +90,17 @@ def train_step(
     frozen = spec.settings["train.freeze"]
     loss_sum, tokens, sown, gradients = _gradients(spec, params, micro_batches, rows, hyper, peers)
     with jax.named_scope("optimizer"):  # Names like this one label a profiler's trace.
-        updates, optimizer_state = _updates(spec, gradients, state.optimizer, params, hyper, peers)
+        norm = peers.norm(gradients)
+        clipped = _clipped(gradients, norm, spec.settings["optimizer.clip_norm"])
+        rates = hyper.learning_rate, hyper.weight_decay
+        optimizer = built(spec.optimizer, *rates, spec.model.dtype, peers)
+        updates, optimizer_state = optimizer.update(clipped, state.optimizer, params)
     updated = _where_frozen(frozen, params, optax.apply_updates(params, updates))
 
     check_names(sown, "A module sows")
-    figures = {"gradient_norm": optax.tree.norm(gradients), **sown}
+    figures = {"gradient_norm": norm, **sown}
     if spec.settings["train.log_layers"]:
-        figures |= _norms_by_layer(gradients, params, updated)
+        figures |= _norms_by_layer(gradients, params, updated, peers)
     metrics = Metrics(loss_sum, tokens, figures)
     if state.trained is None:
         return State(updated, None, optimizer_state), metrics
@@ -122,50 +128,40 @@ def _gradients(
     all_tokens = peers.sum(own_tokens)  # Only a model that sows needs these in advance.
 
     @functools.partial(jax.value_and_grad, has_aux=True)
+    @peers.with_whole_weights
     def loss_of(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> tuple[Scalar, Figures]:
         params = _where_frozen(frozen, jax.lax.stop_gradient(params), params)
         seeds = nn.row_seeds(step_key, rows)
         return summed_loss(objective, spec.model, params, batch, seeds, all_tokens)
 
-    def accumulate(sums: Any, micro_batch: tuple[Batch, Array]) -> tuple[Any, Figures]:
-        (loss, sown), gradients = loss_of(params, *micro_batch)
-        return jax.tree.map(jnp.add, sums, (loss, gradients)), sown
+    weights = peers.gather(params)
 
-    zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)
-    sums, sown = jax.lax.scan(accumulate, zeros, (micro_batches, rows))
+    def accumulate(sums: Any, micro_batch: tuple[Batch, Array]) -> tuple[Any, Any]:
+        loss_and_sown, gradients = loss_of(weights, *micro_batch)
+        return jax.tree.map(jnp.add, sums, gradients), loss_and_sown
+
+    if len(rows) == 1:  # Sums would be one more copy of the weights.
+        losses, gradients = loss_of(weights, *jax.tree.map(lambda x: x[0], (micro_batches, rows)))
+    else:
+        zeros = jax.tree.map(jnp.zeros_like, weights)
+        gradients, losses = jax.lax.scan(accumulate, zeros, (micro_batches, rows))
     # Sums come first and the one division last: every token weighs the same, wherever it lies.
-    (loss, gradients), sown, tokens = peers.sum(
-        (sums, jax.tree.map(jnp.sum, sown), own_tokens["target"])
-    )
+    (loss, sown), tokens = peers.sum((jax.tree.map(jnp.sum, losses), own_tokens["target"]))
+    gradients = peers.sum_and_scatter(gradients)
     sown, gradients = jax.tree.map(lambda total: total / tokens, (sown, gradients))
     return loss, tokens, sown, gradients
 
 
-def _updates(
-    spec: StepSpec,
-    gradients: Params,
-    state: Any,
-    params: Params,
-    hyper: Hyperparameters,
-    peers: Peers,
-) -> tuple[Params, Any]:
-    if limit := spec.settings["optimizer.clip_norm"]:
-        gradients, _ = optax.clip_by_global_norm(limit).update(gradients, optax.EmptyState())
-    optimizer = spec.optimizer(
-        hyper.learning_rate,
-        weight_decay=hyper.weight_decay,
-        dtype=spec.model.dtype,
-        share_out=peers.share_out,
-    )
-    return optimizer.update(gradients, state, params)
+def _clipped(gradients: Params, norm: Scalar, limit: float | None) -> Params:
+    return optax.tree.scale(jnp.minimum(limit / norm, 1), gradients) if limit else gradients
 
 
-def _norms_by_layer(gradients: Params, before: Params, after: Params) -> Figures:
+def _norms_by_layer(gradients: Params, before: Params, after: Params, peers: Peers) -> Figures:
     trees = {"gradient": gradients, "weight": after, "update": optax.tree.sub(after, before)}
     return {
-        f"{kind}_norm/{layer}": optax.tree.norm(part)
+        f"{kind}_norm/{layer}": norm
         for kind, tree in trees.items()
-        for layer, part in tree.items()
+        for layer, norm in peers.norm_of_each_part(tree).items()
     }
 
 

@@ -4,22 +4,29 @@ from tx.config import Config
 from tx.config.sections import DecodeConfig
 from tx.evaluation.metrics import bleu
 from tx.nn.types import Params
-from tx.runtime.devices import Devices, on_this_host
+from tx.runtime.devices import on_this_host
 from tx.runtime.hosts import from_leader, is_leader
+from tx.runtime.memory import device_memory, size_in_bytes
 from tx.runtime.messages import silenced
 from tx.storage.progress import Validation
+from tx.training.layout import Layout
 from tx.training.preparation import Run
 from tx.translation.evaluator import run_on
 from tx.translation.translator import Translator
 
 _SAMPLES = 2
+_MOST_FOR_WEIGHTS = 2 / 3  # Of a device's free memory.
 
 
 class Validator:
     """Decodes greedily: that is quick, and stays comparable when `decode.*` changes."""
 
-    def __init__(self, run: Run, devices: Devices) -> None:
-        self._run, self._config = run, _greedy(run.config)
+    def __init__(self, run: Run, layout: Layout) -> None:
+        devices = layout.peers.devices
+        room = device_memory(devices) - size_in_bytes(layout.share_shapes)
+        # Each device translates with all of the weights, beside its share of the state.
+        is_tight = size_in_bytes(layout.weight_shapes) > _MOST_FOR_WEIGHTS * room
+        self._run, self._config = run, _greedy(run.config, "bfloat16" if is_tight else "float32")
         self._devices = on_this_host(devices)
 
     def __call__(self, step: int, weights: Params) -> tuple[Validation, list[tuple[str, ...]]]:
@@ -40,7 +47,7 @@ class Validator:
         return Validation(step, *from_leader(scores)), samples
 
 
-def _greedy(config: Config) -> Config:
+def _greedy(config: Config, precision: str) -> Config:
     kept = "length_penalty", "batch_size", "max_length", "extra_length", "split"
     decode = DecodeConfig(beam=1, **{name: getattr(config.decode, name) for name in kept})
-    return config.override({"decode": vars(decode)})
+    return config.override({"decode": vars(decode) | {"precision": precision}})

@@ -1,0 +1,62 @@
+"""The state from which a launch trains: new, another model's, or a checkpoint's."""
+
+import jax
+import numpy as np
+
+from tx.data.word_vectors import start_from_vectors
+from tx.errors import UserError
+from tx.models import Model, init_params
+from tx.nn.types import Params
+from tx.runtime.hosts import arrays_from_leader, largest
+from tx.runtime.memory import where_there_is_room
+from tx.runtime.sharding import Shards
+from tx.storage import checkpoints
+from tx.storage.workdir import Workdir
+from tx.training.fine_tuning import source_of
+from tx.training.layout import Layout
+from tx.training.optimizers import chosen_optimizer
+from tx.training.preparation import Run
+from tx.training.state import State
+from tx.translation.loading import read_model
+
+
+def starting_state(model: Model, run: Run, layout: Layout, workdir: Workdir, step: int) -> State:
+    """On the devices, as it is after `step`."""
+    if step:
+        return layout.place(restored_state(layout.whole_shapes, workdir, step))
+    state = layout.start(_first_params(model, run, layout))
+    # Reading all of a large state takes a while, and tx's own optimizers keep no rates.
+    if not chosen_optimizer(run.config).is_built_in and largest(_has_nan(state)):
+        raise UserError(
+            f"The optimizer {run.config.optimizer.name} keeps the learning rate or the weight "
+            "decay in its state, as optax.inject_hyperparams does, and so would miss their "
+            "schedule. Use them directly: tx passes each step's own."
+        )
+    return state
+
+
+def restored_state(shapes: State, workdir: Workdir, step: int) -> State:
+    weights = checkpoints.load(workdir, step, checkpoints.WEIGHTS, shapes.weights)
+    training = checkpoints.load(workdir, step, checkpoints.TRAINING, shapes._replace(weights=None))
+    return training._replace(weights=weights)
+
+
+def _first_params(model: Model, run: Run, layout: Layout) -> Params:
+    config = run.config
+    if pretrained := source_of(config):
+        _, vocabulary, params = read_model(pretrained, None)
+        if vocabulary.checksum != run.vocabulary.checksum:
+            raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
+        return params
+    with where_there_is_room(layout.weight_shapes, layout.peers.devices):
+        params = jax.device_get(init_params(model, jax.random.key(config.train.seed)))
+    if source := config.model.word_vectors:
+        random = params["embedding"]
+        table = start_from_vectors(random, source, run.vocabulary, run.pairs, config.train.seed)
+        params = {**params, "embedding": arrays_from_leader(table)}
+    # A plug-in may have drawn other numbers on each host, and copies must be alike.
+    return params if isinstance(layout.peers, Shards) else arrays_from_leader(params)
+
+
+def _has_nan(state: State) -> bool:
+    return any(np.isnan(x.addressable_data(0)).any() for x in jax.tree.leaves(state.optimizer))
