@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BENCH := $(BIN)/python experiments/benchmarks
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable
+FIND_JAX := import importlib.util as u; print(u.find_spec('jax') or '')
 
-.PHONY: install demo test slow notebook variants lint docs bench colab oldest
+.PHONY: install demo test slow notebook variants lint docs bench accelerator accelerator-quick colab oldest
 
 install: $(VENV)/installed
 
@@ -36,7 +37,7 @@ docs: $(VENV)/installed
 
 bench: $(VENV)/installed-dev
 	$(BENCH)/training.py
-	$(BENCH)/training.py --shape=base --steps=3 --rounds=2
+	$(BENCH)/training.py --shape=base --steps=3 --rounds=2 --devices=2 --also=devices=8
 	$(BENCH)/step_profile.py
 	$(BENCH)/input_pipeline.py
 	$(BENCH)/start_up.py
@@ -45,6 +46,16 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/decoding.py
 	$(BENCH)/decoding_tools.py
 	$(BENCH)/decoding_t5.py
+
+# It installs nothing. It takes the JAX that $(PYTHON) has, or else the one in $(VENV).
+accelerator:
+	$(if $(shell $(PYTHON) -c "$(FIND_JAX)"),$(PYTHON),$(or $(wildcard $(BIN)/python),$(PYTHON))) \
+	  experiments/accelerator/check.py $(FLAGS)
+
+# Compiling takes most of its time, as in the tests.
+accelerator-quick: $(VENV)/installed-dev
+	JAX_PLATFORMS=cpu XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false" \
+	  $(BIN)/python experiments/accelerator/check.py --form=quick --report=runs/accelerator-quick.md
 
 colab:
 	.ci/check-colab

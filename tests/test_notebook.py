@@ -26,6 +26,8 @@ def test_every_cell_runs_on_a_users_corpus(tmp_path, monkeypatch):
         "CORPUS": "pairs.tsv",
         "TARGET": "zh",
         "SENTENCE": "one cat",
+        "CHECK": True,
+        "CHECK_FLAGS": ["--form=quick", "--parts=device"],
         "SETTINGS": SETTINGS | {"data.max_pairs": None},
         "SWEEP_SETTINGS": {"train.steps": 3},
         "VARY": {"optimizer.learning_rate": [0.01, 0.02]},
@@ -40,5 +42,6 @@ def test_every_cell_runs_on_a_users_corpus(tmp_path, monkeypatch):
     shown = str([cell.get("outputs") for cell in notebook.cells])
     for expected in "CpuDevice(id=7)", "on 8 × cpu", "<iframe", "Train the winner", "seeds' noise":
         assert expected in shown.replace("\\'", "'")
+    assert "| `device` | ok |" in shown
     assert len(list(tmp_path.glob("runs/first/*/report.html"))) == 2
     assert len(list(tmp_path.glob("runs/first/sweep/trials/*"))) == 4

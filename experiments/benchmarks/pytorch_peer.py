@@ -19,9 +19,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PAD = 0
-GPU_BATCHES = 8
+TUNED_BATCHES = 8
 
 Pair = tuple[list[int], list[int]]  # A source, and a target behind the start token.
 
@@ -64,7 +63,7 @@ class Peer(nn.Module):
         hidden = self.body(
             self.embed(batch.source),
             self.embed(batch.inputs),
-            tgt_mask=nn.Transformer.generate_square_subsequent_mask(length, DEVICE),
+            tgt_mask=nn.Transformer.generate_square_subsequent_mask(length, padding.device),
             tgt_is_causal=True,
             src_key_padding_mask=padding,
             memory_key_padding_mask=padding,
@@ -95,7 +94,7 @@ def grouped(pairs: list[Pair], batch_tokens: int) -> list[list[Pair]]:
     return groups
 
 
-def as_batch(group: list[Pair]) -> Batch:
+def as_batch(group: list[Pair], device: str) -> Batch:
     source, target = (
         nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
         for rows in zip(*group, strict=True)
@@ -103,37 +102,38 @@ def as_batch(group: list[Pair]) -> Batch:
     labels = target[:, 1:].flatten()
     places = (labels != PAD).nonzero().flatten()
     batch = source, target[:, :-1].contiguous(), places, labels[places]
-    return Batch(*(x.to(DEVICE) for x in batch))
+    return Batch(*(x.to(device) for x in batch))
 
 
 def schedule(
-    groups: list[list[Pair]], warm_up: int, steps: int, tunes_shapes: bool
+    groups: list[list[Pair]], warm_up: int, steps: int, tunes_shapes: bool, device: str
 ) -> tuple[list[Batch], list[Batch]]:
     """The batches of the warm-up, and those that are timed."""
     if tunes_shapes:
         # A new shape may be compiled or tuned, which a long run would not notice. So the warm-up
         # has every batch that is timed: a few, evenly spread over the lengths.
-        middles = {(2 * i + 1) * len(groups) // (2 * GPU_BATCHES) for i in range(GPU_BATCHES)}
-        batches = [as_batch(groups[i]) for i in sorted(middles, reverse=True)]
+        middles = {(2 * i + 1) * len(groups) // (2 * TUNED_BATCHES) for i in range(TUNED_BATCHES)}
+        batches = [as_batch(groups[i], device) for i in sorted(middles, reverse=True)]
         return batches, batches * math.ceil(steps / len(batches))
     random.Random(0).shuffle(groups)
-    batches = [as_batch(groups[i % len(groups)]) for i in range(warm_up + steps)]
+    batches = [as_batch(groups[i % len(groups)], device) for i in range(warm_up + steps)]
     return batches[:warm_up], batches[warm_up:]
 
 
-def fast_precisions() -> list[str]:
+def fast_precisions(device: str) -> list[str]:
     """Emulated bfloat16 is over ten times slower, so it is tried only on hardware that has it."""
-    if DEVICE == "cuda":
+    if device == "cuda":
         return ["bfloat16" if torch.cuda.get_device_capability()[0] >= 8 else "float16"]
     return ["float32", "bfloat16"] if torch.cpu._is_avx512_bf16_supported() else ["float32"]
 
 
 def speed(model: Peer, optimizer: Any, batches: Sequence[Batch], precision: str) -> float:
-    scaler = torch.amp.GradScaler(DEVICE, enabled=precision == "float16")
+    device = batches[0].source.device.type
+    scaler = torch.amp.GradScaler(device, enabled=precision == "float16")
     half = torch.float16 if precision == "float16" else torch.bfloat16
     started = time.perf_counter()
     for batch in batches:
-        with torch.autocast(DEVICE, half, enabled=precision != "float32"):
+        with torch.autocast(device, half, enabled=precision != "float32"):
             loss = model(batch)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
@@ -144,13 +144,15 @@ def speed(model: Peer, optimizer: Any, batches: Sequence[Batch], precision: str)
     return sum(len(batch.labels) for batch in batches) / (time.perf_counter() - started)
 
 
-def main(file: Path, warm_up: int, steps: int, compiles: bool) -> None:
+def main(file: Path, warm_up: int, steps: int, device: str, compiles: bool) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        sys.exit(f"PyTorch {torch.__version__} sees no GPU. To go without it, give --peer=none.")
     task = json.loads(file.read_text())
     groups = grouped(task["pairs"], task["batch_tokens"])
-    first, timed = schedule(groups, warm_up, steps, tunes_shapes=compiles)
-    torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
+    first, timed = schedule(groups, warm_up, steps, compiles, device)
+    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
     torch.set_flush_denormal(True)  # As XLA does.
-    model = Peer(task["shape"], task["vocab_size"]).to(DEVICE)
+    model = Peer(task["shape"], task["vocab_size"]).to(device)
     optimizer = torch.optim.Adam(model.parameters(), 1e-5, (0.9, 0.98), 1e-9, fused=True)
     speeds = {}
 
@@ -158,7 +160,7 @@ def main(file: Path, warm_up: int, steps: int, compiles: bool) -> None:
         speed(model, optimizer, first, precision)
         speeds[way] = speed(model, optimizer, timed, precision)
 
-    for precision in fast_precisions():
+    for precision in fast_precisions(device):
         measure(precision, precision)
     if compiles:
         best = max(speeds, key=speeds.get)
@@ -168,5 +170,5 @@ def main(file: Path, warm_up: int, steps: int, compiles: bool) -> None:
 
 
 if __name__ == "__main__":
-    compiles = DEVICE == "cuda" or sys.argv[4] == "compiled"
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), compiles)
+    file, warm_up, steps, device, way = sys.argv[1:]
+    main(Path(file), int(warm_up), int(steps), device, way == "compiled")

@@ -114,12 +114,14 @@ def describe_task(workdir: Path) -> dict[str, Any]:
     }
 
 
-def run_peer(task: Path) -> Turn:
-    """PyTorch in the fastest of the ways that it tries."""
-    measured = run_python(HERE / "pytorch_peer.py", task, warm_up(), timed_steps(), PEER.value)
+def run_peer(task: Path, hardware: str) -> Turn:
+    """PyTorch on the kind of device that tx had, in the fastest of the ways that it tries."""
+    device = "cpu" if hardware.endswith("cpu") else "cuda"
+    way = "compiled" if device == "cuda" or PEER.value == "compiled" else "eager"
+    measured = run_python(HERE / "pytorch_peer.py", task, warm_up(), timed_steps(), device, way)
     speeds = json.loads(measured.output.splitlines()[-1])
-    tried = "; ".join(f"{way} {speed:,.0f}" for way, speed in speeds.items())
-    print(f"PyTorch tried: {tried}", file=sys.stderr)
+    if len(speeds) > 1:
+        print(f"PyTorch's ways: {'; '.join(f'{k} {v:,.0f}' for k, v in speeds.items())}.\n")
     best = max(speeds, key=speeds.get)
     return Turn(speeds[best], measured.peak_bytes, best, "")
 
@@ -199,7 +201,7 @@ def main(_: list[str]) -> None:
             task = task or describe_task(workdir)
             if PEER.value != "none":
                 (file := Path(scratch, "task.json")).write_text(json.dumps(task))
-                record("PyTorch", run_peer(file))
+                record("PyTorch", run_peer(file, turns["tx"][0].hardware))
             for j, also in enumerate(ALSO.value):
                 record(f"tx with `--{also}`", run_tx(Path(scratch, str(j)), also))
         if LIMIT.value:
