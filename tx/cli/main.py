@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import io
 import os
 import signal
@@ -28,6 +29,8 @@ def main() -> None:
     # Importing JAX can swallow a KeyboardInterrupt. Training sets a handler of its own.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     keep_freed_memory_for_good()
+    # Importing and tracing make many objects that last, and each full collection visits them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     sys.exit(run(sys.argv[1:]))
 
 
