@@ -82,6 +82,8 @@ if sys.argv[2] == "all":
 asyncio.set_event_loop(asyncio.new_event_loop())
 for name in calls:  # What other libraries do as they are imported is theirs.
     getattr(tx, name, None)
+if "export" in calls:
+    import ctranslate2  # noqa: F401  It imports PyTorch, which adds filters.
 before = state()
 for name, call in calls.items():
     call()
