@@ -19,15 +19,16 @@ def products(text):
 def check_accelerator_program(text, weight_shapes):
     """For training in bfloat16.
 
-    There is no barrier, no host callback and no float64. Every product has bfloat16 operands. Its
-    result is bfloat16 too, unless its last two axes are those of a weight, in either order: that
-    is a gradient, or a step of the optimizer.
+    There is no barrier, fixed layout, host callback or float64. Every product has bfloat16
+    operands. Its result is bfloat16 too, unless its last two axes are those of a weight, in either
+    order: that is a gradient, or a step of the optimizer.
     """
-    for unwanted in "optimization_barrier", "callback", "f64":
+    for unwanted in "optimization_barrier", "LayoutConstraint", "callback", "f64":
         assert unwanted not in text, f"the program has {unwanted}"
     weights = {tuple(sorted(shape)) for shape in weight_shapes}
     weights |= {(min(shape),) * 2 for shape in weights if len(shape) == 2}  # Muon's X Xᵀ.
     assert products(text), "the program has no product"
     for (_, a), (_, b), (shape, result) in products(text):
         assert a == b == "bf16", f"a product of {a} and {b}"
-        assert result == "bf16" or tuple(sorted(shape[-2:])) in weights, f"{result}{list(shape)}"
+        matrix = [size for size in shape if size > 1][-2:]
+        assert result == "bf16" or tuple(sorted(matrix)) in weights, f"{result}{list(shape)}"

@@ -1,6 +1,8 @@
 """The loss's gradient on each platform: what is compiled, and what the backward pass keeps."""
 
 import math
+import runpy
+from pathlib import Path
 
 import flax.linen as linen
 import jax
@@ -51,7 +53,7 @@ def test_accelerators_get_bfloat16_products_and_none_of_the_cpus_tricks(settings
 
 def test_the_cpu_keeps_its_barriers_its_small_chunks_and_its_float32_results():
     text = program(model_of(PAPER), "cpu")
-    assert "optimization_barrier" in text
+    assert "optimization_barrier" in text and "LayoutConstraint" in text
     assert {result[1] for *_, result in products(text)} == {"f32"}
     assert (ROWS * LENGTH // 2, 600) in {result[0] for *_, result in products(text)}
     assert all((a[1] == "bf16") == (len(a[0]) == 2) for a, *_ in products(text))  # Not attention.
@@ -78,6 +80,37 @@ def test_the_backward_pass_keeps_no_wide_float32_activation(settings):
     arrays = [x.aval for x in jaxpr.outvars if not any(x is other for other in broadcast)]
     wide = [x for x in arrays if math.prod(x.shape) >= ROWS * LENGTH * model.config.d_model]
     assert {x.dtype.name for x in wide if jnp.issubdtype(x.dtype, jnp.floating)} == {"bfloat16"}
+
+
+@pytest.mark.parametrize(
+    ("plugin", "settings"),
+    [
+        (None, {"arch": "lstm"}),
+        (None, {"attention": "linear", "output_bias": True}),
+        (None, LOCAL),
+        ("mixture_of_experts.py", {"feed_forward": "experts"}),
+        ("top_k_attention.py", {"attention": "top_k"}),
+    ],
+    ids=str,
+)
+def test_in_bfloat16_outputs_gradients_and_decoding_keep_their_types(plugin, settings, registry):
+    if plugin:
+        runpy.run_path(Path(__file__).parents[2] / "experiments" / "plugins" / plugin)
+    model = model_of(settings)
+
+    def results(params, batch):
+        bound = model.bind({"params": params})
+        state = bound.init_state(batch.source, 2, 8)
+        logits, after = bound.step(state, batch.labels[:, :2], batch.labels[:, 0])
+        outputs, gradients = (
+            tx.forward(model, params, batch),
+            jax.grad(loss_of(model))(params, batch),
+        )
+        return state, after, (logits, outputs, outputs.logits, gradients)
+
+    state, after, others = jax.eval_shape(results, param_shapes(model), BATCH)
+    assert state == after  # The search carries it through a loop.
+    assert {x.dtype.name for x in jax.tree.leaves(others)} == {"float32"}
 
 
 class Mlp(linen.Module):

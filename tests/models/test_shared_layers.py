@@ -92,6 +92,6 @@ def test_a_plug_in_sees_the_name_of_each_layer(registry):
 )
 def test_first_weights_and_their_shapes_are_those_that_a_whole_pass_makes(settings):
     model, key = build_model(deep(2, **settings)), jax.random.key(1)
-    expected = model.lazy_init(key, *jax.eval_shape(lambda: BATCH[:2]))["params"]
+    expected = model.lazy_init(key, *jax.eval_shape(lambda: BATCH[:2]), mutable="params")["params"]
     assert param_shapes(model) == jax.eval_shape(lambda: expected)
     jax.tree.map(np.testing.assert_array_equal, tx.init_params(model, key), expected)

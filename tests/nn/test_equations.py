@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.test_util import check_grads
 
 from tx import nn
 from tx.nn.linear import matmul
@@ -56,6 +57,31 @@ def test_the_loss_in_chunks_is_the_plain_loss(chunk):
     np.testing.assert_allclose(jax.jit(chunked)(x, embedding), theirs[0], rtol=1e-5)
     ours, theirs = (jax.jvp(f, (x, embedding), (x + 1, embedding + 1)) for f in (chunked, plain))
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_the_platforms_own_chunks_give_the_same_loss():
+    x, embedding, labels = normal(3, 343, 4), normal(11, 4), RANDOM.integers(11, size=(3, 343))
+
+    def gradients(chunk):
+        loss = functools.partial(nn.output_loss, labels=labels, weights=labels / 9, chunk=chunk)
+        return jax.value_and_grad(loss, (0, 1))(x, embedding)
+
+    both = jax.jit(lambda: (gradients(None), gradients(labels.size)))()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4), *both)
+
+
+def normed(norm):
+    return lambda x, w: norm(x, {"scale": w[0], "bias": w[1]}, 0.1)
+
+
+def attended(x, w):
+    heads = nn.split_heads(x * w[0], 4)
+    return nn.attention(heads, heads + w[1, :4], heads, np.tri(3, dtype=bool))
+
+
+@pytest.mark.parametrize("function", [normed(nn.layer_norm), normed(nn.rms_norm), attended])
+def test_derivatives_written_by_hand_are_right_to_the_second_order(function):
+    check_grads(jax.jit(function), (normal(2, 3, 8), normal(2, 8)), order=2, eps=3e-3, rtol=2e-2)
 
 
 def dropped(rate, keys, site=0):

@@ -31,6 +31,18 @@ def test_vmap_over_either_operand_and_any_axis(axes):
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_products_of_products_with_transposed_gradients(stack):
+    """XLA rewrites the transpose of a product, and has aborted on a fixed layout between them."""
+    x, a, b = (RANDOM.normal(size=(*stack, *s)).astype("f") for s in ((3, 4), (5, 4), (6, 5)))
+
+    def gradients(multiply):
+        return jax.jit(jax.grad(lambda *w: multiply(multiply(x, w[0].mT), w[1].mT).sum(), (0, 1)))
+
+    for ours, theirs in zip(*(gradients(f)(a, b) for f in (exact, jnp.matmul)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
 def test_bfloat16_rounds_the_operands_of_the_derivatives_too_and_nothing_else():
     a, b, dy = RANDOM.normal(size=(3, 8, 8)).astype("f")
     y, backward = jax.vjp(functools.partial(product, dtype=jnp.bfloat16), a, b)

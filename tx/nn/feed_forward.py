@@ -10,9 +10,19 @@ from jaxtyping import Array
 
 from tx.nn.linear import LinearParams, linear
 from tx.nn.types import Hidden
+from tx.runtime.layout import written_out
+
+
+@jax.custom_jvp
+def _relu(x: Array) -> Array:
+    return jnp.maximum(x, 0)
+
+
+# The backward pass keeps a byte for each value, and not x.
+_relu.defjvps(lambda dx, _, x: jnp.where(written_out(x > 0), dx, 0))
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
+    "relu": _relu,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": jax.nn.gelu,
     "swish": jax.nn.swish,

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, Scalar
 from tx.nn.linear import matmul
 from tx.nn.types import Embedding, Hidden
 from tx.runtime.chunks import in_chunks
+from tx.runtime.layout import transposed
 
 TokenLoss = Callable[[Array, Array], Array]  # Of logits and labels, such as `cross_entropy`.
 
@@ -130,7 +131,7 @@ def _sum_and_derivative(
 
     def add(total: Embedding, chunk: Any) -> tuple[Embedding, Any]:
         value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
-        return total + d_embedding, (value, dx)
+        return total + transposed(d_embedding.T), (value, dx)  # Its product gives it as Eᵀ.
 
     def total(chunks: Any) -> tuple[Scalar, Array, Embedding]:
         d_embedding, (values, dx) = jax.lax.scan(add, jnp.zeros_like(embedding), chunks)

@@ -17,8 +17,9 @@ from jax.interpreters import ad, batching, mlir
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from tx.runtime.layout import row_major, transposed
+
 _PRODUCT = Primitive("tx_product")
-_ROW_MAJOR = Primitive("tx_row_major")
 
 
 def product(
@@ -58,7 +59,7 @@ def _multiply_on_cpu(a: Array, b: Array, dtype: Any, result: Any, precision: str
 def _operand(x: Array, dtype: Any) -> Array:
     if dtype is None or dtype == jnp.float32:
         return x
-    return _ROW_MAJOR.bind(x.astype(dtype))
+    return row_major(x.astype(dtype))
 
 
 def _shape(a: Any, b: Any, result: Any, **_: Any) -> Any:
@@ -79,8 +80,8 @@ def _transpose(dy: Any, a: Any, b: Any, **how: Any) -> tuple[Array | None, Array
         return None, None
     if ad.is_undefined_primal(a):
         return _PRODUCT.bind(dy, b.mT, **how | {"result": a.aval.dtype}), None
-    db = _PRODUCT.bind(_ROW_MAJOR.bind(a.mT), dy, **how | {"result": b.aval.dtype})
-    return None, _ROW_MAJOR.bind(db)
+    db = _PRODUCT.bind(transposed(a), dy, **how | {"result": b.aval.dtype})
+    return None, row_major(db)
 
 
 def _batched(arrays: Any, axes: Any, **how: Any) -> tuple[Array, int]:
@@ -94,11 +95,6 @@ def _batched(arrays: Any, axes: Any, **how: Any) -> tuple[Array, int]:
     return _PRODUCT.bind(a, b, **how), 0
 
 
-def _written_out(x: Array) -> Array:
-    """The barrier keeps XLA from folding a transpose into the product."""
-    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
-
-
 _PRODUCT.def_impl(_multiply_on_cpu)  # Outside `jax.jit`, that form does for any platform.
 _PRODUCT.def_abstract_eval(_shape)
 mlir.register_lowering(_PRODUCT, mlir.lower_fun(_multiply, multiple_results=False))
@@ -106,10 +102,3 @@ mlir.register_lowering(_PRODUCT, mlir.lower_fun(_multiply_on_cpu, multiple_resul
 ad.primitive_jvps[_PRODUCT] = _derivative
 ad.primitive_transposes[_PRODUCT] = _transpose
 batching.primitive_batchers[_PRODUCT] = _batched
-
-_ROW_MAJOR.def_impl(lambda x: x)
-_ROW_MAJOR.def_abstract_eval(lambda x: x)
-mlir.register_lowering(_ROW_MAJOR, lambda _, x: [x])
-mlir.register_lowering(_ROW_MAJOR, mlir.lower_fun(_written_out, multiple_results=False), "cpu")
-ad.deflinear2(_ROW_MAJOR, lambda dy, _: [dy])
-batching.defvectorized(_ROW_MAJOR)
