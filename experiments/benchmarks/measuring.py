@@ -27,13 +27,16 @@ class Measured(NamedTuple):
 
 
 def run_python(
-    *arguments: object, until: Callable[[], object] | None = None, end: int = signal.SIGKILL
+    *arguments: object,
+    until: Callable[[], object] | None = None,
+    end: int = signal.SIGKILL,
+    is_quiet: bool = True,
 ) -> Measured:
     """Runs Python to its end, or sends it the signal `end` and stops the clock when `until()`."""
     started, stopped = time.monotonic(), None
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         command = [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=output, stderr=messages)
+        process = subprocess.Popen(command, stdout=output, stderr=messages if is_quiet else None)
         while not (ended := os.wait4(process.pid, os.WNOHANG if until and not stopped else 0))[0]:
             if until():
                 stopped = time.monotonic()

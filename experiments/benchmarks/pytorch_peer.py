@@ -159,6 +159,7 @@ def main(file: Path, warm_up: int, steps: int, device: str, compiles: bool) -> N
     def measure(way: str, precision: str) -> None:
         speed(model, optimizer, first, precision)
         speeds[way] = speed(model, optimizer, timed, precision)
+        print(f"PyTorch, {way}: {speeds[way]:,.0f} target tokens/s", file=sys.stderr)
 
     for precision in fast_precisions(device):
         measure(precision, precision)

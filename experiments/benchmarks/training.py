@@ -118,7 +118,8 @@ def run_peer(task: Path, hardware: str) -> Turn:
     """PyTorch on the kind of device that tx had, in the fastest of the ways that it tries."""
     device = "cpu" if hardware.endswith("cpu") else "cuda"
     way = "compiled" if device == "cuda" or PEER.value == "compiled" else "eager"
-    measured = run_python(HERE / "pytorch_peer.py", task, warm_up(), timed_steps(), device, way)
+    arguments = task, warm_up(), timed_steps(), device, way
+    measured = run_python(HERE / "pytorch_peer.py", *arguments, is_quiet=False)
     speeds = json.loads(measured.output.splitlines()[-1])
     if len(speeds) > 1:
         print(f"PyTorch's ways: {'; '.join(f'{k} {v:,.0f}' for k, v in speeds.items())}.\n")
