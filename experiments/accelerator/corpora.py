@@ -20,7 +20,7 @@ class Likeness(NamedTuple):
 
 
 MULTI30K = Likeness(words=12_000, skew=1.2, median_length=13.3, spread=0.3, longest=40)
-WMT = Likeness(words=40_000, skew=1.0, median_length=21, spread=0.55, longest=80)
+WMT = Likeness(words=40_000, skew=1.0, median_length=21, spread=0.55, longest=64)
 
 
 def lexicon(size: int, consonants: str, random: np.random.Generator) -> np.ndarray:

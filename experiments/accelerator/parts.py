@@ -142,10 +142,10 @@ class Parts:
         logging.getLogger("tx").setLevel(logging.INFO)
         logging.getLogger("tx").addHandler(lines := logging.StreamHandler(sys.stdout))
         lines.setFormatter(logging.Formatter("    %(message)s"))
-        print("`tx.check_contract` of the demo:\n")
+        print("`tx.check_contract` of the demo, with `train.repeatable`:\n")
         chosen = list(CHECKS.items())[: 1 if self.is_quick else None]
         with mock.patch.dict(CHECKS, chosen, clear=True):
-            tx.check_contract(tx.preset("demo"))
+            tx.check_contract(tx.preset("demo").override({"train.repeatable": True}))
 
     def attention(self) -> None:
         from attention import compare
@@ -172,7 +172,7 @@ class Parts:
         if self.is_quick:
             settings = {"shape": "demo", "vocab_size": 200, "batch_tokens": 128, "steps": 3}
             like, pairs = WMT._replace(words=100, longest=8), 300
-        elif self.found["platform"] == "gpu" and self.found["memory"] < 25e9:
+        elif self.found["platform"] == "gpu" and self.found["memory"] < 28e9:
             settings["batch_tokens"] //= 4  # PyTorch takes a step in one piece.
         if self.found["platform"] == "gpu":
             settings["devices"] = 1  # As PyTorch.

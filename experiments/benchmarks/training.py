@@ -9,6 +9,7 @@ warm-up. PyTorch uses all the cores, or one GPU: on a machine with more, give --
 
 import json
 import math
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -188,7 +189,7 @@ def print_limits(turns: dict[str, list[Turn]], rates: list[float], task: dict[st
     print()
 
 
-def main(_: list[str]) -> None:
+def race() -> None:
     turns: dict[str, list[Turn]] = {}
     rates, task = [], {}
 
@@ -213,6 +214,13 @@ def main(_: list[str]) -> None:
     )
     print_table(turns)
     print_limits(turns, rates, task)
+
+
+def main(_: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as compiled:
+        if MEMORY.value:  # Compiling counts towards the peak, so the first turn must do it.
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
+        race()
 
 
 if __name__ == "__main__":
