@@ -10,18 +10,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tx.decoding.rules import FREE, Requests, Rules
+from tx.decoding.rules import FREE, Allowed, Requests, Rules
 from tx.decoding.sampling import Sampling, draw
 from tx.decoding.search import begin, extend
-from tx.decoding.slots import search_queue
+from tx.decoding.slots import Stage, search_queue
 from tx.decoding.top_k import top_k
 from tx.nn.types import DecodingState
 
 END, SIZE, LENGTH = 0, 3, 5
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def search(tables, requests, rules, slots):
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def search(tables, requests, rules, slots, rows=None, stride=1):
     """tables[sentence, prefix] has the log-probabilities after a prefix, written in base SIZE."""
 
     def first(rows):
@@ -29,13 +29,15 @@ def search(tables, requests, rules, slots):
         state = DecodingState(table, jnp.zeros((len(table), rules.beam), int), own.limits < 0)
         return begin(rules, state, own)
 
-    def step(state, ids, positions):
+    def step(state, ids, positions, packing=None):
         prefixes = state.hypotheses * SIZE + ids
         log_probs = state.sentences[jnp.arange(slots)[:, None], prefixes]
-        return log_probs, state._replace(hypotheses=prefixes)
+        logits = packing.pack(log_probs) if packing else log_probs
+        return logits, state._replace(hypotheses=prefixes)
 
-    advance, count = functools.partial(extend, rules, step), jnp.sum(requests.limits > 0)
-    return search_queue(first, advance, (tables, requests), count, slots)
+    stage = Stage(slots, functools.partial(extend, rules, step, rows=rows))
+    count, group = jnp.sum(requests.limits > 0), max(slots // 8, 1)
+    return search_queue(first, [stage], (tables, requests), count, group, stride=stride)
 
 
 def rules_with(beam, **others):
@@ -75,14 +77,16 @@ def plain_search(table, limit, beam, alpha, prefix=(), no_repeat=0):
     return sorted(ended, key=lambda ids: -score(table, ids, alpha))
 
 
-@pytest.mark.parametrize(("beam", "slots"), [(1, 7), (2, 1), (2, 33), (3, 16), (24, 64)])
+@pytest.mark.parametrize(
+    ("beam", "sizes"), [(1, [7]), (2, [1]), (2, [33, None, 3]), (3, [16, 20]), (24, [64])]
+)
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
-def test_it_finds_what_a_plain_search_finds_whatever_is_in_the_other_slots(beam, slots, alpha):
+def test_it_finds_what_a_plain_search_finds_whatever_is_in_the_other_slots(beam, sizes, alpha):
     random = np.random.default_rng(beam)
     tables = random_tables(random, 62)
     limits = random.integers(1, LENGTH + 1, 62) * (np.arange(62) < 61)
     requests = Requests(limits, np.full(62, alpha))
-    ids, scores, _ = jax.device_get(search(tables, requests, rules_with(beam), slots))
+    ids, scores, _ = jax.device_get(search(tables, requests, rules_with(beam), *sizes))
     for i in range(61):
         expected = plain_search(tables[i], limits[i], beam, alpha)[0]
         assert ids[i].tolist() == [padded(expected)]
@@ -96,7 +100,7 @@ def test_lists_prefixes_and_the_block_on_repeats_are_a_plain_searchs(beam, no_re
     prefixes = [random.integers(1, SIZE, random.integers(limit)).tolist() for limit in limits]
     requests = Requests(limits, np.full(99, 2.0), np.array([padded(p, FREE) for p in prefixes]))
     rules = rules_with(beam, nbest=beam, no_repeat=no_repeat)
-    ids, scores, _ = jax.device_get(search(tables, requests, rules, 8))
+    ids, scores, _ = jax.device_get(search(tables, requests, rules, 8, 9 if beam > 3 else None))
     for i, table in enumerate(tables):
         expected = plain_search(table, limits[i], beam, 2.0, prefixes[i], no_repeat)[:beam]
         is_found = scores[i] > -np.inf
@@ -145,18 +149,41 @@ def test_no_step_is_spent_on_a_sentence_that_is_done(tail, expected):
         return jnp.broadcast_to(jnp.array([-99.0, 0.0]), (len(ids), 1, 2)), state
 
     limits = jnp.array([4, 40, *[4] * 4])
-    found = search_queue(first, functools.partial(extend, rules, step), limits, 6, 2, tail)
+    stages = [Stage(slots, functools.partial(extend, rules, step)) for slots in (2, tail) if slots]
+    found = search_queue(first, stages, limits, 6, 1)
     assert found.ids.sum(axis=(1, 2)).tolist() == [3, 39, *[3] * 4]
     jax.effects_barrier()
     assert sorted(steps, reverse=True) == expected
 
 
-@pytest.mark.parametrize(("beam", "size"), [(1, 640), (5, 1000), (12, 70)])
+def test_some_sentences_that_overflow_wait_for_a_longer_cache_and_the_rest_are_given_up():
+    rules = Rules(1, 9, start_id=0, end_id=END, unwritable_ids=())
+
+    def first(limits):
+        places = jnp.full_like(limits, 4)
+        return begin(rules, DecodingState(places, (), limits < 0), Requests(limits, 0.0 * limits))
+
+    def step(state, ids, positions):
+        logits = jnp.broadcast_to(jnp.array([-99.0, 0.0]), (len(ids), 1, 2))
+        return logits, state._replace(overflowed=positions >= state.sentences)
+
+    advance, limits = functools.partial(extend, rules, step), np.array([7, 3, 7, 7, 4, 7, 2, 3])
+    last = Stage(2, advance, lambda state: state._replace(sentences=state.sentences + 4))
+    found = search_queue(first, [Stage(4, advance), last], jnp.array(limits), 8, 2, lambda _: 1)
+    is_done = ~np.array(found.overflowed)
+    assert is_done[limits <= 4].all() and is_done[limits > 4].sum() == 2
+    assert (found.ids.sum(axis=(1, 2)) == limits - 1)[is_done].all()
+
+
+@pytest.mark.parametrize(("beam", "size"), [(1, 640), (5, 1000), (12, 1700)])
 def test_top_k_in_two_stages_is_one_top_k_even_with_ties(beam, size):
     random = np.random.default_rng(0)
-    logits = random.integers(0, 300, (9, beam, size)).astype(np.float32)
-    bans = np.where(random.random((9, size)) < 0.5, 0, -np.inf).astype(np.float32)
-    so_far = random.integers(-3, 0, (9, beam)).astype(np.float32)
-    best, places = jax.lax.top_k((logits + bans[:, None] + so_far[..., None]).reshape(9, -1), beam)
-    found = jax.jit(top_k, static_argnums=3)(logits, bans, so_far, beam)
+    logits = random.integers(0, 300, (20, size)).astype(np.float32)
+    rows, so_far = random.integers(0, 20, (9, beam)), random.integers(-3, 0, (9, beam)).astype("f")
+    is_word, any_word = random.random(size) < 0.5, np.arange(9) > 2
+    token = np.where(np.arange(9) < 7, logits[rows[:, 0]].argmax(axis=1), -1)
+    may = (is_word & any_word[:, None]) | (np.arange(size) == token[:, None])
+    sums = np.where(may[:, None], logits[rows] + so_far[..., None], -np.inf).reshape(9, -1)
+    best, places = jax.lax.top_k(sums, beam)
+    found = jax.jit(top_k)(logits, rows, so_far, Allowed(is_word, any_word, token))
     np.testing.assert_array_equal(found, (best, *np.divmod(places, size)))

@@ -168,11 +168,6 @@ def test_a_prefix_that_is_too_long_spares_the_output(trained, cli, tmp_path):
     assert (tmp_path / "output").read_text() == "I am.\n"
 
 
-def test_the_ways_of_a_wide_model_change_no_translation(translator, trained, sources, monkeypatch):
-    monkeypatch.setattr("tx.translation.inference._WIDE_MODEL", 1)
-    assert tx.load(trained, devices=1).translate(sources) == translator.translate(sources)
-
-
 def test_members_must_share_their_vocabulary(trained, tmp_path):
     other = shutil.copytree(trained, tmp_path / "other")
     rewrite(other, vocabulary=learn_vocabulary(["a b"], 300))

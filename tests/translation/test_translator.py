@@ -46,10 +46,9 @@ def test_order_batch_size_and_devices_change_no_translation(trained, translator)
 def test_few_shapes_are_compiled_and_none_is_larger_than_the_batch_size(translator, monkeypatch):
     shapes, run = set(), inference.Inference._run
 
-    def noted(self, function, options, decode, source, *rows):
-        _, _, slots, _ = options
-        shapes.add((slots, source.ids.shape[1]))
-        return run(self, function, options, decode, source, *rows)
+    def noted(self, call, precision):
+        shapes.add((call.together, call.arrays[0].ids.shape[1]))
+        return run(self, call, precision)
 
     monkeypatch.setattr(inference.Inference, "_run", noted)
     translator.translate(["the " * n for n in range(1, 60)], batch_size=8)

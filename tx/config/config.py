@@ -1,7 +1,7 @@
 """All the settings of a run as one frozen value."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -113,9 +113,16 @@ def from_values(values: Values) -> Config:
     )
 
 
-def from_stored(settings: Mapping[str, Any]) -> Config:
-    """The `Config` that `to_dict` gave, in this release or in an earlier one."""
-    return from_values({"train.provisional": ()} | parse_settings(settings))
+def from_stored(settings: Mapping[str, Any], given: Container[str] = ()) -> Config:
+    """The `Config` that `to_dict` gave, in this release or in an earlier one.
+
+    Those before `decode.precision` stored a default for `decode.batch_size` that suits only a CPU.
+    It counts as unset, unless it is known to have been `given`.
+    """
+    values, size = parse_settings(settings), "decode.batch_size"
+    if "decode.precision" not in values and values.get(size) in (32, 48) and size not in given:
+        values[size] = None
+    return from_values({"train.provisional": ()} | values)
 
 
 def dotted(config: Config) -> Values:

@@ -481,8 +481,11 @@ class DecodeConfig:
     length_penalty: float = field(
         0.6, "The exponent a in log-probability / ((5 + length) / 6)^a.", low=0, below=10
     )
-    batch_size: int = field(
-        48, "Sentences that a device decodes together; fewer if long, or in a wide beam.", low=1
+    batch_size: int | None = field(
+        None,
+        "Sentences that a device decodes together; fewer if long, or in a wide beam. "
+        "Unset: as many as suit the device and fit its memory.",
+        low=1,
     )
     precision: Literal["float32", "bfloat16"] = field(
         "float32",

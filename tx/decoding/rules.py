@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from tx.decoding.sampling import Sampling
@@ -32,29 +33,39 @@ class Requests(NamedTuple):
     seeds: UInt32[Array, " batch"] | None = None
 
 
-def allowed(
-    rules: Rules, requests: Requests, n: Int[Array, " batch"], size: int
-) -> Bool[Array, "batch vocabulary"]:
+class Allowed(NamedTuple):
+    """The tokens that each sentence may take next: every word or none, and one more of its own."""
+
+    is_word: Bool[Array, " vocabulary"]
+    any_word: Bool[Array, " batch"]
+    token: Int[Array, " batch"]  # The end token, a prefix's or a drawn one. Negative for none.
+
+    @property
+    def mask(self) -> Bool[Array, "batch vocabulary"]:
+        is_own = jnp.arange(len(self.is_word)) == self.token[:, None]
+        return is_own | (self.is_word & self.any_word[:, None])
+
+
+def allowed(rules: Rules, requests: Requests, n: Int[Array, " batch"], size: int) -> Allowed:
     """Which tokens may be the nth. A translation is not empty, and ends at its limit."""
-    token, limits = jnp.arange(size), requests.limits
-    is_word = ~jnp.isin(token, jnp.array([*rules.unwritable_ids, rules.end_id]))
-    may_go_on, may_end = (n < limits)[:, None], ((n > 1) | (n >= limits))[:, None]
-    free = (is_word & may_go_on) | ((token == rules.end_id) & may_end)
-    forced = _forced(requests, n)[:, None]
-    return jnp.where(forced == FREE, free, token == forced)
+    is_word = ~np.isin(np.arange(size), [*rules.unwritable_ids, rules.end_id])
+    forced, may_go_on = _forced(requests, n), n < requests.limits
+    is_free, end = forced == FREE, jnp.where((n > 1) | ~may_go_on, rules.end_id, -1)
+    return Allowed(jnp.asarray(is_word), is_free & may_go_on, jnp.where(is_free, end, forced))
 
 
 def without_repeats(
     rules: Rules,
     requests: Requests,
-    logits: Float[Array, "batch beam vocabulary"],
+    logits: Float[Array, "rows vocabulary"],
+    rows: Int[Array, "batch beam"],
     ids: Int[Array, "batch beam length"],
     n: Int[Array, " batch"],
-) -> Float[Array, "batch beam vocabulary"]:
+) -> Float[Array, "rows vocabulary"]:
     """Rules out each token that has already followed the hypothesis's last `no_repeat` − 1."""
     if not rules.no_repeat:
         return logits
-    (batch, beam, length), place = ids.shape, jnp.arange(ids.shape[-1])
+    (batch, _, length), place = ids.shape, jnp.arange(ids.shape[-1])
     is_free = _forced(requests, n) == FREE  # A prefix may repeat itself.
     repeats = ((place >= rules.no_repeat - 1) & (place < n[:, None] - 1) & is_free[:, None])[
         :, None
@@ -62,8 +73,7 @@ def without_repeats(
     for back in range(1, min(rules.no_repeat, length)):
         repeats &= jnp.roll(ids, back, axis=-1) == ids[jnp.arange(batch), :, n - 1 - back, None]
     banned = jnp.where(repeats, ids, logits.shape[-1])
-    rows, hypotheses = jnp.arange(batch)[:, None, None], jnp.arange(beam)[:, None]
-    return logits.at[rows, hypotheses, banned].set(-jnp.inf, mode="drop")
+    return logits.at[rows[..., None], banned].set(-jnp.inf, mode="drop")
 
 
 def _forced(requests: Requests, n: Int[Array, " batch"]) -> Int[Array, " batch"]:

@@ -4,29 +4,39 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-_GROUP = 64
+from tx.decoding.rules import Allowed
+
+_GROUP = 128  # Tokens. A TPU's vectors are this wide.
 
 
 def top_k(
-    logits: Float[Array, "batch beam vocabulary"],
-    by_token: Float[Array, "batch vocabulary"],
-    by_hypothesis: Float[Array, "batch beam"],
-    k: int,
-) -> tuple[Float[Array, "batch k"], Int[Array, "batch k"], Int[Array, "batch k"]]:
-    """The k largest of logits + by_token + by_hypothesis, each with its hypothesis and token.
+    logits: Float[Array, "rows vocabulary"],
+    rows: Int[Array, "batch beam"],
+    log_probs: Float[Array, "batch beam"],
+    allowed: Allowed,
+) -> tuple[Float[Array, "batch beam"], Int[Array, "batch beam"], Int[Array, "batch beam"]]:
+    """The `beam` largest of logits[rows] + log_probs, each with its hypothesis and allowed token.
 
-    They lie in the k groups of tokens with the largest maxima, so only those are searched, and the
-    whole sum is never stored.
+    They lie in the `beam` groups of tokens with the largest maxima. So only those are sorted, which
+    saves time on every platform, and the whole sum is never stored.
     """
-    row, logits, by_token = jnp.arange(len(logits))[:, None], _grouped(logits), _grouped(by_token)
-    maxima = (logits + by_token[:, None]).max(axis=-1) + by_hypothesis[..., None]
-    chosen = jnp.sort(jax.lax.top_k(maxima.reshape(len(row), -1), k)[1])  # Ties go to the first.
-    hypothesis, group = jnp.divmod(chosen, logits.shape[2])
-    sums = logits[row, hypothesis, group] + by_token[row, group]
-    sums += by_hypothesis[row, hypothesis, None]
-    best, places = jax.lax.top_k(sums.reshape(len(row), -1), k)
+    (batch, beam), sentence = rows.shape, jnp.arange(len(rows))[:, None]
+    own = jnp.where(allowed.token[:, None] < 0, -jnp.inf, logits[rows, allowed.token[:, None]])
+    logits, bans = _grouped(logits), _grouped(jnp.where(allowed.is_word, 0, -jnp.inf))
+    maxima = jnp.where(allowed.any_word[:, None, None], (logits + bans).max(-1)[rows], -jnp.inf)
+    has_token = jnp.arange(len(bans)) == allowed.token[:, None, None] // _GROUP
+    maxima = jnp.where(has_token, jnp.maximum(maxima, own[..., None]), maxima)
+    maxima += log_probs[..., None]
+    chosen = jnp.sort(jax.lax.top_k(maxima.reshape(batch, -1), beam)[1])  # Ties go to the first.
+
+    hypothesis, group = jnp.divmod(chosen, len(bans))
+    sums = logits[rows[sentence, hypothesis], group] + log_probs[sentence, hypothesis, None]
+    is_word = allowed.any_word[:, None, None] & (bans[group] == 0)
+    is_own = group[..., None] * _GROUP + jnp.arange(_GROUP) == allowed.token[:, None, None]
+    sums = jnp.where(is_word | is_own, sums, -jnp.inf)
+    best, places = jax.lax.top_k(sums.reshape(batch, -1), beam)
     nth, member = jnp.divmod(places, _GROUP)
-    return best, hypothesis[row, nth], group[row, nth] * _GROUP + member
+    return best, hypothesis[sentence, nth], group[sentence, nth] * _GROUP + member
 
 
 def _grouped(x: Float[Array, "... vocabulary"]) -> Float[Array, "... groups group"]:

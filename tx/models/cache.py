@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from tx.nn.types import DecodingState, Heads
+from tx.runtime.cache_writes import written
 
 
 class Cache(NamedTuple):
@@ -51,11 +52,35 @@ def with_new_tokens(
     v: Heads,
     positions: Int[Array, " batch"],
 ) -> DecodingState:
-    """Adds a token for each hypothesis, in places that no live hypothesis descends from."""
-    (batch, beam_size, cache_length), old = ancestors.shape, tree.cache
+    """Adds a token for each hypothesis, in places that no live hypothesis descends from.
+
+    A sentence that has too few such places keeps its cache as it is.
+    """
+    beam_size, old = ancestors.shape[1], tree.cache
     is_free = ~ancestors.any(axis=1)
-    rows, places = jnp.arange(batch)[:, None], jax.lax.top_k(is_free.astype("f"), beam_size)[1]
-    cache = Cache(old.k.at[rows, :, :, places].set(k), old.v.at[rows, :, places].set(v))
-    is_new = jax.nn.one_hot(places, cache_length, dtype=bool)
+    overflowed = is_free.sum(axis=1) < beam_size
+    is_nth = jnp.cumsum(is_free, axis=1)[:, None] == jnp.arange(1, beam_size + 1)[:, None]
+    is_new = is_nth & is_free[:, None] & ~overflowed[:, None, None]
+    cache = Cache(written(old.k, k, is_new, axis=3), written(old.v, v, is_new, axis=2))
     tree = Tree(cache, jnp.where(is_new.any(axis=1), positions[:, None], tree.positions))
-    return DecodingState(tree, ancestors | is_new, is_free.sum(axis=1) < beam_size)
+    return DecodingState(tree, ancestors | is_new, overflowed)
+
+
+def in_type(state: DecodingState, dtype: DTypeLike) -> DecodingState:
+    """An attention's state, with its cache in this type if it is a `Tree`."""
+    if not isinstance(tree := state.sentences, Tree):
+        return state
+    cache = Cache(*(x.astype(dtype) for x in tree.cache))
+    return state._replace(sentences=tree._replace(cache=cache))
+
+
+def lengthened(state: DecodingState, places: int) -> DecodingState:
+    """An attention's state, with so many more free places if it is a `Tree`."""
+    if not isinstance(tree := state.sentences, Tree):
+        return state
+
+    def padded(x: Array, axis: int) -> Array:
+        return jnp.pad(x, [(0, places * (i == axis)) for i in range(x.ndim)])
+
+    tree = Tree(Cache(padded(tree.cache.k, 3), padded(tree.cache.v, 2)), padded(tree.positions, 1))
+    return DecodingState(tree, padded(state.hypotheses, 2), state.overflowed)

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx import nn
+from tx.models import packed
 from tx.models.linen_dropout import linen_dropout
 from tx.models.model import Model
 from tx.nn.types import Batch, DecodingState, Params, Tokens
+from tx.runtime.packing import Packing
 
 
 class Ensemble(NamedTuple):
@@ -30,18 +32,39 @@ class Ensemble(NamedTuple):
         return _mean([nn.output_logits(*each(source, target), each.dtype) for each in self.members])
 
     @linen_dropout(None)
-    def init_state(self, source: Tokens, beam_size: int, cache_length: int) -> DecodingState:
+    def init_state(
+        self, source: Tokens, beam_size: int, cache_length: int, tokens: int | None = None
+    ) -> DecodingState:
+        """With `tokens`, the encoder reads the sources as one row of that length."""
+        sizes = source, beam_size, cache_length
         return DecodingState.joined(
-            [each.init_state(source, beam_size, cache_length) for each in self.members]
+            [
+                packed.init_state(each, *sizes, tokens) if tokens else each.init_state(*sizes)
+                for each in self.members
+            ]
         )
 
     @linen_dropout(None)
     def step(
-        self, state: DecodingState, ids: Int[Array, "batch beam"], positions: Int[Array, " batch"]
-    ) -> tuple[Float[Array, "batch beam vocabulary"], DecodingState]:
-        own = zip(self.members, state.parts(), strict=True)
-        logits, states = zip(*(each.step(part, ids, positions) for each, part in own), strict=True)
+        self,
+        state: DecodingState,
+        ids: Int[Array, "batch beam"],
+        positions: Int[Array, " batch"],
+        packing: Packing | None = None,
+    ) -> tuple[Float[Array, "*rows vocabulary"], DecodingState]:
+        """With a `packing`, only the hypotheses in it are computed, and have logits."""
+        steps = [
+            packed.step(each, *inputs, packing) if packing else each.step(*inputs)
+            for each, part in zip(self.members, state.parts(), strict=True)
+            for inputs in [(part, ids, positions)]
+        ]
+        logits, states = zip(*steps, strict=True)
         return _mean(logits), DecodingState.joined(states)
+
+
+def with_longer_caches(state: DecodingState, places: int) -> DecodingState:
+    """The state of an ensemble whose members all `packed.can_pack`, with more free places."""
+    return DecodingState.joined([packed.lengthened(part, places) for part in state.parts()])
 
 
 def _mean(logits: Sequence[Float[Array, "... vocabulary"]]) -> Float[Array, "... vocabulary"]:

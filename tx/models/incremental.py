@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 
 from tx import nn
 from tx.models.attentions import FullAttention
-from tx.models.cache import Cache
+from tx.models.cache import Cache, in_type
 from tx.models.context import Context, KeysValues
 from tx.models.module import Module
 from tx.models.positions import Positions
@@ -27,7 +27,7 @@ class _OneToken(Context):
         self._states: list[DecodingState] = []  # Of self-attention.
 
     def run(self, layer: Module, x: Hidden) -> Hidden:
-        return layer(x, self)
+        return layer(x.astype(layer.dtype), self)
 
     def _joined(self, memories: list[Cache], mask: Mask) -> DecodingState:
         nothing = DecodingState((), (), jnp.zeros(len(mask), bool))  # There may be no attention.
@@ -39,7 +39,7 @@ class Start(_OneToken):
     """A dry run of the decoder, which finds the caches that it needs. Its output is not used."""
 
     def __init__(self, scheme: Positions, source: Tokens, encoded: Hidden) -> None:
-        zeros = jnp.zeros(len(encoded), jnp.int32)
+        zeros = jnp.zeros(len(source.ids), jnp.int32)
         super().__init__(scheme, zeros[:, None], zeros)
         self._encoded: Hidden = encoded
         self._mask = source.segments[:, None, None, :] > 0
@@ -53,11 +53,11 @@ class Start(_OneToken):
         return self._joined(self._memories, self._mask)
 
     def attend_to_self(self, attention: FullAttention, q: Heads, k: Heads, v: Heads) -> Heads:
-        self._states.append(attention.init_state(*self._sizes))
+        self._states.append(in_type(attention.init_state(*self._sizes), v.dtype))
         return q
 
     def attend_to_source(self, sublayer: Module, q: Heads, keys_values: KeysValues) -> Heads:
-        self._memories.append(Cache.of(*keys_values(self._encoded)))
+        self._memories.append(Cache.of(*keys_values(self._encoded.astype(q.dtype))))
         return q
 
 

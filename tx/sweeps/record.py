@@ -39,7 +39,7 @@ class Launch(TypedDict):
 
 
 def basis_request(basis: Basis) -> Request:
-    config, given = from_stored(basis["settings"]), frozenset(basis["given"])
+    config, given = from_stored(basis["settings"], basis["given"]), frozenset(basis["given"])
     if "provisional" not in basis["settings"]["train"]:  # It follows from what was given.
         request = Request.from_preset(basis["preset"] or "base")
         left = request.override({name: flatten(config)[name] for name in given}).config.train
