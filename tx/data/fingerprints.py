@@ -54,7 +54,8 @@ class Sources:
         """Which of them occur in another corpus, by that corpus's own notion of the same."""
         own = np.array([self._by_words, self._by_characters], np.uint64)
         ordered = np.sort(known)  # For millions, `np.isin` takes many times as long.
-        return (ordered.searchsorted(own) < ordered.searchsorted(own, "right")).any(axis=0)
+        by_words, by_characters = ordered.searchsorted(own) < ordered.searchsorted(own, "right")
+        return by_words | by_characters
 
 
 def _without_spacing_and_punctuation(text: str) -> str:

@@ -103,7 +103,7 @@ def _held_out_specs(data: DataConfig) -> dict[str, str]:
 
 def _from_memo(known: memo.Memo, data: DataConfig, corpus_format: int) -> Corpus:
     """JSON has neither tuples nor counters."""
-    restored = {
+    restored: memo.Memo = {
         "valid": list(map(tuple, known["valid"])),
         "test": list(map(tuple, known["test"])),
         "first_pair": tuple(known["first_pair"]),
