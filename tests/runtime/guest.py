@@ -83,7 +83,7 @@ asyncio.set_event_loop(asyncio.new_event_loop())
 for name in calls:  # What other libraries do as they are imported is theirs.
     getattr(tx, name, None)
 if "export" in calls:
-    import ctranslate2  # noqa: F401  It imports PyTorch, which adds filters.
+    import ctranslate2.specs  # noqa: F401  It imports PyTorch, which adds filters.
 before = state()
 for name, call in calls.items():
     call()
