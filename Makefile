@@ -54,7 +54,8 @@ accelerator:
 
 # Compiling takes most of its time, as in the tests.
 accelerator-quick: $(VENV)/installed-dev
-	JAX_PLATFORMS=cpu XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false" \
+	JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=1 OMP_NUM_THREADS=1 \
+	  XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false" \
 	  $(BIN)/python experiments/accelerator/check.py --form=quick --report=runs/accelerator-quick.md
 
 colab:

@@ -38,6 +38,7 @@ QUICK = {
     "optimizer.weight_decay": 0.0,
     "train.steps": 40,
     "train.batch_tokens": 128,
+    "train.average_last": 1,
     "train.ema_decay": 0.0,
     "decode.beam": 1,
     "decode.extra_length": 2,
