@@ -1,6 +1,7 @@
 """What a layer is told about its tokens, when it reads whole rows at once."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as linen
@@ -14,6 +15,7 @@ from tx.models.detached import Detached, may_share_trace
 from tx.models.module import Module
 from tx.models.positions import Positions
 from tx.nn.types import Heads, Hidden, Seeds, Tokens
+from tx.runtime.full_sharding import gathered, pieces_of
 
 KeysValues = Callable[[Hidden], tuple[Heads, Heads]]  # Projects the encoder's output.
 
@@ -58,8 +60,37 @@ class Context:
             return linen.remat(self._apply)(layer, x)
         return self._apply(layer, x)
 
+    def run_all(self, layers: Sequence[Module], x: Hidden) -> Hidden:
+        """Applies the layers of a stack in turn."""
+        if layers and all(map(self._may_share_trace, layers)):
+            if pieces := pieces_of([layer.variables["params"] for layer in layers]):
+                return self._gather_and_run(layers, pieces, x)
+        for layer in layers:
+            x = self.run(layer, x)
+        return x
+
+    def _gather_and_run(self, layers: Sequence[Module], pieces: list[Any], x: Hidden) -> Hidden:
+        """For weights that are split among the devices. In a loop, only one layer's are whole."""
+        rows = self.tokens, self.seeds, self._source, self._encoded
+        scheme = Detached.of(self.scheme)
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def run(x: Hidden, layer: Detached) -> tuple[Hidden, Hidden]:
+            whole = layer.with_params(gathered(layer.variables["params"]))
+            return _shared_layer(whole, scheme, x, *rows), x
+
+        each = (Detached.of(a).with_params(b) for a, b in zip(layers, pieces, strict=True))
+        stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        x, inputs = jax.lax.scan(run, x.astype(layers[0].dtype), stack)
+        for layer, own in zip(layers, inputs, strict=True):
+            layer.sow("hidden", self.side, own.astype(jnp.float32))
+        return x
+
+    def _may_share_trace(self, layer: Module) -> bool:
+        return type(self) is Context and may_share_trace(layer, self.scheme)
+
     def _apply(self, layer: Module, x: Hidden) -> Hidden:
-        if type(self) is not Context or not may_share_trace(layer, self.scheme):
+        if not self._may_share_trace(layer):
             return layer(x, self)
         rows = self.tokens, self.seeds, self._source, self._encoded
         return _shared_layer(Detached.of(layer), Detached.of(self.scheme), x, *rows)

@@ -24,6 +24,9 @@ class Detached:
         sites = {name: {"output": dropout_site(*module.path, name, "output")} for name in params}
         return cls(module.clone(parent=None, name=None), {"params": params, DROPOUT_SITES: sites})
 
+    def with_params(self, params: Any) -> "Detached":
+        return Detached(self.module, self.variables | {"params": params})
+
     def bound(self) -> Any:
         return self.module.bind(self.variables)
 

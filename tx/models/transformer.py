@@ -208,9 +208,7 @@ class Transformer(Model):
         x = nn.embed(context.tokens.ids, self.embedding)
         x = context.scheme(x, context.tokens.positions)  # Section 3.5.
         x = self.dropout(x, context.seeds, context.side)
-        for layer in layers:
-            x = context.run(layer, x)
-        return x
+        return context.run_all(layers, x)
 
     # Search runs the same decoder one token at a time.
 

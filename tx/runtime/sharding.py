@@ -26,8 +26,6 @@ from tx.runtime.peers import Matrices, Replicas, Tree
 Name = tuple[str, ...]  # Of an array in the tree of weights.
 # Of a group, whole. Larger ones would need larger buffers, and could overlap less with other work.
 _MOST_BYTES = 2**27
-# What leads from a piece to a product's operand. The backward pass repeats it, and keeps nothing.
-_REPEATED = {"all_gather", "slice", "reshape", "transpose", "convert_element_type"}
 
 
 class Group(NamedTuple):
@@ -147,37 +145,6 @@ class Shards(Replicas):
         """The group for which a state's leaf stands, and the part of the state that holds it."""
         within, name = split_path(path, self._by_first_member)
         return within, self._by_first_member[name]
-
-
-@dataclass(frozen=True)
-class FullShards(Shards):
-    """A device gathers each array of weights only where it is used, forwards and again backwards.
-
-    The derivative of gathering is to sum and scatter, so the gradients are never whole either.
-    """
-
-    def gather(self, share: Any) -> dict[Name, Array]:
-        return {
-            name: piece
-            for group, pieces in self._pieces(share)
-            for name, piece in zip(group.members, jnp.unstack(pieces), strict=True)
-        }
-
-    def with_whole_weights(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def gathering(pieces: dict[Name, Array], *arguments: Any) -> Any:
-            weights = {
-                name: jax.lax.all_gather(pieces[name], AXIS, tiled=True)[
-                    : math.prod(group.shape)
-                ].reshape(group.shape)
-                for group in self.groups
-                for name in group.members
-            }
-            return function(unflatten_dict(weights), *arguments)
-
-        return jax.checkpoint(gathering, policy=lambda p, *_, **__: p.name not in _REPEATED)
-
-    def sum_and_scatter(self, gradients: dict[Name, Array]) -> Any:
-        return self._share(lambda group: jnp.stack([gradients[name] for name in group.members]))
 
 
 def split_path(path: Any, names: Mapping[Name, Any]) -> tuple[Name, Name]:

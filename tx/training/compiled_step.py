@@ -16,12 +16,13 @@ from tx.errors import UserError
 from tx.nn.types import Batch
 from tx.runtime import parallel
 from tx.runtime.bundle import Bundle
+from tx.runtime.full_sharding import FullShards
 from tx.runtime.memory import bytes_needed, device_memory, is_out_of_memory, size_in_bytes
 from tx.runtime.messages import say
 from tx.runtime.peers import Replicas
 from tx.runtime.repeatability import compiler_options
 from tx.runtime.scheduling import scheduler_options
-from tx.runtime.sharding import FullShards, Shards
+from tx.runtime.sharding import Shards
 from tx.training.layout import Layout
 from tx.training.micro_batches import Split, splits
 from tx.training.state import State, hashable

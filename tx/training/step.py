@@ -127,12 +127,14 @@ def _gradients(
     own_tokens = count_tokens(micro_batches)
     all_tokens = peers.sum(own_tokens)  # Only a model that sows needs these in advance.
 
-    @functools.partial(jax.value_and_grad, has_aux=True)
     @peers.with_whole_weights
-    def loss_of(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> tuple[Scalar, Figures]:
-        params = _where_frozen(frozen, jax.lax.stop_gradient(params), params)
+    def loss(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> tuple[Scalar, Figures]:
         seeds = nn.row_seeds(step_key, rows)
         return summed_loss(objective, spec.model, params, batch, seeds, all_tokens)
+
+    @functools.partial(jax.value_and_grad, has_aux=True)
+    def loss_of(weights: Params, *micro_batch: Any) -> tuple[Scalar, Figures]:
+        return loss(_where_frozen(frozen, jax.lax.stop_gradient(weights), weights), *micro_batch)
 
     weights = peers.gather(params)
 
@@ -146,10 +148,10 @@ def _gradients(
         zeros = jax.tree.map(jnp.zeros_like, weights)
         gradients, losses = jax.lax.scan(accumulate, zeros, (micro_batches, rows))
     # Sums come first and the one division last: every token weighs the same, wherever it lies.
-    (loss, sown), tokens = peers.sum((jax.tree.map(jnp.sum, losses), own_tokens["target"]))
+    (total, sown), tokens = peers.sum((jax.tree.map(jnp.sum, losses), own_tokens["target"]))
     gradients = peers.sum_and_scatter(gradients)
-    sown, gradients = jax.tree.map(lambda total: total / tokens, (sown, gradients))
-    return loss, tokens, sown, gradients
+    sown, gradients = jax.tree.map(lambda x: x / tokens, (sown, gradients))
+    return total, tokens, sown, gradients
 
 
 def _clipped(gradients: Params, norm: Scalar, limit: float | None) -> Params:

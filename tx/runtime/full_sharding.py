@@ -1,0 +1,89 @@
+"""Weights that are never whole on a device: each array is gathered where it is used."""
+
+import contextvars
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Float
+
+from tx.runtime.parallel import AXIS
+from tx.runtime.sharding import Shards
+
+# What leads from a piece to a product's operand. The backward pass repeats it, and keeps nothing.
+_REPEATED = {"all_gather", "slice", "reshape", "transpose", "convert_element_type", "concatenate"}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Piece:
+    """What one device has of an array of weights."""
+
+    values: Float[Array, " piece"]
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # Of the whole.
+
+
+_sources: contextvars.ContextVar[dict[int, Piece] | None]  # By the id of what was gathered.
+_sources = contextvars.ContextVar("sources", default=None)
+
+
+@dataclass(frozen=True)
+class FullShards(Shards):
+    """A device gathers each array in the forward pass, and again in the backward pass.
+
+    The derivative of gathering is to sum and scatter, so the gradients are never whole either.
+    """
+
+    def gather(self, share: Any) -> Any:
+        pieces = {
+            name: Piece(values, group.shape)
+            for group, stack in self._pieces(share)
+            for name, values in zip(group.members, jnp.unstack(stack), strict=True)
+        }
+        return unflatten_dict(pieces)
+
+    def with_whole_weights(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def gathering(pieces: Any, *arguments: Any) -> Any:
+            weights = gathered(pieces)
+            pairs = zip(jax.tree.leaves(weights), jax.tree.leaves(pieces, _is_piece), strict=True)
+            token = _sources.set({id(whole): piece for whole, piece in pairs})
+            try:
+                return function(weights, *arguments)
+            finally:
+                _sources.reset(token)
+
+        return jax.checkpoint(gathering, policy=lambda p, *_, **__: p.name not in _REPEATED)
+
+    def sum_and_scatter(self, gradients: Any) -> Any:
+        named = flatten_dict(gradients)
+        return self._share(lambda g: jnp.stack([named[name].values for name in g.members]))
+
+
+def gathered(pieces: Any) -> Any:
+    """The whole arrays, from a tree of pieces."""
+
+    def whole(piece: Piece) -> Array:
+        joined = jax.lax.all_gather(piece.values, AXIS, tiled=True)
+        return joined[: math.prod(piece.shape)].reshape(piece.shape)
+
+    return jax.tree.map(whole, pieces, is_leaf=_is_piece)
+
+
+def pieces_of(weights: Any) -> Any:
+    """The pieces from which these very weights were gathered, or None if they were not.
+
+    When to gather is otherwise left to XLA. With these, a model can say it.
+    """
+    sources = _sources.get()
+    if sources and all(id(x) in sources for x in jax.tree.leaves(weights)):
+        return jax.tree.map(lambda x: sources[id(x)], weights)
+    return None
+
+
+def _is_piece(x: Any) -> bool:
+    return isinstance(x, Piece)
