@@ -13,7 +13,7 @@ from tests.runs import small
 from tx import nn
 from tx.models import param_shapes
 from tx.nn.types import Batch, Tokens
-from tx.training import launch
+from tx.training import compiled_step
 from tx.training.optimizers import orthogonalise
 
 
@@ -56,7 +56,7 @@ def test_rematerialising_keeps_fewer_activations(tmp_path, monkeypatch):
         )
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
 
-    monkeypatch.setattr(launch, "CompiledStep", stop)
+    monkeypatch.setattr(compiled_step, "CompiledStep", stop)
     assert kept_bytes("layers") < kept_bytes("nothing") / 4
 
 

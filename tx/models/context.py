@@ -62,9 +62,9 @@ class Context:
 
     def run_all(self, layers: Sequence[Module], x: Hidden) -> Hidden:
         """Applies the layers of a stack in turn."""
-        if layers and all(map(self._may_share_trace, layers)):
-            if pieces := pieces_of([layer.variables["params"] for layer in layers]):
-                return self._gather_and_run(layers, pieces, x)
+        are_alike = all(map(self._may_share_trace, layers))
+        if are_alike and (pieces := pieces_of([layer.variables["params"] for layer in layers])):
+            return self._gather_and_run(layers, pieces, x)
         for layer in layers:
             x = self.run(layer, x)
         return x

@@ -1,18 +1,23 @@
-"""JAX's cache of compiled code on disk: in tx's own folder, within a bound, and only for tx."""
+"""Compiling: in the background, and with a cache on disk that is tx's own and has a bound."""
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
+from tx.runtime import hardware
 from tx.runtime.cache import cache_folder, trim
 from tx.runtime.process import shared
 
 _MOST_BYTES = 2 * 10**9
+_CORES_A_COMPILATION = 2  # About as many as XLA keeps busy.
+_under_way: set[Future[jax.stages.Compiled]] = set()
 
 
 @contextlib.contextmanager
@@ -39,9 +44,27 @@ def compilations_cached() -> Iterator[None]:
         with jax_options(
             jax_compilation_cache_dir=str(folder), jax_persistent_cache_min_compile_time_secs=0.2
         ):
-            yield
+            try:
+                yield
+            finally:
+                wait(list(_under_way))  # They cannot be broken off, so let the cache have them.
     finally:
         reset_cache()  # JAX would hold on to the folder, whatever its options say.
+
+
+def compile_in_background(
+    lowered: jax.stages.Lowered, options: Iterable[tuple[str, Any]]
+) -> Future[jax.stages.Compiled]:
+    thread = ThreadPoolExecutor(1)
+    _under_way.add(compiled := thread.submit(lowered.compile, dict(options)))
+    compiled.add_done_callback(_under_way.discard)
+    thread.shutdown(wait=False)
+    return compiled
+
+
+def compilations_at_once() -> int:
+    """How many programs this machine can compile without slowing each other."""
+    return max((len(hardware.cores()) or os.cpu_count() or 1) // _CORES_A_COMPILATION, 1)
 
 
 @functools.cache

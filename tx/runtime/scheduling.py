@@ -9,5 +9,7 @@ def scheduler_options(devices: Devices) -> dict[str, Any]:
     """For `compile`. By default a CPU starts all that it can, and so holds it all in memory."""
     if devices[0].platform != "cpu":
         return {}
-    import os, json
+    import json
+    import os
+
     return json.loads(os.environ.get("OPTS", "{}"))

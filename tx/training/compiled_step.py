@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from tx.config import Config
+from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
+from tx.models import build_model, param_shapes
+from tx.models.tokenwise import check_tokenwise
 from tx.nn.types import Batch
 from tx.runtime import parallel
 from tx.runtime.bundle import Bundle
+from tx.runtime.compilation import compilations_at_once, compile_in_background
+from tx.runtime.devices import Devices
 from tx.runtime.full_sharding import FullShards
 from tx.runtime.memory import bytes_needed, device_memory, is_out_of_memory, size_in_bytes
 from tx.runtime.messages import say
 from tx.runtime.peers import Replicas
+from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.runtime.repeatability import compiler_options
 from tx.runtime.scheduling import scheduler_options
 from tx.runtime.sharding import Shards
@@ -49,31 +55,51 @@ class CompiledStep:
     """
 
     def __init__(self, spec: StepSpec, layout: Layout, config: Config) -> None:
-        self._spec, self._layout, self._config = spec, layout, config
+        self.spec, self.layout, self._config = spec, layout, config
         self._devices = layout.peers.devices
         self._memory = device_memory(self._devices)
         self._attempts: dict[Any, _Attempt] = {}
+        self._waiting: list[Batch] = []
+        self._has_begun = False
 
     def __call__(self, state: State, batch: Batch, hyper: Hyperparameters) -> tuple[State, Bundle]:
         """Starts a step, which uses up `state`. `metrics_of` reads the second result."""
         attempt = self.ready_for(batch)
         inputs = step_inputs(batch, hyper, len(self._devices), attempt.split.micro_batches)
-        return attempt.program.result()(state, parallel.distribute(inputs, self._devices))
+        results = attempt.program.result()(state, parallel.distribute(inputs, self._devices))
+        if self._has_begun:
+            self._see_to_other_shapes()
+        self._has_begun = True
+        return results
 
-    def compile_ahead(self, batches: Iterable[Batch]) -> None:
-        """Traces the step for these shapes, and leaves them compiling in the background."""
-        for batch in batches:
-            if _shape(batch) not in self._attempts:
-                room = self._memory - size_in_bytes(self._layout.share_shapes)
-                is_sharded = isinstance(self._layout.peers, Shards)
-                model, config = self._spec.model, self._config
-                self._try_next(batch, splits(batch, model, config, self._devices, room, is_sharded))
+    def compile_ahead(self, batches: Sequence[Batch]) -> None:
+        """Traces the step for these shapes, and leaves them compiling in the background.
+
+        Those for which there are no free cores wait until the first step has been taken.
+        """
+        now = compilations_at_once()
+        for batch in batches[:now]:
+            self._attempt_for(batch)
+        self._waiting = list(batches[now:])
+
+    def _see_to_other_shapes(self) -> None:
+        while self._waiting:
+            self._attempt_for(self._waiting.pop())
+        for other in list(self._attempts.values()):  # One that cannot fit should say so early.
+            if not other.is_checked and other.program.done():
+                self.ready_for(other.batch)
+
+    def _attempt_for(self, batch: Batch) -> _Attempt:
+        if _shape(batch) not in self._attempts:
+            room = self._memory - size_in_bytes(self.layout.share_shapes)
+            is_sharded = isinstance(self.layout.peers, Shards)
+            model, config = self.spec.model, self._config
+            self._try_next(batch, splits(batch, model, config, self._devices, room, is_sharded))
+        return self._attempts[_shape(batch)]
 
     def ready_for(self, batch: Batch) -> _Attempt:
         """Waits for a compiled step that fits, by XLA's own count of its memory."""
-        if _shape(batch) not in self._attempts:
-            self.compile_ahead([batch])
-        while not (attempt := self._attempts[_shape(batch)]).is_checked:
+        while not (attempt := self._attempt_for(batch)).is_checked:
             try:
                 attempt.is_checked = bytes_needed(attempt.program.result()) <= self._memory
             except jax.errors.JaxRuntimeError as error:  # A TPU's compiler checks that itself.
@@ -103,7 +129,7 @@ class CompiledStep:
         return split
 
     def _program(self, batch: Batch, split: Split) -> Future[jax.stages.Compiled]:
-        spec, peers, devices = self._spec, self._layout.peers, self._devices
+        spec, peers, devices = self.spec, self.layout.peers, self._devices
         if split.shards_weights and isinstance(peers, Shards):
             blueprint = dataclasses.replace(spec.model.blueprint, rematerialises=True)
             spec = dataclasses.replace(spec, model=spec.model.clone(blueprint=blueprint))
@@ -115,8 +141,22 @@ class CompiledStep:
         options |= compiler_options(devices, self._config.train.repeatable)
         # Runs share a program, unless a plug-in's objective may have read a teacher into it.
         compiling = shared_programs if spec.objective.is_built_in else _compiling
-        shapes = hashable((self._layout.share_shapes, inputs))
+        shapes = hashable((self.layout.share_shapes, inputs))
         return compiling(spec, peers, shapes, tuple(options.items()))
+
+
+def step_for(config: Config, vocabulary: Vocabulary, devices: Devices) -> CompiledStep:
+    """The step of a run with these settings, in the form that suits the devices."""
+    precision = matmul_precision(config.train.precision, devices)
+    model = build_model(
+        config,
+        dtype=jnp.dtype(precision),
+        fuses_attention=has_fused_attention(precision, devices),
+        rematerialises=config.train.rematerialise == "layers",
+    )
+    check_tokenwise(model.blueprint)
+    layout = Layout(param_shapes(model), config, devices)
+    return CompiledStep(StepSpec.of(model, config, vocabulary), layout, config)
 
 
 def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Bundle) -> Any:
@@ -135,12 +175,7 @@ def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Bundle) 
 def _compiling(
     spec: StepSpec, peers: Replicas, shapes: Any, options: tuple[tuple[str, Any], ...]
 ) -> Future[jax.stages.Compiled]:
-    lowered = lowered_step(spec, peers, *jax.tree.unflatten(*shapes))
-    thread = ThreadPoolExecutor(1)
-    try:
-        return thread.submit(lowered.compile, dict(options))
-    finally:
-        thread.shutdown(wait=False)
+    return compile_in_background(lowered_step(spec, peers, *jax.tree.unflatten(*shapes)), options)
 
 
 shared_programs = functools.lru_cache(maxsize=16)(_compiling)

@@ -1,6 +1,7 @@
 """`tx.train`: checks everything, takes the workdir, and runs the loop."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -8,14 +9,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 
 from tx.config import Config, Request
 from tx.config.request import as_request
 from tx.data.corpus import CORPUS_FORMAT
+from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
-from tx.models import build_model, param_shapes, parameter_counts
-from tx.models.tokenwise import check_tokenwise
+from tx.models import parameter_counts
+from tx.nn.types import Batch
 from tx.runtime import messages
 from tx.runtime.devices import (
     Devices,
@@ -23,25 +25,22 @@ from tx.runtime.devices import (
     local_devices,
     on_every_host,
 )
-from tx.runtime.hosts import Hosts, connect, from_leader, is_leader, largest
+from tx.runtime.hosts import Hosts, connect, from_leader, is_alone, is_leader, largest
 from tx.runtime.messages import say
-from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.training.announcements import launch_record, report_corpus, report_start
 from tx.training.callbacks import Callback, Callbacks, check_callbacks
-from tx.training.compiled_step import CompiledStep
+from tx.training.compiled_step import step_for
 from tx.training.fine_tuning import inherited
 from tx.training.interrupts import Interrupts
-from tx.training.layout import Layout
 from tx.training.loop import Loop, OutOfMemory
 from tx.training.memory import check_fits, check_may_fit
 from tx.training.preparation import Run, prepare_run
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.starting import starting_state
-from tx.training.step import StepSpec
 from tx.translation.loading import load_with
 from tx.translation.translator import Translator
 
@@ -138,7 +137,7 @@ def train_to_end(
         elif not folder.holds_run():
             _check_new_model(as_request(config), devices)
         seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
-        run = prepare_run(config, folder, corpus_format)
+        run = prepare_run(config, folder, corpus_format, functools.partial(_compile_early, options))
         _check_hosts_agree(run, progress)
         if _has_work_left(run, progress):
             start = _Start(progress, seen, started - progress.seconds)
@@ -181,23 +180,31 @@ def _has_work_left(run: Run, progress: Progress) -> bool:
     return True
 
 
+def _devices_for(config: Config, options: Options) -> Devices:
+    devices = on_every_host(local_devices(options.devices, parameter_counts(config)[0]))
+    check_fits(config, devices)
+    return devices
+
+
+def _compile_early(
+    options: Options, config: Config, vocabulary: Vocabulary, batches: list[Batch]
+) -> None:
+    """While a large corpus is tokenised. The shapes are a guess."""
+    if is_alone():  # Another host may have the corpus cached, and would not take part.
+        step = step_for(config, vocabulary, _devices_for(config, options))
+        for batch in batches:
+            step.compile_ahead([batch])
+
+
 def _train(
     run: Run, workdir: Workdir, start: _Start, options: Options, interrupts: Interrupts
 ) -> None:
     config, progress = run.config, start.progress
-    devices = on_every_host(local_devices(options.devices, parameter_counts(config)[0]))
-    check_fits(config, devices)
-    precision = matmul_precision(config.train.precision, devices)
-    model = build_model(
-        config,
-        dtype=jnp.dtype(precision),
-        fuses_attention=has_fused_attention(precision, devices),
-        rematerialises=config.train.rematerialise == "layers",
-    )
-    check_tokenwise(model.blueprint)
+    devices = _devices_for(config, options)
+    step = step_for(config, run.vocabulary, devices)
+    model, layout = step.spec.model, step.layout
+    precision = np.dtype(model.dtype).name
     report_corpus(run)
-    layout = Layout(param_shapes(model), config, devices)
-    step = CompiledStep(StepSpec.of(model, config, run.vocabulary), layout, config)
     steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
     examples = list(map(run.batches.at, steps))
     with contextlib.ExitStack() as stack:
@@ -208,8 +215,8 @@ def _train(
         # A fault in a plug-in shows here, before the folder is tied to these settings.
         step.compile_ahead(examples)
         state = starting_state(model, run, layout, workdir, progress.step)
-        for batch in examples:
-            step.ready_for(batch)
+        if examples:
+            step.ready_for(examples[0])
         if is_leader():
             _write_run(run, workdir, launch_record(progress, devices, precision))
         callbacks = Callbacks(options.callbacks, run, workdir.path)

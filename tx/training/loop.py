@@ -107,8 +107,9 @@ class Loop:
                 self.state, result = self.step(self.state, batch, hyper)
             running.append((batch, result))
             # Metrics are read a step late, so that the devices work while the next batch is made.
-            # But a callback must see the weights of its own step.
-            lag = 0 if self.has_callbacks and step % train.log_every == 0 else 1
+            # But a callback must see the weights of its own step, and the first step shows at once.
+            is_watched = self.has_callbacks and step % train.log_every == 0
+            lag = 0 if is_watched or step == first else 1
             while len(running) > lag:
                 self._account(*running.popleft())
             if (is_interrupted := self.interrupts.is_pending(step)) or self.is_stopped:
