@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import runpy
 import signal
 import socket
 
@@ -17,11 +18,11 @@ pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="makes CP
 
 
 @contextlib.contextmanager
-def two_hosts(workdir, changes=None):
+def two_hosts(workdir, changes=None, *more):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
     env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-    flags = *train_flags(workdir, changes, devices=2), address, "--process_count=2"
+    flags = *train_flags(workdir, changes, devices=2), address, "--process_count=2", *more
     processes = [start(*flags, f"--process_index={index}", env=env) for index in (0, 1)]
     try:
         yield processes
@@ -34,15 +35,29 @@ def losses(workdir):
     return [line.get("loss") or line["valid_loss"] for line in logged(workdir)]
 
 
+CALLBACK = """import tx
+
+def size(event):
+    return {"size": (event.params["embedding"] ** 2).sum()} if event.step % 8 == 0 else None
+
+tx.register("callback", "size", size)
+"""
+
+
 @pytest.mark.slow
-def test_two_hosts_of_two_devices_give_the_losses_of_four_devices(tmp_path):
-    calm = {"optimizer.epsilon": 1e-3}  # Or Adam blows up rounding in gradients near zero.
-    with two_hosts(tmp_path / "two", calm) as processes:
+def test_two_hosts_of_two_devices_give_the_losses_and_weights_of_four_devices(tmp_path, registry):
+    (plugin := tmp_path / "size.py").write_text(CALLBACK)
+    # With the usual epsilon, Adam blows up rounding in gradients near zero.
+    calm = {"optimizer.epsilon": 1e-3, "train.callbacks": "size"}
+    with two_hosts(tmp_path / "two", calm, f"--plugin={plugin}") as processes:
         leader, follower = (process.communicate(timeout=300)[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], leader + follower
     assert "4 × cpu on 2 hosts" in leader and "loss" not in follower
+    runpy.run_path(plugin)
     tx.train(small(calm), tmp_path / "one", devices=4)
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-4)
+    two, one = ([x["size"] for x in logged(tmp_path / n) if "size" in x] for n in ("two", "one"))
+    assert len(two) > 4 and two == pytest.approx(one, rel=1e-4)
 
 
 # A host, its signal, and what the other then says. A broken connection tells it of a kill or, if a

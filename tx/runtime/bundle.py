@@ -28,7 +28,7 @@ class Bundle:
             (x.shape[len(devices) :], "int32" if x.dtype.kind == "i" else "float32") for x in arrays
         )
         rows = [
-            x.astype(dtype).reshape(*devices, -1).view("int32")
+            x.astype(dtype, copy=False).reshape(*devices, -1).view("int32")
             for x, (_, dtype) in zip(arrays, leaves, strict=True)
         ]
         library: Any = np if isinstance(rows[0], np.ndarray) else jnp

@@ -9,6 +9,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tx.runtime.devices import Devices, on_this_host
+from tx.runtime.hosts import is_alone
 from tx.runtime.memory import check_devices_hold, size_in_bytes
 
 Tree = TypeVar("Tree")
@@ -51,6 +52,11 @@ def distribute(tree: Tree, devices: Devices) -> Tree:
         sharding = _along_first_axis(devices)
         return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), own)
     return jax.device_put(own, _along_first_axis(local))
+
+
+def as_argument(tree: Tree, devices: Devices) -> Tree:
+    """`distribute`, for one call. On a single host the call itself does that sooner."""
+    return tree if is_alone() else distribute(tree, devices)
 
 
 def replicate(tree: Tree, devices: Devices) -> Tree:

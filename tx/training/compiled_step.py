@@ -66,7 +66,7 @@ class CompiledStep:
         """Starts a step, which uses up `state`. `metrics_of` reads the second result."""
         attempt = self.ready_for(batch)
         inputs = step_inputs(batch, hyper, len(self._devices), attempt.split.micro_batches)
-        results = attempt.program.result()(state, parallel.distribute(inputs, self._devices))
+        results = attempt.program.result()(state, parallel.as_argument(inputs, self._devices))
         if self._has_begun:
             self._see_to_other_shapes()
         self._has_begun = True
