@@ -16,6 +16,7 @@ from tests.runs import small
 from tx import nn
 from tx.contract.toys import sentences, unpacked
 from tx.models import build_model, param_shapes
+from tx.runtime.compilation import jax_options
 
 ROWS, LENGTH = 7, 200  # No weight has an axis of these sizes, or of their product.
 TOKENS = nn.Tokens(*[jax.ShapeDtypeStruct((ROWS, LENGTH), "int32")] * 3)
@@ -113,6 +114,13 @@ def test_in_bfloat16_outputs_gradients_and_decoding_keep_their_types(plugin, set
     assert {x.dtype.name for x in jax.tree.leaves(others)} == {"float32"}
 
 
+def test_a_process_with_float64_turned_on_gets_float64_gradients():
+    model = model_of(LOCAL, jnp.float32)
+    with jax_options(jax_enable_x64=True):
+        params = jax.eval_shape(lambda: tx.init_params(model, jax.random.key(0)))
+        assert jax.eval_shape(jax.grad(loss_of(model)), params, BATCH) == params
+
+
 class Mlp(linen.Module):
     @linen.compact
     def __call__(self, x):
@@ -120,7 +128,9 @@ class Mlp(linen.Module):
 
 
 @pytest.mark.parametrize(
-    "settings", [PAPER, {"attention": "linear", "feed_forward": "mlp"}], ids=str
+    "settings",
+    [PAPER, pytest.param({"attention": "linear", "feed_forward": "mlp"}, marks=pytest.mark.slow)],
+    ids=str,
 )
 def test_bfloat16_gives_nearly_the_gradients_of_float32(settings, registry):
     tx.register("feed_forward", "mlp", Mlp)

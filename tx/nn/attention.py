@@ -85,7 +85,7 @@ def _softmax_derivative(dtype: DTypeLike, primals: Any, tangents: Any) -> tuple[
     weights, (ds,) = _softmax(*primals, dtype), tangents
     w = weights.astype(dtype)
     mean = jnp.sum(w * ds.astype(dtype), axis=-1, keepdims=True, dtype=jnp.float32)
-    return weights, (w * (ds - mean).astype(dtype)).astype(jnp.float32)
+    return weights, (w * (ds - mean).astype(dtype)).astype(weights.dtype)
 
 
 def dot_products(q: Heads, k: Heads) -> Float[Array, "batch heads queries keys"]:

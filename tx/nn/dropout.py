@@ -16,7 +16,8 @@ def dropout(x: Hidden, rate: float, seeds: Seeds, site: ArrayLike = 0) -> Hidden
     index = jnp.arange(x[0].size, dtype=jnp.uint32).reshape(x.shape[1:])
     start = _scramble(seeds ^ jnp.uint32(site))[:, None, None]
     bits = _scramble(start + index * jnp.uint32(0x9E3779B9))
-    scaled = (x / jnp.float32(1 - rate)).astype(x.dtype)  # bfloat16 would round the rate itself.
+    # In bfloat16, the rate itself would be rounded.
+    scaled = (x / jnp.float32(1 - rate)).astype(jnp.result_type(x, 1.0))
     return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), scaled, 0)
 
 

@@ -138,11 +138,8 @@ def _sum_and_derivative(
         return values.sum(), jax.lax.collapse(dx, 0, 2)[: len(x)], d_embedding
 
     value, dx, d_embedding = _on_chunks(total, x, targets, chunk, len(embedding))
-    return value, _inner(dx, x_tangent) + _inner(d_embedding, embedding_tangent)
-
-
-def _inner(gradient: Array, tangent: Array) -> Scalar:
-    return jnp.sum(gradient * tangent, dtype=jnp.float32)
+    terms = dx * x_tangent, d_embedding * embedding_tangent
+    return value, jnp.add(*(jnp.sum(term, dtype=value.dtype) for term in terms))
 
 
 def _on_chunks(

@@ -1,4 +1,4 @@
-"""Layer normalisation (section 3.1). It computes in float32, and returns the type of x."""
+"""Layer normalisation (section 3.1). It computes in float32 at least, and returns the type of x."""
 
 import functools
 from typing import Any, TypedDict
@@ -30,7 +30,8 @@ def rms_norm(x: Hidden, norm: NormParams, epsilon: float = 1e-5) -> Hidden:
 @functools.partial(jax.jit, static_argnums=(3, 4))
 @functools.partial(jax.checkpoint, static_argnums=(3, 4), prevent_cse=False)
 def _norm(x: Hidden, scale: Array, bias: Any, epsilon: float, centred: bool) -> Hidden:
-    return (scale * _standardised(x.astype(jnp.float32), epsilon, centred) + bias).astype(x.dtype)
+    y = _standardised(x.astype(jnp.result_type(x, jnp.float32)), epsilon, centred)
+    return (scale * y + bias).astype(jnp.result_type(x, 1.0))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))

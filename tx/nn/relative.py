@@ -12,7 +12,7 @@ def rotate(x: Heads, positions: Int[Array, "#batch #length"]) -> Heads:
     a, b = jnp.split(x, 2, axis=-1)
     angles = positions[..., None, None] / 10000 ** (jnp.arange(n := a.shape[-1]) / n)
     cos, sin = jnp.cos(angles), jnp.sin(angles)
-    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1).astype(x.dtype)
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1).astype(a.dtype)
 
 
 def alibi_bias(distances: Distances, *, heads: int) -> Bias:
