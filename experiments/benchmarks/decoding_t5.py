@@ -1,6 +1,7 @@
 """Translation speed with t5-small at beam 4: tx, transformers and CTranslate2."""
 
 import functools
+import os
 import tempfile
 
 import transformers
@@ -8,12 +9,15 @@ from absl import app, flags
 from ctranslate2.converters import TransformersConverter
 from huggingface_hub import hf_hub_download
 from sentencepiece import SentencePieceProcessor
-from translators import BATCH_SIZES, ON_GPU, Translate, best_engines, fastest, race
+from translators import BATCH_SIZES, ON_GPU, Translate, best_engines, engine, fastest, race
 
 import tx
 
 SENTENCES = flags.DEFINE_integer("sentences", 256, "The first so many of raw test2016.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "Turns for each contender.")
+QUICK = flags.DEFINE_bool(
+    "quick", False, "Only CTranslate2 in float32, at one setting, for trials."
+)
 
 NAME, TASK, BEAM = "google-t5/t5-small", "translate English to German: ", 4
 
@@ -33,16 +37,24 @@ def reference(model: transformers.PreTrainedModel, size: int) -> Translate:
     return translate
 
 
+def best_reference(sentences: list[str]) -> dict[str, Translate]:
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(NAME).to("cuda" if ON_GPU else "cpu")
+    options = {f"transformers, batch {size}": reference(model, size) for size in BATCH_SIZES}
+    return fastest(options, sentences)
+
+
 def main(_: list[str]) -> None:
     pairs = tx.corpus(tx.preset().override({"data.train": "multi30k:test"}))
     sentences = [TASK + source for source, _ in pairs][: SENTENCES.value]
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(NAME).to("cuda" if ON_GPU else "cpu")
-    options = {f"transformers, batch {size}": reference(model, size) for size in BATCH_SIZES}
     pieces = SentencePieceProcessor(hf_hub_download(NAME, "spiece.model"), add_eos=True)
     with tempfile.TemporaryDirectory() as folder:
         translator = tx.import_model(NAME, f"{folder}/tx", task="")  # The sentences bring the task.
         converted = TransformersConverter(NAME).convert(f"{folder}/ctranslate2")
-        peers = fastest(options, sentences) | best_engines(converted, pieces, BEAM, sentences)
+        if QUICK.value:
+            workers, search = os.cpu_count() or 1, {"beam_size": BEAM, "max_batch_size": 32}
+            peers = {"CTranslate2 float32": engine(converted, pieces, "float32", workers, **search)}
+        else:
+            peers = best_reference(sentences) | best_engines(converted, pieces, BEAM, sentences)
     race(functools.partial(translator.translate, beam=BEAM), peers, sentences, ROUNDS.value)
 
 

@@ -180,10 +180,10 @@ def test_top_k_in_two_stages_is_one_top_k_even_with_ties(beam, size):
     random = np.random.default_rng(0)
     logits = random.integers(0, 300, (20, size)).astype(np.float32)
     rows, so_far = random.integers(0, 20, (9, beam)), random.integers(-3, 0, (9, beam)).astype("f")
-    is_word, any_word = random.random(size) < 0.5, np.arange(9) > 2
+    is_word, any_word = (random.random(size) < 0.5) | (np.arange(size) > 300), np.arange(9) > 2
     token = np.where(np.arange(9) < 7, logits[rows[:, 0]].argmax(axis=1), -1)
     may = (is_word & any_word[:, None]) | (np.arange(size) == token[:, None])
     sums = np.where(may[:, None], logits[rows] + so_far[..., None], -np.inf).reshape(9, -1)
     best, places = jax.lax.top_k(sums, beam)
-    found = jax.jit(top_k)(logits, rows, so_far, Allowed(is_word, any_word, token))
+    found = jax.jit(lambda *x: top_k(*x, Allowed(is_word, any_word, token)))(logits, rows, so_far)
     np.testing.assert_array_equal(found, (best, *np.divmod(places, size)))

@@ -36,14 +36,14 @@ class Requests(NamedTuple):
 class Allowed(NamedTuple):
     """The tokens that each sentence may take next: every word or none, and one more of its own."""
 
-    is_word: Bool[Array, " vocabulary"]
+    is_word: Bool[np.ndarray, " vocabulary"]
     any_word: Bool[Array, " batch"]
     token: Int[Array, " batch"]  # The end token, a prefix's or a drawn one. Negative for none.
 
     @property
     def mask(self) -> Bool[Array, "batch vocabulary"]:
         is_own = jnp.arange(len(self.is_word)) == self.token[:, None]
-        return is_own | (self.is_word & self.any_word[:, None])
+        return is_own | (self.any_word[:, None] & self.is_word)
 
 
 def allowed(rules: Rules, requests: Requests, n: Int[Array, " batch"], size: int) -> Allowed:
@@ -51,7 +51,7 @@ def allowed(rules: Rules, requests: Requests, n: Int[Array, " batch"], size: int
     is_word = ~np.isin(np.arange(size), [*rules.unwritable_ids, rules.end_id])
     forced, may_go_on = _forced(requests, n), n < requests.limits
     is_free, end = forced == FREE, jnp.where((n > 1) | ~may_go_on, rules.end_id, -1)
-    return Allowed(jnp.asarray(is_word), is_free & may_go_on, jnp.where(is_free, end, forced))
+    return Allowed(is_word, is_free & may_go_on, jnp.where(is_free, end, forced))
 
 
 def without_repeats(

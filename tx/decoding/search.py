@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tx.decoding.rules import Requests, Rules, allowed, without_repeats
 from tx.decoding.sampling import draw
-from tx.decoding.top_k import top_k
+from tx.decoding.top_k import logsumexp, top_k
 from tx.nn.types import DecodingState
 from tx.runtime.packing import Packing, packing
 
@@ -121,7 +121,7 @@ def _continuations(
 ) -> tuple[Float[Array, "batch beam"], Int[Array, "batch beam"], Int[Array, "batch beam"]]:
     """Their log-probabilities, parents and tokens. The rules narrow the choice, not the odds."""
     requests, n = beams.requests, beams.positions + 1
-    so_far = beams.log_probs - jax.nn.logsumexp(logits, axis=-1)[rows]
+    so_far = beams.log_probs - logsumexp(logits)[rows]
     logits = without_repeats(rules, requests, logits, rows, beams.ids[..., 1:], n)
     choice = allowed(rules, requests, n, logits.shape[-1])
     if rules.sampling:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tx.decoding.rules import Allowed
@@ -22,21 +23,30 @@ def top_k(
     """
     (batch, beam), sentence = rows.shape, jnp.arange(len(rows))[:, None]
     own = jnp.where(allowed.token[:, None] < 0, -jnp.inf, logits[rows, allowed.token[:, None]])
-    logits, bans = _grouped(logits), _grouped(jnp.where(allowed.is_word, 0, -jnp.inf))
-    maxima = jnp.where(allowed.any_word[:, None, None], (logits + bans).max(-1)[rows], -jnp.inf)
-    has_token = jnp.arange(len(bans)) == allowed.token[:, None, None] // _GROUP
+    is_word = np.pad(allowed.is_word, (0, -logits.shape[-1] % _GROUP)).reshape(-1, _GROUP)
+    logits, (mixed,) = _grouped(logits), np.nonzero(~is_word.all(axis=-1))
+    of_words = jnp.where(is_word[mixed], logits[:, mixed], -jnp.inf).max(axis=-1)
+    maxima = logits.max(axis=-1).at[:, mixed].set(of_words, unique_indices=True)
+    maxima = jnp.where(allowed.any_word[:, None, None], maxima[rows], -jnp.inf)
+    has_token = jnp.arange(len(is_word)) == allowed.token[:, None, None] // _GROUP
     maxima = jnp.where(has_token, jnp.maximum(maxima, own[..., None]), maxima)
     maxima += log_probs[..., None]
     chosen = jnp.sort(jax.lax.top_k(maxima.reshape(batch, -1), beam)[1])  # Ties go to the first.
 
-    hypothesis, group = jnp.divmod(chosen, len(bans))
+    hypothesis, group = jnp.divmod(chosen, len(is_word))
     sums = logits[rows[sentence, hypothesis], group] + log_probs[sentence, hypothesis, None]
-    is_word = allowed.any_word[:, None, None] & (bans[group] == 0)
+    is_free = allowed.any_word[:, None, None] & jnp.asarray(is_word)[group]
     is_own = group[..., None] * _GROUP + jnp.arange(_GROUP) == allowed.token[:, None, None]
-    sums = jnp.where(is_word | is_own, sums, -jnp.inf)
+    sums = jnp.where(is_free | is_own, sums, -jnp.inf)
     best, places = jax.lax.top_k(sums.reshape(batch, -1), beam)
     nth, member = jnp.divmod(places, _GROUP)
     return best, hypothesis[sentence, nth], group[sentence, nth] * _GROUP + member
+
+
+def logsumexp(logits: Float[Array, "rows vocabulary"]) -> Float[Array, " rows"]:
+    """It starts from the same maxima as `top_k`, so the compiler finds them once for both."""
+    largest = _grouped(logits).max(axis=-1).max(axis=-1)
+    return largest + jnp.log(jnp.exp(logits - largest[:, None]).sum(axis=-1))
 
 
 def _grouped(x: Float[Array, "... vocabulary"]) -> Float[Array, "... groups group"]:

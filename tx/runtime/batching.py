@@ -19,6 +19,7 @@ _WIDE_BEAM = 8  # Wider beams come in smaller batches, as their memory grows wit
 _UNKNOWN_MEMORY = 4 * 10**9  # Bytes, of an accelerator that does not tell.
 
 _CPU_SLOTS = 48
+_CPU_GROUP_TOKENS = 96  # The encoder is slow on fewer.
 _WIDE_MODEL = 256  # From this d_model on, a CPU's steps cost more than compiling further shapes.
 _CPU_ROWS = 192  # From this many rows on, a CPU's matmuls are near their full rate.
 
@@ -96,12 +97,7 @@ class Batching:
         """For sources of this width, whose translations have at most `limit` tokens."""
         beam, share = self.decode.beam, self._share(sentences)
         packs = self._packs and share > _FEW
-        if self.decode.batch_size or (self._is_cpu and not packs):
-            most = math.ceil(self._of_width(width) / math.ceil(beam / _WIDE_BEAM))
-        elif packs:
-            most = max(_CPU_ROWS * 4 // 3 // max(beam, 2), 1)
-        else:
-            most = _power_of_two(_MOST_HYPOTHESES // beam)
+        most = self._most_slots(width, packs)
         slots = self._batch(share, most, self._slot_bytes(width, cache_length))
         queue = max(min(48 * slots, 4096), 4 * slots)
         first = Size(slots, cache_length)
@@ -110,8 +106,11 @@ class Batching:
             return Plan(queue, (first,), max(slots // 8, 1), stride=stride)
         if not packs or slots < 8:
             tail = [Size(slots // 4, cache_length)] if self._is_wide and slots >= 4 else []
-            return Plan(queue, (first, *tail), max(min(math.ceil(96 / width), slots // 4), 1))
+            return Plan(
+                queue, (first, *tail), max(min(math.ceil(_CPU_GROUP_TOKENS / width), slots // 4), 1)
+            )
         # There are more slots than fit a step, so that its rows stay full while some are refilled.
+        # The last sentences move to two smaller sizes, with longer caches.
         rows, group = slots * 3 // 4 * beam, slots // 4
         sizes = (
             first._replace(rows=rows),
@@ -126,14 +125,24 @@ class Batching:
         most = max(_MOST_TOKENS // width, 1) if is_free else self._of_width(width)
         return self._batch(self._share(sentences), most, self._pair_bytes(width))
 
+    def _most_slots(self, width: int, packs: bool) -> int:
+        beam, parts = self.decode.beam, math.ceil(self.decode.beam / _WIDE_BEAM)
+        if self.decode.batch_size:
+            return math.ceil(self._of_width(width) / parts)
+        if not self._is_cpu:
+            return _power_of_two(_MOST_HYPOTHESES // beam)
+        if packs:
+            return max(_CPU_ROWS * 4 // 3 // max(beam, 2), 1)
+        return math.ceil(max(self._of_width(width), _FEW) / parts)
+
     def _batch(self, share: int, most: int, bytes_each: int) -> int:
         """One of a few sizes, so that a short text is quick and a long one is not compiled anew."""
+        if share == 1:
+            return 1
         if self._is_cpu:
-            wanted = 1 if share == 1 else 8 if share <= _FEW else most
+            wanted = _FEW // 2 if share <= _FEW else most
         else:
-            wanted = (
-                1 if share == 1 else next(_FEW * 4**n for n in range(32) if _FEW * 4**n >= share)
-            )
+            wanted = _FEW * 4 ** math.ceil(math.log2(max(share / _FEW, 1)) / 2)
         fitting = _power_of_two(self.memory // 2 // bytes_each)  # The estimate is rough.
         return max(min(wanted, most, fitting) >> self.halvings, 1)
 
