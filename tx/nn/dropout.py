@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int, UInt32
 
 from tx.nn.types import Hidden, Seeds
+from tx.runtime.layout import written_out
 
 
 def dropout(x: Hidden, rate: float, seeds: Seeds, site: ArrayLike = 0) -> Hidden:
@@ -14,7 +15,8 @@ def dropout(x: Hidden, rate: float, seeds: Seeds, site: ArrayLike = 0) -> Hidden
     A row's mask follows from its seed and from `site`, which tells one use from the next.
     """
     index = jnp.arange(x[0].size, dtype=jnp.uint32).reshape(x.shape[1:])
-    start = _scramble(seeds ^ jnp.uint32(site))[:, None, None]
+    # In memory, so that a CPU compiles one kernel for all sites.
+    start = written_out(_scramble(seeds ^ written_out(jnp.uint32(site)[None])))[:, None, None]
     bits = _scramble(start + index * jnp.uint32(0x9E3779B9))
     # In bfloat16, the rate itself would be rounded.
     scaled = (x / jnp.float32(1 - rate)).astype(jnp.result_type(x, 1.0))

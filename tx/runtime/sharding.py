@@ -18,8 +18,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array, Scalar, Shaped
+from jaxtyping import Array, Scalar, Shaped, UInt32
 
+from tx.runtime.layout import written_out
 from tx.runtime.parallel import AXIS, collect, distribute, fetch, replicate
 from tx.runtime.peers import Matrices, Replicas, Tree
 
@@ -57,8 +58,9 @@ class Shards(Replicas):
     def gather(self, share: Any) -> Any:
         weights: dict[Name, Array] = {}
         for group, pieces in self._pieces(share):
-            stack = _joined(jax.lax.all_gather(pieces, AXIS), group.shape)
-            weights.update(zip(group.members, jnp.unstack(stack), strict=True))
+            everyones = jax.lax.all_gather(pieces, AXIS)
+            for i, name in enumerate(group.members):
+                weights[name] = _member(everyones, np.uint32([i]), group.shape)
         return unflatten_dict(weights)
 
     def sum_and_scatter(self, gradients: Any) -> Any:
@@ -156,6 +158,14 @@ def split_path(path: Any, names: Mapping[Name, Any]) -> tuple[Name, Name]:
 
 def _keys(path: Any) -> Name:
     return tuple(jax.tree_util.keystr((key,), simple=True) for key in path)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _member(
+    pieces: Shaped[Array, "count members piece"], index: UInt32[Any, "1"], shape: tuple[int, ...]
+) -> Array:
+    """A CPU reads the index from memory. It would else compile a kernel for each, for seconds."""
+    return _joined(jax.lax.dynamic_slice_in_dim(pieces, written_out(index)[0], 1, axis=1), shape)[0]
 
 
 def _cut(stack: Shaped[Any, "members ..."], count: int) -> Shaped[Any, "count members piece"]:
