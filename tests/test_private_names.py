@@ -15,6 +15,7 @@ OF_LIBRARIES = {  # Where a library offers no public way.
     "experiments/benchmarks/pytorch_peer.py": {"_is_avx512_bf16_supported"},
     "tx/data/readers/tfds_files.py": {"_increase_open_files_limit"},
     "tx/models/detached.py": {"_global_interceptor_stack"},
+    "tx/runtime/gpu_shares.py": {"_src"},
 }
 
 

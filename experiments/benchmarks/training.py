@@ -189,14 +189,23 @@ def print_limits(turns: dict[str, list[Turn]], rates: list[float], task: dict[st
     print()
 
 
+def name_of(also: str) -> str:
+    return f"tx with `--{also}`" if also else "tx"
+
+
 def race() -> None:
     turns: dict[str, list[Turn]] = {}
-    rates, task = [], {}
+    rates, task, first_peaks = [], {}, {}
 
     def record(name: str, turn: Turn) -> None:
-        turns.setdefault(name, []).append(turn)
+        peak = max(turn.peak_bytes, first_peaks.get(name, 0))
+        turns.setdefault(name, []).append(turn._replace(peak_bytes=peak))
         print(f"{name}: {turn.tokens_per_second:,.0f} target tokens/s", file=sys.stderr)
 
+    # A long batch's shape is compiled while the first steps run, so that turn is not timed.
+    for also in ["", *ALSO.value] if MEMORY.value else []:
+        with tempfile.TemporaryDirectory() as scratch:
+            first_peaks[name_of(also)] = run_tx(Path(scratch, "run"), also).peak_bytes
     for _ in range(ROUNDS.value):
         with tempfile.TemporaryDirectory() as scratch:
             record("tx", run_tx(workdir := Path(scratch, "run")))
@@ -205,7 +214,7 @@ def race() -> None:
                 (file := Path(scratch, "task.json")).write_text(json.dumps(task))
                 record("PyTorch", run_peer(file, turns["tx"][0].hardware))
             for j, also in enumerate(ALSO.value):
-                record(f"tx with `--{also}`", run_tx(Path(scratch, str(j)), also))
+                record(name_of(also), run_tx(Path(scratch, str(j)), also))
         if LIMIT.value:
             rates.append(matmul_rate(turns["tx"][-1]))
     print(
@@ -218,7 +227,7 @@ def race() -> None:
 
 def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as compiled:
-        if MEMORY.value:  # Compiling counts towards the peak, so the first turn must do it.
+        if MEMORY.value:  # Compiling counts towards the peak, so the first run must do it.
             os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
         race()
 

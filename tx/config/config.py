@@ -141,7 +141,8 @@ def flatten(config: Config) -> Values:
 
 def registered(kind: str, name: str, config: Config) -> Choice:
     """The part that has this name, with the values that `config` has for its settings."""
-    return part_named(kind, name).bound(flatten(config))
+    part = part_named(kind, name)
+    return part.bound(flatten(config) if part.reads or part.custom else {})  # Each step asks.
 
 
 def parse_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

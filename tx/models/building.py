@@ -105,9 +105,8 @@ def param_shapes(model: Model) -> Params:
     if not _is_built_in_transformer(model):
         return _traced_shapes(model)
     config, parts = model.config, model.blueprint.parts
-    shallow = dataclasses.replace(
-        config, **{name: min(getattr(config, name), 1) for name in STACKS}
-    )
+    depths: dict[str, Any] = {name: min(getattr(config, name), 1) for name in STACKS}
+    shallow = dataclasses.replace(config, **depths)
     shapes = dict(_traced_shapes(Transformer(Blueprint(shallow, model.vocab_size, parts))))
     for stack, layers in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
         shapes |= {f"{stack}_{i}": shapes[f"{stack}_0"] for i in range(layers)}

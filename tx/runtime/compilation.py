@@ -42,7 +42,7 @@ def compilations_cached() -> Iterator[None]:
     _trim_once(folder := cache_folder("compiled"))
     try:
         with jax_options(
-            jax_compilation_cache_dir=str(folder), jax_persistent_cache_min_compile_time_secs=0.2
+            jax_compilation_cache_dir=str(folder), jax_persistent_cache_min_compile_time_secs=0.0
         ):
             try:
                 yield

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
+from tx.runtime.devices import Devices
 from tx.runtime.parallel import AXIS
 from tx.runtime.sharding import Shards
 
@@ -62,6 +63,13 @@ class FullShards(Shards):
     def sum_and_scatter(self, gradients: Any) -> Any:
         named = flatten_dict(gradients)
         return self._share(lambda g: jnp.stack([named[name].values for name in g.members]))
+
+
+def lean_schedule(devices: Devices) -> dict[str, str]:
+    """Options for `compile`. By default a CPU starts all that it can, and so holds it all."""
+    if devices[0].platform != "cpu" or jax.__version_info__ < (0, 10):
+        return {}
+    return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def gathered(pieces: Any) -> Any:

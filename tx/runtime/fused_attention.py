@@ -31,13 +31,13 @@ def fused_attention(
     scale: float,
 ) -> Float[Array, "batch queries heads d_k"]:
     """What `tx.nn.attention` gives, to the precision of bfloat16."""
-    rounded = (x.astype(jnp.bfloat16) for x in (q, k, v))
+    dtype, (q, k, v) = v.dtype, (x.astype(jnp.bfloat16) for x in (q, k, v))
     mask = jnp.broadcast_to(mask, (len(q), mask.shape[1], q.shape[1], k.shape[1]))
     with _no_gradient_of_the_mask():
         heads = jax.nn.dot_product_attention(
-            *rounded, mask=mask, scale=scale, implementation="cudnn"
+            q, k, v, mask=mask, scale=scale, implementation="cudnn"
         )
-    return heads.astype(v.dtype)
+    return heads.astype(dtype)
 
 
 @contextlib.contextmanager

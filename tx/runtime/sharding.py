@@ -60,7 +60,7 @@ class Shards(Replicas):
         for group, pieces in self._pieces(share):
             everyones = jax.lax.all_gather(pieces, AXIS)
             for i, name in enumerate(group.members):
-                weights[name] = _member(everyones, np.uint32([i]), group.shape)
+                weights[name] = _member(everyones, np.array([i], np.uint32), group.shape)
         return unflatten_dict(weights)
 
     def sum_and_scatter(self, gradients: Any) -> Any:

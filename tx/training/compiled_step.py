@@ -21,13 +21,12 @@ from tx.runtime import parallel
 from tx.runtime.bundle import Bundle
 from tx.runtime.compilation import compilations_at_once, compile_in_background
 from tx.runtime.devices import Devices
-from tx.runtime.full_sharding import FullShards
+from tx.runtime.full_sharding import FullShards, lean_schedule
 from tx.runtime.memory import bytes_needed, device_memory, is_out_of_memory, size_in_bytes
 from tx.runtime.messages import say
 from tx.runtime.peers import Replicas
 from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.runtime.repeatability import compiler_options
-from tx.runtime.scheduling import scheduler_options
 from tx.runtime.sharding import Shards
 from tx.training.layout import Layout
 from tx.training.micro_batches import Split, splits
@@ -130,15 +129,15 @@ class CompiledStep:
 
     def _program(self, batch: Batch, split: Split) -> Future[jax.stages.Compiled]:
         spec, peers, devices = self.spec, self.layout.peers, self._devices
+        options = compiler_options(devices, self._config.train.repeatable)
         if split.shards_weights and isinstance(peers, Shards):
             blueprint = dataclasses.replace(spec.model.blueprint, rematerialises=True)
             spec = dataclasses.replace(spec, model=spec.model.clone(blueprint=blueprint))
             peers = FullShards(devices, peers.groups)
+            options |= lean_schedule(devices)
         any_step = hyperparameters(self._config, 1, 1)
         inputs = step_inputs(batch, any_step, len(devices), split.micro_batches)
         inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
-        options = scheduler_options(devices)
-        options |= compiler_options(devices, self._config.train.repeatable)
         # Runs share a program, unless a plug-in's objective may have read a teacher into it.
         compiling = shared_programs if spec.objective.is_built_in else _compiling
         shapes = hashable((self.layout.share_shapes, inputs))

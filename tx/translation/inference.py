@@ -262,7 +262,7 @@ def _fetched(results: Any, sentences: int) -> Iterator[Any]:
     arrays, structure = jax.tree.flatten(jax.device_get(results))
     for i in range(sentences):
         row, device = divmod(i, len(arrays[0]) if arrays else 1)
-        yield structure.unflatten(x[device, row] for x in arrays)
+        yield jax.tree.unflatten(structure, [x[device, row] for x in arrays])
 
 
 def _by_width(lengths: dict[int, int], width: Callable[[int], int]) -> dict[int, list[int]]:
