@@ -39,6 +39,8 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/training.py
 	$(BENCH)/training.py --shape=base --steps=3 --rounds=2 --devices=2 --also=devices=8
 	$(BENCH)/step_profile.py
+	$(BENCH)/host_share.py
+	$(BENCH)/large_model.py
 	$(BENCH)/input_pipeline.py
 	$(BENCH)/start_up.py
 	$(BENCH)/sweep_speed.py

@@ -1,6 +1,8 @@
 """The state split among devices: the same update, a share on each, and whole on the host."""
 
 import functools
+import math
+import re
 
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ from tx.runtime import sharding
 from tx.runtime.devices import local_devices
 from tx.runtime.memory import size_in_bytes
 from tx.runtime.sharding import Shards
+from tx.training import compiled_step
 from tx.training.compiled_step import CompiledStep, metrics_of
 from tx.training.layout import Layout
 from tx.training.state import state_for
@@ -76,6 +79,18 @@ def test_three_devices_make_the_update_of_one_that_holds_everything(changes):
     assert step.ready_for(BATCH).split.shards_weights == ("train.shard" in changes)
     expected = jax.jit(step_function(config, model))(params)
     assert_close((layout.fetch(state), metrics_of(result)), expected, 1e-4)
+
+
+def test_split_weights_leave_the_backward_pass_only_pieces_and_each_layers_input(monkeypatch):
+    config, model, _ = model_and_params({"train.shard": "weights", "model.encoder_layers": 13})
+    layout = Layout(param_shapes(model), config, local_devices(3))
+    lowered = []
+    monkeypatch.setattr(compiled_step, "compile_in_background", lambda x, _: lowered.append(x))
+    monkeypatch.setattr(compiled_step, "shared_programs", compiled_step.shared_programs.__wrapped__)
+    CompiledStep(StepSpec.of(model, config), layout, config).compile_ahead([BATCH])
+    for_each_layer = set(re.findall(r"tensor<13x((?:\d+x){2,})f32>", lowered[0].as_text()))
+    rows, length = BATCH.source.ids.shape
+    assert for_each_layer == {f"{math.ceil(rows / 3)}x{length}x{config.model.d_model}x"}
 
 
 def by_name(rate):

@@ -15,7 +15,7 @@ from tx.models.detached import Detached, may_share_trace
 from tx.models.module import Module
 from tx.models.positions import Positions
 from tx.nn.types import Heads, Hidden, Seeds, Tokens
-from tx.runtime.full_sharding import gathered, pieces_of
+from tx.runtime.full_sharding import gathered, kept, pieces_of
 
 KeysValues = Callable[[Hidden], tuple[Heads, Heads]]  # Projects the encoder's output.
 
@@ -66,7 +66,7 @@ class Context:
         if are_alike and (pieces := pieces_of([layer.variables["params"] for layer in layers])):
             return self._gather_and_run(layers, pieces, x)
         for layer in layers:
-            x = self.run(layer, x)
+            x = kept(self.run(layer, x))
         return x
 
     def _gather_and_run(self, layers: Sequence[Module], pieces: list[Any], x: Hidden) -> Hidden:
@@ -77,7 +77,7 @@ class Context:
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def run(x: Hidden, layer: Detached) -> tuple[Hidden, Hidden]:
             whole = layer.with_params(gathered(layer.variables["params"]))
-            return _shared_layer(whole, scheme, x, *rows), x
+            return kept(_shared_layer(whole, scheme, kept(x), *rows)), x
 
         each = (Detached.of(a).with_params(b) for a, b in zip(layers, pieces, strict=True))
         stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)

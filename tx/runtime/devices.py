@@ -16,8 +16,8 @@ from tx.runtime.hosts import from_leader, is_alone
 from tx.runtime.process import environment_variable
 
 Devices = tuple[Any, ...]  # Of `jax.Device`: all that share a computation, host after host.
-_MOST_CPU_DEVICES = 8  # By default. Each holds a copy of the weights; XLA threads use other cores.
-_BYTES_A_PARAMETER = 32  # In training: weights, gradients, optimizer state and their buffers.
+_MOST_CPU_DEVICES = 8  # By default. Each gathers all the weights; XLA threads use other cores.
+_BYTES_A_PARAMETER = 16  # For each device in a step: the weights, their gradients, and buffers.
 _starting = threading.Lock()
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from tx.runtime.devices import Devices
 from tx.runtime.parallel import AXIS
 from tx.runtime.sharding import Shards
 
-# What leads from a piece to a product's operand. The backward pass repeats it, and keeps nothing.
-_REPEATED = {"all_gather", "slice", "reshape", "transpose", "convert_element_type", "concatenate"}
+_KEPT = "kept"
 
 
 @jax.tree_util.register_dataclass
@@ -58,7 +58,10 @@ class FullShards(Shards):
             finally:
                 _sources.reset(token)
 
-        return jax.checkpoint(gathering, policy=lambda p, *_, **__: p.name not in _REPEATED)
+        # This policy overrules that of any `jax.checkpoint` within.
+        return jax.checkpoint(
+            gathering, policy=jax.checkpoint_policies.save_only_these_names(_KEPT)
+        )
 
     def sum_and_scatter(self, gradients: Any) -> Any:
         named = flatten_dict(gradients)
@@ -70,6 +73,11 @@ def lean_schedule(devices: Devices) -> dict[str, str]:
     if devices[0].platform != "cpu" or jax.__version_info__ < (0, 10):
         return {}
     return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+
+def kept(x: Array) -> Array:
+    """x, marked as what the backward pass starts from. It computes all else again."""
+    return checkpoint_name(x, _KEPT) if _sources.get() else x
 
 
 def gathered(pieces: Any) -> Any:

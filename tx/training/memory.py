@@ -9,7 +9,7 @@ from tx.models import STACKS, parameter_counts
 from tx.runtime.devices import Devices, on_this_host
 from tx.runtime.memory import check_devices_hold, check_host_holds
 
-_MOST_LAYERS = 1024  # In a stack. Each layer is traced and compiled by itself.
+_MOST_LAYERS = 1024  # In a stack. Each layer is compiled by itself.
 _SMALLEST_VOCABULARY = 260  # The special ids and the bytes.
 _FLOAT_BYTES = 4
 _ADVICE = "Lower `model.d_model`, `model.d_ff` or the layers, or use larger or more devices."
