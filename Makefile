@@ -46,6 +46,7 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/sweep_speed.py
 	$(BENCH)/multi30k.py
 	$(BENCH)/decoding.py
+	$(BENCH)/precisions.py runs/multi30k/seed0 3
 	$(BENCH)/decoding_tools.py
 	$(BENCH)/decoding_t5.py
 

@@ -216,7 +216,7 @@ class Parts:
         if name == "multi30k":
             os.environ["TX_CACHE"] = str(self.scratch / "multi30k-cache")
         print(f"The model of the part `{name}`.\n")
-        python(HERE / "precisions.py", workdir, 1 if self.is_quick else 3)
+        python(BENCHMARKS / "precisions.py", workdir, 1 if self.is_quick else 3)
         if version("ctranslate2") and not self.is_quick:
             python(BENCHMARKS / "decoding.py", f"--workdir={workdir}", "--rounds=3")
 
