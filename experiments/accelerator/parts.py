@@ -143,10 +143,10 @@ class Parts:
         logging.getLogger("tx").setLevel(logging.INFO)
         logging.getLogger("tx").addHandler(lines := logging.StreamHandler(sys.stdout))
         lines.setFormatter(logging.Formatter("    %(message)s"))
-        print("`tx.check_contract` of the demo, with `train.repeatable`:\n")
+        print("`tx.check_contract` of the demo:\n")
         chosen = list(CHECKS.items())[: 1 if self.is_quick else None]
         with mock.patch.dict(CHECKS, chosen, clear=True):
-            tx.check_contract(tx.preset("demo").override({"train.repeatable": True}))
+            tx.check_contract(tx.preset("demo"))
 
     def attention(self) -> None:
         from attention import compare

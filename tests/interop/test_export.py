@@ -10,9 +10,9 @@ ctranslate2 = pytest.importorskip("ctranslate2")
 
 @pytest.mark.parametrize("norm_position", ["pre", "post"])
 def test_ctranslate2_gives_our_greedy_translations_and_loss(norm_position, tmp_path, cli):
-    translator = tx.train(
-        small({"model.norm_position": norm_position}), tmp_path / "run", devices=1
-    )
+    # Seed 0 gives a model in which two tokens tie to 5e-7, and rounding decides between them.
+    config = small({"model.norm_position": norm_position, "train.seed": 1})
+    translator = tx.train(config, tmp_path / "run", devices=1)
     output = tmp_path / "new" / "model"
     status, *_ = cli(
         "export", f"--workdir={tmp_path / 'run'}", "--format=ctranslate2", f"--output={output}"

@@ -38,6 +38,11 @@ def test_a_larger_device_takes_fewer_micro_batches_and_the_last_resort_is_one_ro
     assert ways(tx.preset("base").override({"train.accumulation": 5}), 60)[0] == Split(5, False)
 
 
+def test_an_accelerator_takes_the_fewest_micro_batches_even_if_a_row_stays_empty(monkeypatch):
+    monkeypatch.setattr(micro_batches, "_bytes_a_row", lambda *_: 59e9 / 140)
+    assert ways(tx.preset("base"), 60)[0] == Split(3, False)
+
+
 def test_the_weights_are_split_only_where_copies_do_not_fit():
     wide = tx.preset("big").override({"model.d_model": 4096, "model.d_ff": 16384})
     assert 2.9e9 < tx.count_parameters(wide) < 3.1e9

@@ -1,6 +1,7 @@
 """Shapes follow from the device, they change no translation, and the host stays out of the way."""
 
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -74,6 +75,13 @@ def test_a_batch_size_that_an_earlier_release_stored_unasked_is_unset():
     del stored["decode"]["precision"]
     assert tx.config.from_stored(stored).decode.batch_size is None
     assert tx.config.from_stored(stored, ["decode.batch_size"]).decode.batch_size == 48
+
+
+def test_a_batch_size_that_an_earlier_release_was_given_stays(tmp_path):
+    old = shutil.copytree(Path(__file__).parents[1] / "format_1" / "run", tmp_path / "run")
+    origin = json.loads((old / "tx-run.json").read_text()) | {"given": ["decode.batch_size"]}
+    (old / "tx-run.json").write_text(json.dumps(origin))
+    assert Workdir(old).read_config().decode.batch_size == 32
 
 
 @pytest.fixture

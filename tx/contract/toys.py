@@ -38,6 +38,7 @@ def shrunk(config: Config) -> Config:
             "optimizer.epsilon": 1e-3,
             "train.precision": "float32",
             "train.accumulation": None,
+            "train.repeatable": True,  # The checks compare bits.
             "train.init_from": None,
         }
     )

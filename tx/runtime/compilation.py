@@ -13,6 +13,7 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from tx.runtime import hardware
 from tx.runtime.cache import cache_folder, trim
+from tx.runtime.messages import say
 from tx.runtime.process import shared
 
 _MOST_BYTES = 2 * 10**9
@@ -47,9 +48,16 @@ def compilations_cached() -> Iterator[None]:
             try:
                 yield
             finally:
-                wait(list(_under_way))  # They cannot be broken off, so let the cache have them.
+                _wait_for_compilations()
     finally:
         reset_cache()  # JAX would hold on to the folder, whatever its options say.
+
+
+def _wait_for_compilations() -> None:
+    """They cannot be broken off, so let the cache have them."""
+    if late := wait(list(_under_way), timeout=2).not_done:
+        say("Waiting for a compilation to end.")
+        wait(late)
 
 
 def compile_in_background(

@@ -43,7 +43,7 @@ class FullShards(Shards):
     def gather(self, share: Any) -> Any:
         pieces = {
             name: Piece(values, group.shape)
-            for group, stack in self._pieces(share)
+            for group, stack in self.by_group(share)
             for name, values in zip(group.members, jnp.unstack(stack), strict=True)
         }
         return unflatten_dict(pieces)
@@ -65,7 +65,7 @@ class FullShards(Shards):
 
     def sum_and_scatter(self, gradients: Any) -> Any:
         named = flatten_dict(gradients)
-        return self._share(lambda g: jnp.stack([named[name].values for name in g.members]))
+        return self.share_of(lambda g: jnp.stack([named[name].values for name in g.members]))
 
 
 def lean_schedule(devices: Devices) -> dict[str, str]:

@@ -51,7 +51,10 @@ def where_there_is_room(shapes: Any, devices: Devices) -> AbstractContextManager
     """Within this, JAX makes arrays on the CPU if these would fill a quarter of a device."""
     if 4 * size_in_bytes(shapes) < device_memory(devices) or devices[0].platform == "cpu":
         return contextlib.nullcontext()
-    return jax.default_device(jax.local_devices(backend="cpu")[0])
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:  # `JAX_PLATFORMS` leaves it out.
+        return contextlib.nullcontext()
 
 
 def bytes_needed(program: jax.stages.Compiled) -> int:

@@ -57,7 +57,7 @@ class Shards(Replicas):
 
     def gather(self, share: Any) -> Any:
         weights: dict[Name, Array] = {}
-        for group, pieces in self._pieces(share):
+        for group, pieces in self.by_group(share):
             everyones = jax.lax.all_gather(pieces, AXIS)
             for i, name in enumerate(group.members):
                 weights[name] = _member(everyones, np.array([i], np.uint32), group.shape)
@@ -70,14 +70,14 @@ class Shards(Replicas):
             stack = jnp.stack([named[name] for name in group.members])
             return jax.lax.psum_scatter(_cut(stack, len(self.devices)), AXIS)
 
-        return self._share(summed)
+        return self.share_of(summed)
 
     def norm(self, share: Any) -> Scalar:
         return jnp.sqrt(self.sum(sum(jnp.sum(jnp.square(x)) for x in jax.tree.leaves(share))))
 
     def norm_of_each_part(self, share: Any) -> dict[str, Scalar]:
         squares: dict[str, Any] = defaultdict(float)
-        for group, pieces in self._pieces(share):
+        for group, pieces in self.by_group(share):
             for name, square in zip(group.members, jnp.square(pieces).sum(axis=1), strict=True):
                 squares[name[0]] += square
         norms = jnp.sqrt(self.sum(jnp.stack(list(squares.values()))))
@@ -131,11 +131,11 @@ class Shards(Replicas):
         piece = math.ceil(math.prod(group.shape) / len(self.devices))
         return (*[1] * (len(group.shape) - 1), len(group.members) * piece)
 
-    def _share(self, pieces_of: Callable[[Group], Array]) -> Any:
+    def share_of(self, pieces_of: Callable[[Group], Array]) -> Any:
         arrays = {g.members[0]: pieces_of(g).reshape(self._shape(g)) for g in self.groups}
         return unflatten_dict(arrays)
 
-    def _pieces(self, share: Any) -> Iterator[tuple[Group, Shaped[Array, "members piece"]]]:
+    def by_group(self, share: Any) -> Iterator[tuple[Group, Shaped[Array, "members piece"]]]:
         named = flatten_dict(share)
         return ((g, named[g.members[0]].reshape(len(g.members), -1)) for g in self.groups)
 

@@ -143,8 +143,9 @@ class Workdir:
                 "Give a folder that has a config.json, or make one with `tx.train`."
             )
         stored = self.read_checked_config()
+        given = self.read_origin().get("given", ()) if self._origin.exists() else ()
         with needing_plugins(self.name):
-            return from_stored(_without_format(stored))
+            return from_stored(_without_format(stored), given)
 
     def read_checked_config(self) -> dict[str, Any]:
         """`config.json` as it is stored, if it matches its checksum."""

@@ -220,6 +220,8 @@ def _plan(basis: Basis, launch: Launch, asked: Request, objective: str | None) -
     given = binding_values(asked, basis["preset"]) | {
         "objective": (objective or now["objective"]).lower()
     }
+    if given.get("decode.batch_size", 0) is None:  # Any size will do, such as an older default.
+        del given["decode.batch_size"]
     changes = {k: v for k, v in given.items() if v != now[k] and k not in space}
     for name, value in changes.items():
         if name not in places or not basis["corpus"]:

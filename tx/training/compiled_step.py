@@ -22,6 +22,7 @@ from tx.runtime.bundle import Bundle
 from tx.runtime.compilation import compilations_at_once, compile_in_background
 from tx.runtime.devices import Devices
 from tx.runtime.full_sharding import FullShards, lean_schedule
+from tx.runtime.hosts import is_alone, largest
 from tx.runtime.memory import bytes_needed, device_memory, is_out_of_memory, size_in_bytes
 from tx.runtime.messages import say
 from tx.runtime.peers import Replicas
@@ -74,12 +75,22 @@ class CompiledStep:
     def compile_ahead(self, batches: Sequence[Batch]) -> None:
         """Traces the step for these shapes, and leaves them compiling in the background.
 
-        Those for which there are no free cores wait until the first step has been taken.
+        On a CPU, those for which there are no free cores wait until the first step has been taken.
         """
-        now = compilations_at_once()
+        now = compilations_at_once() if self._compiles_while_training else len(batches)
         for batch in batches[:now]:
             self._attempt_for(batch)
         self._waiting = list(batches[now:])
+
+    def wait_to_begin(self, batches: Sequence[Batch]) -> None:
+        """Until training can start on these shapes. All hosts must call it."""
+        for batch in batches[:1] if self._compiles_while_training else batches:
+            self.ready_for(batch)
+
+    @property
+    def _compiles_while_training(self) -> bool:
+        """A GPU's compiler times kernels on the card, and hosts must agree on what fits."""
+        return self._devices[0].platform == "cpu" and is_alone()
 
     def _see_to_other_shapes(self) -> None:
         while self._waiting:
@@ -91,22 +102,26 @@ class CompiledStep:
     def _attempt_for(self, batch: Batch) -> _Attempt:
         if _shape(batch) not in self._attempts:
             room = self._memory - size_in_bytes(self.layout.share_shapes)
-            is_sharded = isinstance(self.layout.peers, Shards)
-            model, config = self.spec.model, self._config
+            model, config, is_sharded = self.spec.model, self._config, self.layout.is_split
             self._try_next(batch, splits(batch, model, config, self._devices, room, is_sharded))
         return self._attempts[_shape(batch)]
 
     def ready_for(self, batch: Batch) -> _Attempt:
         """Waits for a compiled step that fits, by XLA's own count of its memory."""
         while not (attempt := self._attempt_for(batch)).is_checked:
-            try:
-                attempt.is_checked = bytes_needed(attempt.program.result()) <= self._memory
-            except jax.errors.JaxRuntimeError as error:  # A TPU's compiler checks that itself.
-                if not is_out_of_memory(error):
-                    raise
+            attempt.is_checked = not largest(self._is_too_large(attempt.program))
             if not attempt.is_checked:
                 self.shrink(batch)
         return attempt
+
+    def _is_too_large(self, program: Future[jax.stages.Compiled]) -> bool:
+        try:
+            return bytes_needed(program.result()) > self._memory
+        except jax.errors.JaxRuntimeError as error:
+            shared_programs.cache_clear()  # The failure may pass.
+            if not is_out_of_memory(error):  # A TPU's compiler checks the size itself.
+                raise
+            return True
 
     def shrink(self, batch: Batch) -> None:
         """Takes the next leaner form for batches of this shape."""
@@ -121,8 +136,8 @@ class CompiledStep:
         if (split := next(leaner, None)) is None:
             raise UserError(
                 f"A step does not fit a device's {self._memory / 1e9:,.1f} GB of memory, even one "
-                "row at a time. Give `train.rematerialise`=layers, lower `data.max_length`, or "
-                "use a smaller model or more devices."
+                "row at a time. Give `train.rematerialise`=layers or more devices. Or, in a new "
+                "workdir, take a lower `data.max_length` or a smaller model."
             )
         self._attempts[_shape(batch)] = _Attempt(batch, split, self._program(batch, split), leaner)
         return split
@@ -141,7 +156,7 @@ class CompiledStep:
         # Runs share a program, unless a plug-in's objective may have read a teacher into it.
         compiling = shared_programs if spec.objective.is_built_in else _compiling
         shapes = hashable((self.layout.share_shapes, inputs))
-        return compiling(spec, peers, shapes, tuple(options.items()))
+        return compiling(spec, peers, shapes, tuple(options.items()), repr(jax.config.values))
 
 
 def step_for(config: Config, vocabulary: Vocabulary, devices: Devices) -> CompiledStep:
@@ -172,8 +187,13 @@ def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Bundle) 
 
 
 def _compiling(
-    spec: StepSpec, peers: Replicas, shapes: Any, options: tuple[tuple[str, Any], ...]
+    spec: StepSpec,
+    peers: Replicas,
+    shapes: Any,
+    options: tuple[tuple[str, Any], ...],
+    jax_config: str,
 ) -> Future[jax.stages.Compiled]:
+    """`jax_config` is only a key: tracing reads JAX's options, such as its matmul precision."""
     return compile_in_background(lowered_step(spec, peers, *jax.tree.unflatten(*shapes)), options)
 
 

@@ -31,7 +31,10 @@ class Interrupts:
             with contextlib.suppress(UserError):
                 if newest := checkpoints.newest(workdir):
                     where = f", and saved at step {newest.step}"
-            say(f"Stopped{where}. To resume, train in the same workdir again.")
+            if workdir.holds_run():
+                say(f"Stopped{where}. To resume, train in the same workdir again.")
+            else:
+                say("Stopped before anything was stored. To start again, give all the settings.")
             raise
 
     @contextlib.contextmanager

@@ -190,8 +190,10 @@ def _compile_early(
     options: Options, config: Config, vocabulary: Vocabulary, batches: list[Batch]
 ) -> None:
     """While a large corpus is tokenised. The shapes are a guess."""
-    if is_alone():  # Another host may have the corpus cached, and would not take part.
-        step = step_for(config, vocabulary, _devices_for(config, options))
+    if not is_alone():  # Another host may have the corpus cached, and would not take part.
+        return
+    step = step_for(config, vocabulary, _devices_for(config, options))
+    if step.spec.objective.is_built_in:  # No other step's program is kept for later.
         for batch in batches:
             step.compile_ahead([batch])
 
@@ -212,11 +214,12 @@ def _train(
             stack.enter_context(workdir.locked())
             _check_untouched(workdir, run, start.seen)
         report_start(run, progress, devices, precision)
+        if len(devices) > 1 and config.train.shard == "auto" and not layout.is_split:
+            say(f"{config.optimizer.name} cannot be split, so each device holds all of its state.")
         # A fault in a plug-in shows here, before the folder is tied to these settings.
         step.compile_ahead(examples)
         state = starting_state(model, run, layout, workdir, progress.step)
-        if examples:
-            step.ready_for(examples[0])
+        step.wait_to_begin(examples)
         if is_leader():
             _write_run(run, workdir, launch_record(progress, devices, precision))
         callbacks = Callbacks(options.callbacks, run, workdir.path)

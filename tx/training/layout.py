@@ -37,6 +37,10 @@ class Layout:
         self.peers = _peers(shapes, config, devices)
         self.share_shapes = jax.eval_shape(self._new_state, self.peers.share_shapes(shapes))
 
+    @property
+    def is_split(self) -> bool:
+        return isinstance(self.peers, Shards)
+
     @functools.cached_property
     def whole_shapes(self) -> State:
         return jax.eval_shape(self._new_state, self.weight_shapes)
@@ -78,7 +82,8 @@ def _peers(shapes: Params, config: Config, devices: Devices) -> Replicas:
     if config.train.shard != "auto":
         raise UserError(
             f"`train.shard`={config.train.shard} needs an optimizer that treats each value by "
-            f"itself, but {config.optimizer.name} looks at whole arrays. Leave it at auto."
+            f"itself, but {config.optimizer.name} looks at whole arrays or their shapes. "
+            "Leave it at auto."
         )
     return Replicas(devices)
 

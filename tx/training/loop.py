@@ -12,9 +12,10 @@ import numpy as np
 
 from tx.errors import UserError, WorkdirError
 from tx.nn.types import Batch, Params
+from tx.runtime import hardware
 from tx.runtime.bundle import Bundle
 from tx.runtime.hosts import from_leader, is_alone, is_leader, largest
-from tx.runtime.memory import is_out_of_memory
+from tx.runtime.memory import is_out_of_memory, size_in_bytes
 from tx.runtime.messages import say
 from tx.storage import checkpoints
 from tx.storage.progress import Progress, Validation
@@ -65,6 +66,7 @@ class Loop:
         self.step, self.interrupts, self.callbacks = step, interrupts, callbacks
         self.has_callbacks = bool(largest(bool(callbacks)))  # Some hosts may have been given none.
         self.is_stopped = False  # By a callback.
+        self.has_callback_failed = False  # Which all hosts then know.
         self.validator = Validator(run, layout)
 
     def train(self, state: State, progress: Progress, began: float) -> None:
@@ -142,7 +144,7 @@ class Loop:
         try:
             self._log(line)
         except BaseException:
-            if self.has_callbacks:  # A fault in one, or its `sys.exit`, costs no step.
+            if self.has_callback_failed:  # That, or its `sys.exit`, costs no step.
                 self._save()
             raise
 
@@ -166,13 +168,14 @@ class Loop:
             self.callbacks.call(self.progress.step, line, weights)
             outcome = _STOP if self.callbacks.wants_stop else _GO_ON
         finally:
-            from_leader(outcome)
+            self.has_callback_failed = from_leader(outcome) == _FAILED
         return outcome == _STOP
 
     def _follow_leader(self) -> bool:
         while (message := from_leader(None)) == _SEND_WEIGHTS:
             self._weights()
         if message == _FAILED:
+            self.has_callback_failed = True
             raise UserError("A callback has failed on host 0.")
         return message == _STOP
 
@@ -196,6 +199,8 @@ class Loop:
         self.recorder.amend(self.progress)
 
     def _validate(self) -> Validation:
+        if 3 * size_in_bytes(self.layout.whole_shapes) > hardware.memory():
+            self.recorder.wait()  # The host has no room for weights beside the state being saved.
         validation, samples = self.validator(self.progress.step, self._weights())
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation, samples)

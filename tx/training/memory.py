@@ -12,7 +12,6 @@ from tx.runtime.memory import check_devices_hold, check_host_holds
 _MOST_LAYERS = 1024  # In a stack. Each layer is compiled by itself.
 _SMALLEST_VOCABULARY = 260  # The special ids and the bytes.
 _FLOAT_BYTES = 4
-_ADVICE = "Lower `model.d_model`, `model.d_ff` or the layers, or use larger or more devices."
 
 
 def check_may_fit(config: Config, devices: Devices) -> None:
@@ -33,16 +32,18 @@ def check_fits(config: Config, devices: Devices, vocab_size: int | None = None) 
     task = f"Training a model of {least}{total:,} parameters"
     share = state // (1 if config.train.shard == "nothing" else len(devices))
     gradients = _FLOAT_BYTES * trained
-    if config.train.shard in ("auto", "weights"):
+    if is_split := config.train.shard in ("auto", "weights"):
         gradients //= len(devices)
+    otherwise = "use larger or more devices" if is_split else "leave `train.shard` at auto"
+    advice = f"Lower `model.d_model`, `model.d_ff` or the layers, or {otherwise}."
     # A device validates with all of the weights, if need be in bfloat16.
     on_a_device, local = share + max(gradients, 2 * total), on_this_host(devices)
     if devices[0].platform == "cpu":
         # A checkpoint is written from one more copy of the state.
-        check_host_holds(len(local) * share + max(len(local) * gradients, state), task, _ADVICE)
+        check_host_holds(len(local) * share + max(len(local) * gradients, state), task, advice)
     else:
-        check_devices_hold(on_a_device, local, task, _ADVICE)
-        check_host_holds(state, task, _ADVICE)
+        check_devices_hold(on_a_device, local, task, advice)
+        check_host_holds(state, task, advice)
     for stack in STACKS:
         if (layers := getattr(config.model, stack)) > _MOST_LAYERS:
             raise UserError(

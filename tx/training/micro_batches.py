@@ -77,8 +77,13 @@ def _bytes_a_row(batch: Batch, model: Model, config: Config, rematerialises: boo
 
 
 def _even_count(rows: int, liked: int, most: int) -> int:
-    """Micro-batches of about `liked` rows and at most `most`, with the fewest empty rows."""
-    liked = min(liked, most, rows)
+    """Micro-batches of about `liked` rows and at most `most`, with the fewest empty rows.
+
+    A device that likes all the rows at once gets as few micro-batches as fit.
+    """
+    if liked >= rows:
+        return math.ceil(rows / most)
+    liked = min(liked, most)
     sizes = range(max(liked * 2 // 3, 1), min(liked * 3 // 2, most) + 1)
     counts = {math.ceil(rows / size) for size in sizes}
     if 1 in counts:

@@ -9,7 +9,6 @@ from tx.models import Model, init_params
 from tx.nn.types import Params
 from tx.runtime.hosts import arrays_from_leader, largest
 from tx.runtime.memory import where_there_is_room
-from tx.runtime.sharding import Shards
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
 from tx.training.fine_tuning import source_of
@@ -55,7 +54,7 @@ def _first_params(model: Model, run: Run, layout: Layout) -> Params:
         table = start_from_vectors(random, source, run.vocabulary, run.pairs, config.train.seed)
         params = {**params, "embedding": arrays_from_leader(table)}
     # A plug-in may have drawn other numbers on each host, and copies must be alike.
-    return params if isinstance(layout.peers, Shards) else arrays_from_leader(params)
+    return params if layout.is_split else arrays_from_leader(params)
 
 
 def _has_nan(state: State) -> bool:

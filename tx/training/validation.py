@@ -1,5 +1,7 @@
 """Scores a run's weights on its validation pairs."""
 
+import jax
+
 from tx.config import Config
 from tx.config.sections import DecodeConfig
 from tx.evaluation.metrics import bleu
@@ -13,6 +15,7 @@ from tx.training.layout import Layout
 from tx.training.preparation import Run
 from tx.translation.evaluator import run_on
 from tx.translation.translator import Translator
+from tx.translation.weights import read_only
 
 _SAMPLES = 2
 _MOST_FOR_WEIGHTS = 2 / 3  # Of a device's free memory.
@@ -33,6 +36,7 @@ class Validator:
         """The leader's scores, on every host, and a few (source, translation, reference)."""
         run, scores, samples = self._run, None, []
         if is_leader():
+            weights = jax.tree.map(read_only, weights)  # So that they are not copied.
             translator = Translator(
                 self._config, run.vocabulary, weights, self._devices, provenance=run.provenance
             )
