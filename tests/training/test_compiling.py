@@ -69,7 +69,7 @@ def test_what_is_compiled_during_tokenising_is_what_the_run_takes(
     compilations, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(prepared, "_PREVIEW_PAIRS", 50)
+    monkeypatch.setattr(prepared, "_PREVIEW_PAIRS", 15)
     (corpus := tmp_path / "pairs.tsv").write_text(  # Of one length, so that the guess is right.
         "".join(f"{' '.join(x)}\t{' '.join(x).upper()}\n" for x in itertools.permutations("abcde"))
     )
