@@ -143,3 +143,9 @@ def test_bfloat16_gives_nearly_the_gradients_of_float32(settings, registry):
     rounded, exact = (np.concatenate([x.ravel() for x in jax.tree.leaves(g)]) for g in both())
     assert rounded.dtype == np.float32
     assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.05
+
+
+def test_flaxs_own_ways_to_initialise_give_only_the_weights():
+    model, key = model_of(PAPER, jnp.float32), jax.random.key(0)
+    for init in model.init, model.lazy_init:
+        assert jax.eval_shape(init, key, TOKENS, TOKENS).keys() == {"params"}

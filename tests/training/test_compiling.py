@@ -76,5 +76,5 @@ def test_what_is_compiled_during_tokenising_is_what_the_run_takes(
     data = {"train": corpus, "source": None, "target": None, "columns": "1,2"}
     monkeypatch.setattr(CompiledStep, "wait_to_begin", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        tx.train(small({"data": data, "train.batch_tokens": 64}), tmp_path / "run", devices=1)
+        tx.train(small({"data": data, "train.batch_tokens": 24}), tmp_path / "run", devices=1)
     assert len(compilations) == 1 and shared_programs.cache_info().hits == 1

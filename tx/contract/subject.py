@@ -102,7 +102,8 @@ class Subject:
         usual = vars(Config().decode) | {"max_length": self.config.decode.max_length}
         settings = self.config.override({"decode": usual | decode}).decode
         inference = Inference([(self.model, self.params)], _VOCABULARY, local_devices(devices))
-        return inference.search(list(map(Query, sources)), settings, nbest)
+        queries = [Query(source, seed=i) for i, source in enumerate(sources)]
+        return inference.search(queries, settings, nbest)
 
     def search(self, sources: Sequence[Ids], devices: int = 1, **decode: Any) -> list[Ids]:
         return [[*best.ids, END] for (best,) in self.candidates(sources, devices, **decode)]

@@ -73,7 +73,7 @@ def init_params(model: Model, key: jax.Array) -> Params:
     shape: Any = jax.ShapeDtypeStruct((1, 1), jnp.int32)
     tokens, unkept = (
         Tokens(shape, shape, shape),
-        DenyList([*SOWN, "intermediates", "hidden", "attention"]),
+        DenyList([*SOWN, "intermediates", "attention"]),
     )
     with linen_dropout(None):
         variables = model.lazy_init(key, tokens, tokens, mutable=unkept)

@@ -54,7 +54,8 @@ class Context:
 
         x is rounded to the model's `dtype`, which tx's own sublayers then keep.
         """
-        layer.sow("hidden", self.side, x.astype(jnp.float32))
+        if not layer.is_initializing():  # `init` is to give only the weights.
+            layer.sow("hidden", self.side, x.astype(jnp.float32))
         x = x.astype(layer.dtype)
         if layer.blueprint.rematerialises and not layer.is_initializing():
             return linen.remat(self._apply)(layer, x)
