@@ -26,8 +26,8 @@ FLAGS = (
 
 def part(operation: str, origin: str) -> str:
     is_product = origin.endswith("dot_general")
-    if "all-" in operation:
-        return "summing over devices, and waiting for the slower one"
+    if re.search("all.(gather|reduce|to)|reduce.scatter|psum", operation):
+        return "gathering, summing over devices, and waiting for the slower one"
     if "optimizer" in origin:
         return "the optimizer"
     if "output_loss" in origin:
