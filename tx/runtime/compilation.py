@@ -70,6 +70,12 @@ def compile_in_background(
     return compiled
 
 
+def tracing_options() -> tuple[Any, ...]:
+    """The options of `jax.config` that change what a traced function computes."""
+    names = "default_matmul_precision", "default_prng_impl", "threefry_partitionable", "enable_x64"
+    return tuple(getattr(jax.config, f"jax_{name}") for name in names)
+
+
 def compilations_at_once() -> int:
     """How many programs this machine can compile without slowing each other."""
     return max((len(hardware.cores()) or os.cpu_count() or 1) // _CORES_A_COMPILATION, 1)

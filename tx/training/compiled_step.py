@@ -19,7 +19,7 @@ from tx.models.tokenwise import check_tokenwise
 from tx.nn.types import Batch
 from tx.runtime import parallel
 from tx.runtime.bundle import Bundle
-from tx.runtime.compilation import compilations_at_once, compile_in_background
+from tx.runtime.compilation import compilations_at_once, compile_in_background, tracing_options
 from tx.runtime.devices import Devices
 from tx.runtime.full_sharding import FullShards, lean_schedule
 from tx.runtime.hosts import is_alone, largest
@@ -156,7 +156,7 @@ class CompiledStep:
         # Runs share a program, unless a plug-in's objective may have read a teacher into it.
         compiling = shared_programs if spec.objective.is_built_in else _compiling
         shapes = hashable((self.layout.share_shapes, inputs))
-        return compiling(spec, peers, shapes, tuple(options.items()), repr(jax.config.values))
+        return compiling(spec, peers, shapes, tuple(options.items()), tracing_options())
 
 
 def step_for(config: Config, vocabulary: Vocabulary, devices: Devices) -> CompiledStep:
@@ -191,9 +191,9 @@ def _compiling(
     peers: Replicas,
     shapes: Any,
     options: tuple[tuple[str, Any], ...],
-    jax_config: str,
+    traced_under: tuple[Any, ...],
 ) -> Future[jax.stages.Compiled]:
-    """`jax_config` is only a key: tracing reads JAX's options, such as its matmul precision."""
+    """`traced_under` serves only as a key to the cache."""
     return compile_in_background(lowered_step(spec, peers, *jax.tree.unflatten(*shapes)), options)
 
 
