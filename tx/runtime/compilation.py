@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -78,7 +77,7 @@ def tracing_options() -> tuple[Any, ...]:
 
 def compilations_at_once() -> int:
     """How many programs this machine can compile without slowing each other."""
-    return max((len(hardware.cores()) or os.cpu_count() or 1) // _CORES_A_COMPILATION, 1)
+    return max(hardware.core_count() // _CORES_A_COMPILATION, 1)
 
 
 @functools.cache

@@ -60,8 +60,7 @@ def _start_jax(least_cpu_devices: int) -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     chosen = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
     if "xla_force_host_platform_device_count" not in flags:
-        cores = len(hardware.cores()) or os.cpu_count()
-        default = chosen if chosen > 0 else min(cores or 1, _MOST_CPU_DEVICES)
+        default = chosen if chosen > 0 else min(hardware.core_count(), _MOST_CPU_DEVICES)
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", max(default, least_cpu_devices))
     # An XLA that lacks a flag aborts on it, and an accelerator's plug-in brings its own XLA.

@@ -9,6 +9,11 @@ import psutil
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
+def core_count() -> int:
+    """How many cores this process may use, also where the system does not name them."""
+    return len(cores()) or os.cpu_count() or 1
+
+
 def memory() -> int:
     """The bytes of this machine's memory, or of its container's if that has less."""
     limits = (
