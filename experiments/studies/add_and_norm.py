@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import results
 import training
+import tuning
 from absl import app
 
 import tx
@@ -30,23 +31,32 @@ def response_to_batch(run: Path) -> tuple[float, float]:
     return float(np.ptp(encoded[:, 0], axis=0).max()), float(np.ptp(normed[:, 0], axis=0).max())
 
 
-def main(_: list[str]) -> None:
-    depths, runs = (1,) if results.QUICK.value else (1, 4, 12), {}
-    for arm, model in ARMS.items():
+def tuned_runs(arm: str, depths: tuple[int, ...]) -> dict[int, tuple[tuning.Recipe, list[Path]]]:
+    """Each depth's search starts from the recipe of the one before."""
+    found, recipe = {}, tuning.Recipe(0.008, 250)
+    for depth in depths:
+        model = ARMS[arm] | {"encoder_layers": depth}
         config = training.config(training.SMALL, training.ADAM, {"model": model})
-        runs[arm] = training.train(arm.replace(" ", "-"), config, "model.encoder_layers", depths)
-    scores = {n: training.compare({arm: runs[arm][n] for arm in ARMS}) for n in depths}
+        found[depth] = recipe, _ = tuning.tuned(f"{arm.replace(' ', '-')}-{depth}", config, recipe)
+    return found
+
+
+def main(_: list[str]) -> None:
+    depths = (1,) if results.QUICK.value else (1, 4, 12)
+    tuned = {arm: tuned_runs(arm, depths) for arm in ARMS}
+    scores = {n: training.compare({arm: tuned[arm][n][1] for arm in ARMS}) for n in depths}
     figure, (axes,) = results.panels("BLEU", columns=1)
     for arm in ARMS:
         results.plot_seeds(axes, {n: scores[n][arm].bleu for n in depths}, label=arm)
     results.doubling(axes, "layers in the encoder", depths)
     axes.legend(frameon=False, fontsize=9)
-    rows = [[n, arm, *scores[n][arm][1:]] for n in depths for arm in ARMS]
+    rows = [[n, arm, *tuned[arm][n][0], *scores[n][arm][1:]] for n in depths for arm in ARMS]
     note = (
         "In another batch, a sentence's encoding moves by at most {:.1g}. "
         "With BatchNorm after it, by {:.1g}."
-    ).format(*response_to_batch(runs["post-norm"][depths[0]][0]))
-    results.write(figure, ["layers", "", "BLEU", "against post-norm"], rows, note)
+    ).format(*response_to_batch(tuned["post-norm"][depths[0]][1][0]))
+    header = "layers", "", "rate", "warm-up", "BLEU", "against post-norm"
+    results.write(figure, header, rows, note)
 
 
 if __name__ == "__main__":

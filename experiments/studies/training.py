@@ -10,7 +10,7 @@ from results import QUICK, folder
 
 import tx
 
-WORKERS = flags.DEFINE_integer("workers", os.cpu_count(), "Runs at a time.")
+WORKERS = flags.DEFINE_integer("workers", os.cpu_count(), "Processes that train; 0 is this one.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Runs of each arm.", lower_bound=1)
 
 SMALL = {
@@ -59,23 +59,32 @@ def config(*changes: Mapping[str, Any], preset: str = "multi30k") -> tx.Config:
     return result
 
 
+def sweep(
+    name: str, settings: tx.Config, vary: Mapping[str, Sequence[Any]], count: int
+) -> tx.Sweep:
+    """With so many seeds. A trial may diverge, and one that has failed otherwise runs again."""
+    workers = {"workers": WORKERS.value} if WORKERS.value and not QUICK.value else {}
+    for retry in False, True:
+        result = tx.sweep(
+            settings, folder() / name, vary, seeds=count, devices=1, retry_failed=retry, **workers
+        )
+        failed = [t for t in result.trials if t.state == "failed" and "not finite" not in t.reason]
+        if not failed:
+            return result
+    raise tx.UserError(f"{failed[0].name} failed, and not by diverging: {failed[0].reason}")
+
+
+def finished_runs(name: str, point: Any) -> list[Path]:
+    return [folder() / name / "trials" / trial.name for trial in point.complete]
+
+
 def train(
     name: str, settings: tx.Config, setting: str, values: Sequence[Any]
 ) -> dict[Any, list[Path]]:
     """The finished runs of each value, one a seed."""
-    workdir = folder() / name
-    launch = {} if QUICK.value else {"workers": WORKERS.value, "devices": 1}
-    sweep = tx.sweep(
-        settings, workdir, {setting: values}, seeds=seeds(), retry_failed=True, **launch
-    )
-    trials = {point.settings[setting]: point.trials for point in sweep.points}
-    for trial in sweep.trials:
-        if trial.state != "complete" and "not finite" not in trial.reason:
-            raise tx.UserError(f"{trial.name} failed, and not by diverging: {trial.reason}")
-    return {
-        value: [workdir / "trials" / t.name for t in trials[value] if t.state == "complete"]
-        for value in values
-    }
+    points = sweep(name, settings, {setting: values}, seeds()).points
+    runs = {point.settings[setting]: finished_runs(name, point) for point in points}
+    return {value: runs[value] for value in values}
 
 
 def compare(arms: Mapping[Any, list[Path]], test: Path | None = None) -> dict[Any, Score]:
