@@ -29,7 +29,7 @@ class Choice:
     """A part with the values of its settings. Equal ones share a compilation."""
 
     value: Callable[..., Any]
-    settings: tuple[tuple[str, Any], ...] = ()
+    settings: tuple[tuple[str, Any], ...] = ()  # By their dotted names.
     keywords: tuple[str, ...] = ()  # Those of its kind that it asks for.
     registration: int = 0  # A part that is registered again may read other globals now.
 
@@ -40,7 +40,13 @@ class Choice:
     def __call__(self, *arguments: Any, **offered: Any) -> Any:
         """Calls the part. Of the keywords that are offered, it gets those that it asks for."""
         asked = {name: offered[name] for name in self.keywords}
-        return self.value(*arguments, **asked, **dict(self.settings))
+        settings = {name.partition(".")[2]: value for name, value in self.settings}
+        return self.value(*arguments, **asked, **settings)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Choice":
+        """The same part, with these values for any of the settings that it takes."""
+        settings = tuple((name, values.get(name, value)) for name, value in self.settings)
+        return dataclasses.replace(self, settings=settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +61,7 @@ class Part:
     file: Path | None = None  # The plug-in that registered it, if one did.
 
     def bound(self, values: Mapping[str, Any]) -> Choice:
-        settings = ((name.partition(".")[2], values[name]) for name in (*self.reads, *self.custom))
+        settings = ((name, values[name]) for name in (*self.reads, *self.custom))
         return Choice(self.value, tuple(settings), self.keywords, self.registration)
 
 
@@ -114,4 +120,5 @@ def _custom_setting(parameter: inspect.Parameter, kind: str, name: str) -> Setti
     chooser = SETTINGS.get(KINDS[kind].setting or "")
     traits = "affects_training", "shapes_step", "resumable", "inherited"
     taken = {t: getattr(chooser, t) for t in traits} if chooser else {"affects_training": False}
+    taken["is_step_argument"] = value_type is float and taken.get("shapes_step", False)
     return dataclasses.replace(own, optional=default is None, **taken)

@@ -149,6 +149,7 @@ class ModelConfig:
         below=1,
         variant=False,
         inherited="never",
+        is_step_argument=True,
     )
     norm_position: Literal["post", "pre"] = field(
         "post",
@@ -300,6 +301,7 @@ class OptimizerConfig:
         low=0,
         below=1,
         idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+        is_step_argument=True,
     )
     beta2: float = field(
         0.98,
@@ -307,12 +309,14 @@ class OptimizerConfig:
         low=0,
         below=1,
         idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+        is_step_argument=True,
     )
     epsilon: float = field(
         1e-9,
         "Adam's guard against division by zero.",
         low=1e-30,
         idle=_unless("optimizer.name", "adam", "adamw", "muon"),
+        is_step_argument=True,
     )
     weight_decay: float = field(
         0.0,
@@ -321,7 +325,9 @@ class OptimizerConfig:
         idle=_unless("optimizer.name", "adam", "adamw", "muon"),
         shapes_step=False,
     )
-    clip_norm: float = field(0.0, "Largest global norm of the gradient; 0 is no limit.", low=0)
+    clip_norm: float = field(
+        0.0, "Largest global norm of the gradient; 0 is no limit.", low=0, is_step_argument=True
+    )
 
 
 @dataclass(frozen=True)
@@ -402,6 +408,7 @@ class TrainConfig:
         low=0,
         below=1,
         idle=_under_a_plugins_objective,
+        is_step_argument=True,
     )
     consistency: float = field(
         0.0,
@@ -409,6 +416,7 @@ class TrainConfig:
         "predictions' symmetric KL divergence to the loss. 0 is off; its paper's α is twice this.",
         idle=_under_a_plugins_objective,
         low=0,
+        is_step_argument=True,
     )
     init_from: str | None = field(
         None,

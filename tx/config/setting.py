@@ -32,6 +32,8 @@ class Setting:
         affects_training: Whether another value can change the weights, beyond rounding.
         shapes_step: Whether the compiled training step reads it. Runs that differ only in
             other settings share a compilation.
+        is_step_argument: Whether the step can take it as an argument, though it reads it, so that
+            runs with other values share a compilation too.
         resumable: Whether a run may go on with another value, though that affects training.
         locates_corpus: Whether it only tells where or how the pairs are stored. It may change
             on resuming, as the pairs themselves are compared.
@@ -56,6 +58,7 @@ class Setting:
     owner: tuple[str, str] | None = None
     affects_training: bool = True
     shapes_step: bool = False
+    is_step_argument: bool = False
     resumable: bool = False
     locates_corpus: bool = False
     changes_scale: bool = False

@@ -19,7 +19,7 @@ from tx.training.layout import Layout
 from tx.training.preparation import new_run
 from tx.training.state import State, state_for
 from tx.training.step import Metrics, StepSpec, train_step
-from tx.training.step_inputs import hyperparameters, step_inputs
+from tx.training.step_inputs import Step, hyperparameters, step_inputs
 
 _TOTAL_STEPS = 10
 
@@ -103,6 +103,7 @@ class Learner:
         compiled = CompiledStep(StepSpec.of(model, self.config, self._vocabulary), layout, config)
         state, metrics = layout.start(self.params), []
         for step in steps:
-            state, result = compiled(state, batch, hyperparameters(config, step, _TOTAL_STEPS))
-            metrics.append(metrics_of(result))
+            hyper = hyperparameters(config, step, _TOTAL_STEPS)
+            state, result = compiled(state, [Step(batch, hyper)])
+            metrics += metrics_of(result)
         return metrics, layout.fetch(state)

@@ -41,6 +41,11 @@ class Batches:
         self.steps_per_epoch = sum(self._steps)
         self._epoch = functools.lru_cache(maxsize=1)(self._plan_epoch)
 
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """Of each shape of batch: its rows, and their room for sources and for targets."""
+        return tuple((size, *rows.lengths) for rows, size in self._shapes)
+
     def at(self, step: int) -> Batch:
         """The batch of this step, counted from 1."""
         rows, size, chosen = self._rows_at(step)

@@ -10,6 +10,7 @@ from tx.models.building import (
     init_params,
     param_shapes,
     parameter_counts,
+    with_values,
 )
 from tx.models.lstm import Lstm
 from tx.models.model import Model
@@ -23,6 +24,7 @@ __all__ = [
     "init_params",
     "param_shapes",
     "parameter_counts",
+    "with_values",
 ]
 
 register("arch", "transformer", Transformer)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as linen
@@ -55,6 +56,12 @@ def build_model(config: Config, **execution: Any) -> Model:
     return parts["arch"](blueprint=blueprint)
 
 
+def with_values(model: Model, values: Mapping[str, Any]) -> Model:
+    """The model with other values for dropout and for its parts' settings. They may be traced."""
+    blueprint = model.blueprint.with_values(values)
+    return blueprint.parts["arch"](blueprint=blueprint)
+
+
 def init_params(model: Model, key: jax.Array) -> Params:
     """Returns random starting weights, as nested dictionaries of arrays.
 
@@ -106,7 +113,7 @@ def param_shapes(model: Model) -> Params:
         return _traced_shapes(model)
     config, parts = model.config, model.blueprint.parts
     depths: dict[str, Any] = {name: min(getattr(config, name), 1) for name in STACKS}
-    shallow = dataclasses.replace(config, **depths)
+    shallow = dataclasses.replace(config, dropout=0.0, **depths)
     shapes = dict(_traced_shapes(Transformer(Blueprint(shallow, model.vocab_size, parts))))
     for stack, layers in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
         shapes |= {f"{stack}_{i}": shapes[f"{stack}_0"] for i in range(layers)}

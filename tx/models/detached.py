@@ -17,18 +17,23 @@ class Detached:
 
     module: Module = dataclasses.field(metadata={"static": True})
     variables: Any
+    settings: dict[str, jax.Array]  # Those that are traced. In `module` they are blank.
 
     @classmethod
     def of(cls, module: Module) -> "Detached":
         params = module.variables.get("params", {})
         sites = {name: {"output": dropout_site(*module.path, name, "output")} for name in params}
-        return cls(module.clone(parent=None, name=None), {"params": params, DROPOUT_SITES: sites})
+        settings = module.blueprint.traced_values
+        blueprint = module.blueprint.with_values(dict.fromkeys(settings))
+        blank = module.clone(parent=None, name=None, blueprint=blueprint)
+        return cls(blank, {"params": params, DROPOUT_SITES: sites}, settings)
 
     def with_params(self, params: Any) -> "Detached":
-        return Detached(self.module, self.variables | {"params": params})
+        return dataclasses.replace(self, variables=self.variables | {"params": params})
 
     def bound(self) -> Any:
-        return self.module.bind(self.variables)
+        blueprint = self.module.blueprint.with_values(self.settings)
+        return self.module.clone(blueprint=blueprint).bind(self.variables)
 
 
 def may_share_trace(layer: Module, scheme: Module) -> bool:

@@ -19,6 +19,7 @@ from jaxtyping import Array
 
 from tx import nn
 from tx.config.parts import TRAINING_FLAGS
+from tx.models.module import is_fixed_at
 from tx.nn.types import Seeds
 
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
@@ -53,7 +54,8 @@ class _Interceptor:
 
     def _dropout(self, layer: linen.Dropout, method: Callable[..., Array], given: Any) -> Array:
         x, seeds = given["inputs"], self._seeds
-        if seeds is None or not layer.rate or layer.deterministic or given.get("deterministic"):
+        is_off = layer.deterministic or given.get("deterministic") or is_fixed_at(layer.rate, 0)
+        if seeds is None or is_off:
             return x
         shared = {axis % x.ndim for axis in layer.broadcast_dims}
         shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
@@ -61,7 +63,8 @@ class _Interceptor:
         within = layer.scope.debug_path if layer.scope else ()
         is_repeated = any(name.startswith(("vmap(", "scan(")) for name in within)
         needs_key = is_repeated and layer.has_rng(layer.rng_collection)
-        if needs_key or shape[0] % len(seeds) or layer.rate == 1 or given.get("rng") is not None:
+        has_own_key = needs_key or given.get("rng") is not None
+        if has_own_key or shape[0] % len(seeds):
             return method(x, False if layer.deterministic is None else None, given.get("rng"))
         self._calls[layer.path] += 1
         site = zlib.crc32("/".join((*layer.path, str(self._calls[layer.path]))).encode())

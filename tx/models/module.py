@@ -1,5 +1,6 @@
 """What all of tx's modules share: the blueprint of their model, and how weights start."""
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import flax.linen as linen
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.core import FrozenDict
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
@@ -47,6 +49,25 @@ class Blueprint:
         """Whether no plug-in has a part in a layer, so that a stack's layers are all alike."""
         return all(part.is_built_in for kind, part in self.parts.items() if kind != "arch")
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no plug-in has any part in the model."""
+        return all(part.is_built_in for part in self.parts.values())
+
+    @property
+    def traced_values(self) -> dict[str, Array]:
+        """The settings that are arguments of the function being traced, by their dotted names."""
+        values: dict[str, Any] = {"model.dropout": self.config.dropout}
+        values.update(each for part in self.parts.values() for each in part.settings)
+        return {name: x for name, x in values.items() if isinstance(x, jax.Array)}
+
+    def with_values(self, values: Mapping[str, Any]) -> "Blueprint":
+        """With other values for dropout and for the parts' own settings. They may be traced."""
+        dropout = values.get("model.dropout", self.config.dropout)
+        parts = {kind: part.with_values(values) for kind, part in self.parts.items()}
+        config = dataclasses.replace(self.config, dropout=dropout)
+        return dataclasses.replace(self, config=config, parts=FrozenDict(parts))
+
 
 class Module(linen.Module):
     """A Linen module that knows its model. Make one as `Subclass(self.blueprint)`."""
@@ -83,7 +104,7 @@ class Module(linen.Module):
             seeds: One for each row, or None.
             site: A name that tells this use of dropout from the module's others.
         """
-        if seeds is None or self.config.dropout == 0:
+        if seeds is None or is_fixed_at(self.config.dropout, 0):
             return x
         number = self.get_variable(DROPOUT_SITES, site, dropout_site(*self.path, site))
         return nn.dropout(x, self.config.dropout, seeds, number)
@@ -93,6 +114,11 @@ class Module(linen.Module):
 def _xavier(key: Array, inputs: int, outputs: int, biases: bool) -> LinearParams:
     kernel = jax.nn.initializers.xavier_uniform()(key, (inputs, outputs))
     return {"kernel": kernel, "bias": jnp.zeros(outputs)} if biases else {"kernel": kernel}
+
+
+def is_fixed_at(setting: float | Array, value: float) -> bool:
+    """False for a traced setting, whose value is known only when the step runs."""
+    return not isinstance(setting, jax.core.Tracer) and bool(setting == value)
 
 
 def dropout_site(*path: str) -> np.uint32:

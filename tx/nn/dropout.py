@@ -9,7 +9,7 @@ from tx.nn.types import Hidden, Seeds
 from tx.runtime.layout import written_out
 
 
-def dropout(x: Hidden, rate: float, seeds: Seeds, site: ArrayLike = 0) -> Hidden:
+def dropout(x: Hidden, rate: ArrayLike, seeds: Seeds, site: ArrayLike = 0) -> Hidden:
     """Dropout(x) = x · m / (1 − rate), with m ~ Bernoulli(1 − rate) for each value.
 
     A row's mask follows from its seed and from `site`, which tells one use from the next.
@@ -18,9 +18,10 @@ def dropout(x: Hidden, rate: float, seeds: Seeds, site: ArrayLike = 0) -> Hidden
     # In memory, so that a CPU compiles one kernel for all sites.
     start = written_out(_scramble(seeds ^ written_out(jnp.uint32(site)[None])))[:, None, None]
     bits = _scramble(start + index * jnp.uint32(0x9E3779B9))
-    # In bfloat16, the rate itself would be rounded.
-    scaled = (x / jnp.float32(1 - rate)).astype(jnp.result_type(x, 1.0))
-    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), scaled, 0)
+    rate = jnp.float32(rate)  # In bfloat16, it would be rounded.
+    scale = jnp.where(rate < 1, 1 / (1 - rate), 0)
+    scaled = (x * scale).astype(jnp.result_type(x, 1.0))
+    return jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), scaled, 0)
 
 
 def row_seeds(key: Array, rows: int | Int[Array, " batch"]) -> Seeds:

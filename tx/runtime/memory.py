@@ -70,6 +70,11 @@ def cached_tokens(d_model: int, devices: Devices) -> int:
     return max(512, 2 * d_model) if devices[0].platform == "cpu" else sys.maxsize
 
 
+def activations_that_fill(devices: Devices) -> int:
+    """Tokens times `d_model` in a step that keeps a device busy. Any step does that to a CPU."""
+    return 0 if devices[0].platform == "cpu" else 2**22
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     is_devices = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
     return is_devices and not isinstance(error, UserError) and "RESOURCE_EXHAUSTED" in str(error)

@@ -10,12 +10,12 @@ from tx.sweeps.results import FIGURES
 from tx.training.fine_tuning import source_of
 from tx.translation.chosen_metrics import chosen_metrics
 
-_MOST_WORKERS = 256
+MOST_AT_ONCE = 256  # Workers, devices, or trials in a step.
 
 
 def check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
-        most = _MOST_WORKERS if name in ("workers", "devices") else MOST_TRIALS
+        most = MOST_TRIALS if name in ("seeds", "trials") else MOST_AT_ONCE
         if count is not None and not (isinstance(count, int) and 1 <= count <= most):
             raise UserError(f"`{name}` must be a whole number from 1 to {most:,}, not {count!r}.")
 

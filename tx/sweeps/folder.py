@@ -61,7 +61,7 @@ class SweepFolder:
         """The ranking of a record's trials: by default, of the one in this folder."""
         record = record or self.read()
         request, space = basis_request(record.basis), parse_space(record.launch["space"])
-        trials, seeds = list(record.trials.values()), len(record.launch["seeds"])
+        trials, seeds = record.begun, len(record.launch["seeds"])
         varied = list(dict.fromkeys([*space, *(name for t in trials for name in t.settings)]))
         return Sweep(self.name, request, varied, record.basis["objective"], seeds, trials)
 

@@ -37,6 +37,7 @@ def sweep(
     objective: str | None = None,
     sampler: str | None = None,
     prune: bool | None = None,
+    vectorise: int | None = None,
     workers: int | None = None,
     devices: int | None = None,
     storage: str | None = None,
@@ -65,8 +66,10 @@ def sweep(
             "random" does not.
         prune: Whether to stop a trial that falls below the median of the complete ones. It goes
             by the loss if that is the objective, and otherwise by greedy BLEU.
-        workers: How many trials run at a time, each in a process with its share of the cores or
-            GPUs. By default they run in turn in this process.
+        vectorise: How many trials train together in one compiled step, where their shapes allow
+            it. By default, as many as fill an accelerator and fit its memory, and 1 on a CPU.
+        workers: How many processes train, each with its share of the cores or GPUs. By default
+            the trials run in this one.
         devices: How many of a worker's devices each trial uses.
         storage: A database through which machines share the sweep:
             "postgresql://USER@HOST/DATABASE", or "sqlite:///FILE" on one machine.
@@ -88,7 +91,9 @@ def sweep(
     """
     if not isinstance(config, Config | Request):
         raise UserError('tx.sweep takes settings and a folder: tx.sweep(tx.preset(), "dir", {…}).')
-    checks.check_counts(seeds=seeds, trials=trials, workers=workers, devices=devices)
+    checks.check_counts(
+        seeds=seeds, trials=trials, vectorise=vectorise, workers=workers, devices=devices
+    )
     folder = SweepFolder(workdir)
     folder.check_free_or_ours()
     if folder.holds_sweep():
@@ -127,10 +132,10 @@ def sweep(
     plan = _join(store, known, launch, lambda x: _plan(x, launch, request, objective), retry_failed)
     if launch["prune"] and plan.objective not in ("bleu", "loss"):
         say(f"Pruning goes by greedy BLEU, as {plan.objective} is measured only after training.")
-    run_all(Runner(plan, store, devices, launch["prune"]), workers)
+    run_all(Runner(plan, store, devices, launch["prune"], vectorise), workers)
     with store.locked() as record:
         folder.write(record)  # Other machines may have ended the last trials.
-    results = plan.results(folder.name, list(record.trials.values()))
+    results = plan.results(folder.name, record.begun)
     if not results.points[0].complete:
         raise UserError(
             f"No trial is complete. The first: {results.trials[0].reason}\n"

@@ -53,9 +53,14 @@ class Record:
 
     basis: Basis
     launch: Launch
-    trials: dict[str, Trial] = field(default_factory=dict)  # By name, in the order they began.
+    trials: dict[str, Trial] = field(default_factory=dict)  # By name, in the plans' order.
     curves: dict[str, Curve] = field(default_factory=dict)  # Those of the complete trials.
     format: int = FORMAT  # The one that it was read from.
+
+    @property
+    def begun(self) -> list[Trial]:
+        """Without those that a later trial has overtaken, and that so far only hold their names."""
+        return [trial for trial in self.trials.values() if trial.state != "waiting"]
 
     def to_json(self) -> dict[str, Any]:
         stored = {"format": FORMAT, "basis": self.basis, "launch": self.launch}

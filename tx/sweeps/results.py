@@ -114,7 +114,7 @@ class Sweep:
         varied: The dotted names of the settings that vary, or that once did.
         objective: The figure that ranks the points.
         seeds: How many seeds each point should have.
-        trials: Every trial, in the order they began. Each has `name`, `settings`, `seed`, `state`
+        trials: Every trial that has begun, in order. Each has `name`, `settings`, `seed`, `state`
             and `reason`, and if complete `bleu`, `chrf`, `loss` and `score(objective)`.
 
     Example:

@@ -1,23 +1,39 @@
-"""Runs one trial in this process: trains, or resumes, and scores on the validation pairs."""
+"""One trial as a job: it trains, resumes or takes a twin's model, and scores it on validation."""
 
+import functools
+import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from tx.config import Request
+from tx.config import Config, Request
 from tx.errors import UserError, WorkdirError
-from tx.runtime.devices import local_devices
-from tx.runtime.messages import warn
+from tx.runtime.devices import computing, local_devices
+from tx.runtime.messages import say, warn
+from tx.storage import checkpoints
 from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
 from tx.sweeps.plan import Plan
-from tx.sweeps.results import FIGURES
+from tx.sweeps.results import FIGURES, Trial
+from tx.sweeps.twins import copy_model
 from tx.training.callbacks import Event
-from tx.training.launch import Options, train_to_end
+from tx.training.interrupts import Interrupts
+from tx.training.jobs import Aside, Job
+from tx.training.launch import Options, check_trainable, training
 from tx.translation.chosen_metrics import chosen_metrics
 from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
 from tx.translation.scored_pairs import stored_pairs
+
+
+class Setup(NamedTuple):
+    """What a trial gets from its sweep."""
+
+    plan: Plan
+    devices: int | None
+    interrupts: Interrupts
+    should_prune: Callable[[Validation], bool]
+    twins: list[tuple[Trial, Workdir]]  # Ended trials that differ only in how they decode.
 
 
 class _Pruned(Exception):
@@ -28,13 +44,7 @@ class _StorageFailed(Exception):
     """Carries its cause past the handlers of a trial's own faults."""
 
 
-def run_trial(
-    request: Request,
-    path: str,
-    devices: int | None,
-    plan: Plan,
-    should_prune: Callable[[Validation], bool],
-) -> dict[str, Any]:
+def run_trial(request: Request, folder: Workdir, setup: Setup) -> Job[dict[str, Any]]:
     """The fields of `Trial` that tell how it ended. Faults of the machine are raised instead."""
 
     def prune(event: Event) -> None:
@@ -44,21 +54,26 @@ def run_trial(
             event.step, event.metrics["valid_bleu"], event.metrics["valid_loss"]
         )
         try:
-            is_pruned = should_prune(validation)
+            is_pruned = setup.should_prune(validation)
         except Exception as error:
             raise _StorageFailed from error
         if is_pruned:
             raise _Pruned(f"Its point was below the median by step {validation.step}.")
 
-    folder, metrics = Workdir(path), [] if plan.objective in FIGURES else [plan.objective]
-    local_devices(devices)  # Too many is a mistake of the launch, and not of this trial.
+    plan, started = setup.plan, time.monotonic()
+    local_devices(setup.devices)  # Too many is a mistake of the launch, and not of this trial.
     try:
-        config = train_to_end(
-            request, folder, Options(devices, callbacks=[prune]), plan.corpus_format
-        ).config
-        pairs = stored_pairs(folder, config.data, "valid")
-        outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, devices))
-        result = scores(pairs, outcome, chosen_metrics(metrics, config))
+        with computing():
+            check_trainable(folder)
+            if not (config := _from_a_twin(request, folder, setup)):
+                if fate := _fate_of_twins(setup):
+                    return fate
+                options = Options(setup.devices, callbacks=[prune], varied=plan.space)
+                job = training(
+                    request, folder, options, setup.interrupts, started, plan.corpus_format
+                )
+                config = (yield from job).config
+            figures = yield Aside(functools.partial(_figures, config, folder, setup))
     except _StorageFailed as failure:
         raise failure.__cause__ or failure from None
     except _Pruned as stop:
@@ -68,7 +83,33 @@ def run_trial(
     except UserError as error:
         return {"state": "failed", "reason": str(error)}
     except Exception as error:
-        warn(f"{path} crashed.\n{traceback.format_exc()}")
+        warn(f"{folder.name} crashed.\n{traceback.format_exc()}")
         return {"state": "failed", "reason": f"{type(error).__name__}: {error}"}
-    figures = {name if name in FIGURES else "metric": result[name] for name in (*FIGURES, *metrics)}
     return {"state": "complete", "seconds": folder.read_seconds(), **figures}
+
+
+def _from_a_twin(request: Request, folder: Workdir, setup: Setup) -> Config | None:
+    """The run's settings, if the folder now holds a twin's model."""
+    for twin, source in setup.twins:
+        if config := copy_model(source, request, folder, setup.plan.corpus_format):
+            say(f"It shares the model of trial {twin.name}, and only decodes otherwise.")
+            return config
+    return None
+
+
+def _fate_of_twins(setup: Setup) -> dict[str, Any] | None:
+    """Training that was pruned or has failed would only do so again."""
+    for twin, source in setup.twins:
+        if twin.state != "complete" and source.holds_run():
+            newest = checkpoints.newest(source)
+            if not (newest and newest.choice):
+                return {"state": twin.state, "reason": f"As trial {twin.name}: {twin.reason}"}
+    return None
+
+
+def _figures(config: Config, folder: Workdir, setup: Setup) -> dict[str, float]:
+    metrics = [] if setup.plan.objective in FIGURES else [setup.plan.objective]
+    pairs = stored_pairs(folder, config.data, "valid")
+    outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, setup.devices))
+    result = scores(pairs, outcome, chosen_metrics(metrics, config))
+    return {name if name in FIGURES else "metric": result[name] for name in (*FIGURES, *metrics)}

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 _POLL_SECONDS = 0.1
+_NO_TRIAL = ""
+_STOPPED = "The sweep has stopped. Start it again to resume."
 
 
 class Share(NamedTuple):
@@ -58,15 +60,18 @@ def run_all(runner: "Runner", workers: int | None) -> None:
     """Runs the trials that are left: in this process, or in so many workers."""
     platform, count = _accelerators() if workers else ("", 0)
     if workers and workers > 1 and platform == "tpu":
-        say("One process owns a TPU, so the trials run in turn.")
+        say("One process owns a TPU, so the trials run in this one.")
     if not workers or platform == "tpu":
-        runner.run(crashes={})
+        try:
+            runner.run(crashes={})
+        except (KeyboardInterrupt, SystemExit):
+            say(_STOPPED)
+            raise
         return
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
     all_shares = shares(workers, hardware.cores(), visible.split(",") if platform == "gpu" else [])
-    with runner.store.locked() as record:
-        needed = [share for share, _ in zip(all_shares, runner.unended(record), strict=False)]
-    _supervise(dataclasses.replace(runner, is_quiet=workers > 1 or is_silent()), needed)
+    runner = dataclasses.replace(runner, workers=workers, is_quiet=workers > 1 or is_silent())
+    _supervise(runner, all_shares[: len(runner.unended(workers))])
 
 
 def _accelerators() -> tuple[str, int]:
@@ -91,7 +96,7 @@ def _supervise(runner: "Runner", shares: Sequence[Share]) -> None:
                 try:
                     worker.job.result()
                 except BrokenProcessPool as error:
-                    _note_crash(crashes, worker.trial, error, len(shares))
+                    _note_crash(crashes, worker.trials, error, len(shares))
                     workers.append(_Worker(runner, worker.share, crashes, stack))
         finally:
             for worker in workers:
@@ -100,21 +105,22 @@ def _supervise(runner: "Runner", shares: Sequence[Share]) -> None:
             while workers and received.count(signal.SIGINT) < 2:  # A second Ctrl-C does not wait.
                 _pop_ended(workers)
     if received:
-        say("The sweep has stopped. Start it again to resume.")
+        say(_STOPPED)
         signals.stop(received[0])
 
 
-def _note_crash(crashes: "Crashes", trial: str | None, error: Exception, workers: int) -> None:
+def _note_crash(crashes: "Crashes", trials: list[str], error: Exception, workers: int) -> None:
     # Only loky's text has the cause, as in "{SIGKILL(-9)}", and not on Windows.
     found = re.search(r"\{(SIG\w+)|\{\w+\((\d+)", str(error))
     cause = (found[1] or f"exit status {found[2]}") if found else "an unknown status"
-    crashes[trial].append(cause)
-    if not trial and len(crashes[trial]) > workers:
+    for trial in trials or [_NO_TRIAL]:
+        crashes[trial].append(cause)
+    if not trials and len(crashes[_NO_TRIAL]) > workers:
         raise errors.UserError(
             f"Workers keep ending without a trial to blame, last with {cause}. Check the "
             "machine's memory and any plug-in, or give fewer `workers`."
         )
-    whose = f"trial {trial}" if trial else "a worker"
+    whose = f"trial{'s' * (len(trials) > 1)} {', '.join(trials)}" if trials else "a worker"
     warn(f"The process of {whose} ended with {cause}. Starting another.")
 
 
@@ -125,7 +131,7 @@ class _Worker:
         self, runner: "Runner", share: Share, crashes: "Crashes", stack: contextlib.ExitStack
     ) -> None:
         self.share = share
-        self.trial: str | None = None  # The one that it is running.
+        self.trials: list[str] = []  # Those that it is running.
         self.pipe, their_end = multiprocessing.Pipe()
         stack.enter_context(self.pipe)
         # With a safe path, a random.py in the current folder hides no module from Python itself.
@@ -138,8 +144,8 @@ class _Worker:
         with their_end:
             self.job = self.executor.submit(_work, runner, plugins, {**crashes}, errors.spelling())
 
-    def reports(self) -> Iterator[Message | str | None]:
-        """What it has sent: messages, a trial's name as that begins, and None as it ends."""
+    def reports(self) -> Iterator[Message | list[str]]:
+        """What it has sent: messages, and the names of its trials whenever those change."""
         with contextlib.suppress(EOFError, OSError):  # It has ended.
             while self.pipe.poll():
                 yield self.pipe.recv()
@@ -154,7 +160,7 @@ def _pop_ended(workers: list[_Worker]) -> _Worker | None:
             if callable(report):
                 report()  # A message, for this process's logging and warning filters.
             else:
-                worker.trial = report
+                worker.trials = report
         if is_over:
             worker.executor.shutdown()
             workers.remove(worker)
@@ -165,6 +171,12 @@ def _pop_ended(workers: list[_Worker]) -> _Worker | None:
 # The rest runs in a worker's process.
 
 _launcher: Connection
+_sending = threading.Lock()  # Validations give their warnings from other threads.
+
+
+def _send(report: Message | list[str]) -> None:
+    with _sending:
+        _launcher.send(report)
 
 
 def _set_up(cores: list[int], launcher: Connection) -> None:
@@ -190,9 +202,9 @@ def _work(
     runner: "Runner", plugins: list[Path], crashes: "Crashes", spelling: Callable[[str], str]
 ) -> None:
     try:
-        with errors.names_spelled_by(spelling), forwarded_to(_launcher.send):
+        with errors.names_spelled_by(spelling), forwarded_to(_send):
             for file in plugins:
                 load_plugin(file)
-            runner.run(crashes, _launcher.send)
-    except (KeyboardInterrupt, SystemExit) as stop:  # The trial is saved by now.
+            runner.run(crashes, _send)
+    except (KeyboardInterrupt, SystemExit) as stop:  # The trials are saved by now.
         os._exit(128 + (signal.SIGTERM if isinstance(stop, SystemExit) else signal.SIGINT))

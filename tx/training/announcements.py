@@ -1,9 +1,11 @@
-"""What a run says about itself as it starts: to the user, and for its workdir's record."""
+"""What a run says about itself as it starts and stops: to the user, and in its workdir."""
 
+import contextlib
 import datetime
 import importlib.metadata
 import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,13 @@ import numpy as np
 from tx.data.corpus import describe_dropped
 from tx.data.prepared import TokenisedPairs
 from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
 from tx.models import parameter_counts
 from tx.runtime.devices import Devices, describe_devices
 from tx.runtime.messages import quote, say, warn, without_passwords
+from tx.storage import checkpoints
 from tx.storage.progress import Progress
+from tx.storage.workdir import Workdir
 from tx.training.preparation import Run
 
 _LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy sentencepiece sacrebleu"
@@ -92,3 +97,20 @@ def report_start(run: Run, progress: Progress, devices: Devices, precision: str)
                 f"The run's length changes from {before:,} to {steps:,} steps. Under a {schedule} "
                 "schedule it will differ from a fresh run of that length."
             )
+
+
+@contextlib.contextmanager
+def stop_reported(workdir: Workdir) -> Iterator[None]:
+    """After Ctrl-C or SIGTERM, it tells the user how to go on."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        where = ""
+        with contextlib.suppress(UserError):
+            if newest := checkpoints.newest(workdir):
+                where = f", and saved at step {newest.step}"
+        if workdir.holds_run():
+            say(f"Stopped{where}. To resume, train in the same workdir again.")
+        else:
+            say("Stopped before anything was stored. To start again, give all the settings.")
+        raise

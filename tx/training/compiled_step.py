@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -30,10 +30,15 @@ from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.runtime.repeatability import compiler_options
 from tx.runtime.sharding import Shards
 from tx.training.layout import Layout
-from tx.training.micro_batches import Split, splits
+from tx.training.micro_batches import Split, bytes_a_step, splits
 from tx.training.state import State, hashable
-from tx.training.step import Hyperparameters, Metrics, StepSpec, train_step
-from tx.training.step_inputs import hyperparameters, step_inputs
+from tx.training.step import Metrics, StepSpec, train_step
+from tx.training.step_arguments import step_arguments
+from tx.training.step_inputs import Step, group_inputs, hyperparameters, shape_of
+
+
+class TooManyTrials(Exception):
+    """A group's step does not fit the devices. Fewer trials are better than micro-batches."""
 
 
 @dataclass
@@ -48,24 +53,56 @@ class _Attempt:
 
 
 class CompiledStep:
-    """`train_step` over all devices.
+    """`train_step` over all devices, for one run or for a group of trials.
 
     A step that is too large for them is split further. That shows as it is compiled, or else as it
     runs: its state is then used up, and the caller must `shrink` and go back to a checkpoint.
+
+    Attributes:
+        arguments: The settings that each step is given, with this run's values.
+        places: How many trials it updates. If several, the state has an axis for them.
     """
 
-    def __init__(self, spec: StepSpec, layout: Layout, config: Config) -> None:
+    def __init__(
+        self,
+        spec: StepSpec,
+        layout: Layout,
+        config: Config,
+        arguments: Mapping[str, float] | None = None,
+        places: int = 1,
+    ) -> None:
         self.spec, self.layout, self._config = spec, layout, config
+        self.arguments, self.places = arguments or {}, places
+        self._blank_spec = spec.with_values(dict.fromkeys(self.arguments))
         self._devices = layout.peers.devices
         self._memory = device_memory(self._devices)
         self._attempts: dict[Any, _Attempt] = {}
         self._waiting: list[Batch] = []
         self._has_begun = False
 
-    def __call__(self, state: State, batch: Batch, hyper: Hyperparameters) -> tuple[State, Bundle]:
-        """Starts a step, which uses up `state`. `metrics_of` reads the second result."""
-        attempt = self.ready_for(batch)
-        inputs = step_inputs(batch, hyper, len(self._devices), attempt.split.micro_batches)
+    @property
+    def key(self) -> Hashable:
+        """Runs with equal ones can take each other's step, for batches of the same shape."""
+        layout, train = self.layout, self._config.train
+        execution = train.accumulation, train.shard, train.repeatable
+        return self._blank_spec, layout.peers, hashable(layout.share_shapes), execution
+
+    def with_places(self, places: int) -> "CompiledStep":
+        return CompiledStep(self.spec, self.layout, self._config, self.arguments, places)
+
+    def places_that_fit(self, batches: Sequence[Batch]) -> int:
+        """By a rough count, and with no more micro-batches than a run alone would have."""
+        run = self.spec.model, self._config, self._devices
+        step = max((bytes_a_step(batch, *run) for batch in batches), default=0)
+        return max(self._memory // (size_in_bytes(self.layout.share_shapes) + step), 1)
+
+    def __call__(self, state: State, steps: Sequence[Step | None]) -> tuple[State, Bundle]:
+        """Starts a step, which uses up `state`. `metrics_of` reads the second result.
+
+        `steps` has one for each place, all of one shape, or None for a place that stands still.
+        """
+        attempt = self.ready_for(next(filter(None, steps)).batch)
+        inputs = group_inputs(steps, len(self._devices), attempt.split.micro_batches)
         results = attempt.program.result()(state, parallel.as_argument(inputs, self._devices))
         if self._has_begun:
             self._see_to_other_shapes()
@@ -100,11 +137,11 @@ class CompiledStep:
                 self.ready_for(other.batch)
 
     def _attempt_for(self, batch: Batch) -> _Attempt:
-        if _shape(batch) not in self._attempts:
-            room = self._memory - size_in_bytes(self.layout.share_shapes)
+        if shape_of(batch) not in self._attempts:
+            room = self._memory // self.places - size_in_bytes(self.layout.share_shapes)
             model, config, is_sharded = self.spec.model, self._config, self.layout.is_split
             self._try_next(batch, splits(batch, model, config, self._devices, room, is_sharded))
-        return self._attempts[_shape(batch)]
+        return self._attempts[shape_of(batch)]
 
     def ready_for(self, batch: Batch) -> _Attempt:
         """Waits for a compiled step that fits, by XLA's own count of its memory."""
@@ -125,7 +162,9 @@ class CompiledStep:
 
     def shrink(self, batch: Batch) -> None:
         """Takes the next leaner form for batches of this shape."""
-        split = self._try_next(batch, self._attempts[_shape(batch)].leaner)
+        if self.places > 1:
+            raise TooManyTrials
+        split = self._try_next(batch, self._attempts[shape_of(batch)].leaner)
         sharded = ", and the weights split among the devices" if split.shards_weights else ""
         say(
             "A step does not fit the device's memory. "
@@ -139,28 +178,32 @@ class CompiledStep:
                 "row at a time. Give `train.rematerialise`=layers or more devices. Or, in a new "
                 "workdir, take a lower `data.max_length` or a smaller model."
             )
-        self._attempts[_shape(batch)] = _Attempt(batch, split, self._program(batch, split), leaner)
+        self._attempts[shape_of(batch)] = _Attempt(
+            batch, split, self._program(batch, split), leaner
+        )
         return split
 
     def _program(self, batch: Batch, split: Split) -> Future[jax.stages.Compiled]:
-        spec, peers, devices = self.spec, self.layout.peers, self._devices
+        spec, peers, devices = self._blank_spec, self.layout.peers, self._devices
         options = compiler_options(devices, self._config.train.repeatable)
         if split.shards_weights and isinstance(peers, Shards):
             blueprint = dataclasses.replace(spec.model.blueprint, rematerialises=True)
             spec = dataclasses.replace(spec, model=spec.model.clone(blueprint=blueprint))
             peers = FullShards(devices, peers.groups)
             options |= lean_schedule(devices)
-        any_step = hyperparameters(self._config, 1, 1)
-        inputs = step_inputs(batch, any_step, len(devices), split.micro_batches)
+        any_step = Step(batch, hyperparameters(self._config, 1, 1, self.arguments))
+        inputs = group_inputs([any_step] * self.places, len(devices), split.micro_batches)
         inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
         # Runs share a program, unless a plug-in's objective may have read a teacher into it.
         compiling = shared_programs if spec.objective.is_built_in else _compiling
-        shapes = hashable((self.layout.share_shapes, inputs))
+        shapes = hashable((state_shapes(self.layout, self.places), inputs))
         return compiling(spec, peers, shapes, tuple(options.items()), tracing_options())
 
 
-def step_for(config: Config, vocabulary: Vocabulary, devices: Devices) -> CompiledStep:
-    """The step of a run with these settings, in the form that suits the devices."""
+def step_for(
+    config: Config, vocabulary: Vocabulary, devices: Devices, varied: Collection[str] = ()
+) -> CompiledStep:
+    """The step of a run, in the form that suits the devices. A sweep has `varied` some settings."""
     precision = matmul_precision(config.train.precision, devices)
     model = build_model(
         config,
@@ -170,19 +213,33 @@ def step_for(config: Config, vocabulary: Vocabulary, devices: Devices) -> Compil
     )
     check_tokenwise(model.blueprint)
     layout = Layout(param_shapes(model), config, devices)
-    return CompiledStep(StepSpec.of(model, config, vocabulary), layout, config)
+    spec = StepSpec.of(model, config, vocabulary)
+    return CompiledStep(spec, layout, config, step_arguments(spec, config, varied))
 
 
-def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Bundle) -> Any:
-    """The step for arguments of these shapes on each device."""
+def state_shapes(layout: Layout, places: int) -> State:
+    """Of what each device holds for a group with so many places."""
+    axis = (places,) if places > 1 else ()
+    return jax.tree.map(lambda x: x.update(shape=(*axis, *x.shape)), layout.share_shapes)
+
+
+def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Any) -> Any:
+    """The step for arguments of these shapes on each device. `inputs` are `group_inputs`."""
 
     def step(state: State, inputs: Bundle) -> tuple[State, Bundle]:
         micro_batches, rows, hyper = inputs.opened()
         state, metrics = train_step(spec, state, micro_batches, rows, hyper, peers)
         return state, Bundle.of(metrics)
 
+    @jax.vmap
+    def group_step(state: State, inputs: tuple[Bundle, Any]) -> tuple[State, Bundle]:
+        own, moves = inputs
+        updated, metrics = step(state, own)
+        return jax.tree.map(functools.partial(jnp.where, moves), updated, state), metrics
+
+    function = step if isinstance(inputs, Bundle) else group_step
     is_exact = spec.model.dtype == jnp.float32
-    spread = parallel.spread(step, peers.devices, donate=(0,), exact=is_exact)
+    spread = parallel.spread(function, peers.devices, donate=(0,), exact=is_exact)
     return parallel.lower(spread, peers.devices, state, inputs)
 
 
@@ -200,10 +257,8 @@ def _compiling(
 shared_programs = functools.lru_cache(maxsize=16)(_compiling)
 
 
-def metrics_of(result: Bundle) -> Metrics:
-    """As Python's numbers. It waits for that step's end."""
-    return jax.tree.map(np.ndarray.item, parallel.fetch(result).opened())
-
-
-def _shape(batch: Batch) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return batch.source.ids.shape, batch.labels.shape
+def metrics_of(result: Bundle) -> list[Metrics]:
+    """Of each place, as Python's numbers. It waits for that step's end."""
+    rows = np.atleast_2d(parallel.fetch(result.words))
+    each = (dataclasses.replace(result, words=words).opened() for words in rows)
+    return [jax.tree.map(np.ndarray.item, metrics) for metrics in each]

@@ -1,8 +1,9 @@
-"""What a person sees of a run: a progress bar at a terminal or in a notebook, else plain lines."""
+"""What a person sees of training: a progress bar at a terminal or in a notebook, else lines."""
 
 import sys
 import time
 from collections.abc import Sequence
+from typing import Protocol
 
 from tqdm.auto import tqdm
 
@@ -10,13 +11,21 @@ from tx.runtime.messages import may_show_bar, quote, say
 from tx.storage.progress import Progress, Validation
 
 
-class Display:
+class Display(Protocol):
+    """One run's part of it."""
+
+    def step(self, progress: Progress) -> None: ...
+    def loss(self, loss: float) -> None: ...
+    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None: ...
+    def ending(self, text: str) -> None: ...
+    def close(self) -> None: ...
+
+
+class RunDisplay:
+    """For a run that trains alone."""
+
     def __init__(self, start: Progress, total_steps: int) -> None:
-        is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-        is_watched = (sys.stderr.isatty() or is_notebook) and may_show_bar()
-        self._bar = tqdm(
-            total=total_steps, initial=start.step, unit="step", leave=False, disable=not is_watched
-        )
+        self._bar = _bar(start.step, total_steps)
         self._total_steps = total_steps
         # Each is a progress and its time. Rates count from the first step, which compiles.
         self._first = self._shown = self._latest = start, time.monotonic()
@@ -52,5 +61,76 @@ class Display:
             quote(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
         self._shown = self._latest[0], time.monotonic()  # Validation is no part of the speed.
 
+    def ending(self, text: str) -> None:
+        say(text)
+
     def close(self) -> None:
         self._bar.close()
+
+
+class GroupDisplay:
+    """One bar for the steps of all the trials that have joined a group."""
+
+    def __init__(self) -> None:
+        self.bar = _bar(0, 0)
+        self.members: list[_Member] = []
+        self.tokens, self._since = 0, time.monotonic()  # Since the status was last shown.
+
+    def member(self, name: str, start: Progress, total_steps: int) -> Display:
+        self.members.append(member := _Member(self, name, start, total_steps))
+        self.bar.total += total_steps - start.step
+        self.tokens, self._since = 0, time.monotonic()
+        return member
+
+    def show_status(self) -> None:
+        members, now = self.members, time.monotonic()
+        losses = _span([f"{x:.3f}" for x in sorted(m.last_loss for m in members if m.last_loss)])
+        speed = self.tokens / (now - self._since)
+        status = f"{len(members)} in training, loss {losses}, {speed:,.0f} tokens/s"
+        self.tokens, self._since = 0, now
+        if self.bar.disable:
+            steps = _span([str(x) for x in sorted(member.progress.step for member in members)])
+            say(f"step {steps}/{max(member.total_steps for member in members)}: {status}")
+        else:
+            self.bar.set_postfix_str(status)
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+class _Member:
+    def __init__(self, group: GroupDisplay, name: str, start: Progress, total_steps: int) -> None:
+        self._group, self._name = group, name
+        self.progress, self.total_steps = start, total_steps
+        self.last_loss: float | None = None
+
+    def step(self, progress: Progress) -> None:
+        self._group.bar.update()
+        self._group.tokens += progress.target_tokens - self.progress.target_tokens
+        self.progress = progress
+
+    def loss(self, loss: float) -> None:
+        self.last_loss = loss
+        if self is self._group.members[-1]:  # Once for each line that all have logged.
+            self._group.show_status()
+
+    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
+        step, bleu, loss = validation
+        say(f"Trial {self._name}, step {step}: validation loss {loss:.3f}, BLEU {bleu:.2f}")
+
+    def ending(self, text: str) -> None:
+        say(f"Trial {self._name}: {text}")
+
+    def close(self) -> None:
+        self._group.members.remove(self)
+        self._group.bar.total -= self.total_steps - self.progress.step
+
+
+def _bar(done: int, total: int) -> tqdm:
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    is_watched = (sys.stderr.isatty() or is_notebook) and may_show_bar()
+    return tqdm(total=total, initial=done, unit="step", leave=False, disable=not is_watched)
+
+
+def _span(ordered: Sequence[str]) -> str:
+    return "–".join(dict.fromkeys([*ordered[:1], *ordered[-1:]]))

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,16 +29,19 @@ from tx.runtime.messages import say
 from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
-from tx.training.announcements import launch_record, report_corpus, report_start
+from tx.training.announcements import launch_record, report_corpus, report_start, stop_reported
 from tx.training.callbacks import Callback, Callbacks, check_callbacks
-from tx.training.compiled_step import step_for
+from tx.training.compiled_step import CompiledStep, step_for
 from tx.training.fine_tuning import inherited
+from tx.training.group import Place
 from tx.training.interrupts import Interrupts
-from tx.training.loop import Loop, OutOfMemory
+from tx.training.jobs import Job, Join, StateLost
+from tx.training.loop import Loop
 from tx.training.memory import check_fits, check_may_fit
 from tx.training.preparation import Run, prepare_run
 from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
+from tx.training.scheduler import run_alone
 from tx.training.starting import starting_state
 from tx.translation.loading import load_with
 from tx.translation.translator import Translator
@@ -53,6 +55,7 @@ class Options:
     hosts: Hosts | None = None
     profile: str | os.PathLike[str] | None = None
     callbacks: Sequence[Callback] = ()
+    varied: Collection[str] | None = None  # In a sweep, the settings in which its trials differ.
 
 
 @dataclass(frozen=True)
@@ -104,45 +107,57 @@ def train(
     return load_with(run.config.decode, folder, None, devices)
 
 
-def train_to_end(
-    config: Config | Request,
-    folder: Workdir,
-    options: Options,
-    corpus_format: int = CORPUS_FORMAT,
-) -> Run:
+def train_to_end(config: Config | Request, folder: Workdir, options: Options) -> Run:
     """`train`, with nothing loaded afterwards."""
     started, interrupts = time.monotonic(), Interrupts()
-    folder.check_free_or_ours()
+    check_trainable(folder)
     if options.profile:
         check_profile(options.profile)
+    with contextlib.ExitStack() as stack:
+        if options.hosts:
+            connect(options.hosts)
+        elif _is_under_way(folder):
+            stack.enter_context(folder.locked())  # A second trainer must not start the devices.
+        local_devices(options.devices)
+        stack.enter_context(computing())
+        if not is_leader():
+            stack.enter_context(messages.silenced())
+        stack.enter_context(stop_reported(folder))
+        stack.enter_context(interrupts.handled())
+        return run_alone(training(config, folder, options, interrupts, started), interrupts)
+
+
+def check_trainable(folder: Workdir) -> None:
+    folder.check_free_or_ours()
     if folder.holds_run() and (marks := folder.read_origin().keys() & {"pretrained", "saved"}):
         kind = "a saved" if "saved" in marks else "an imported"
         raise UserError(
             f"`workdir`={folder.name} holds {kind} model, which stays as it is. To fine-tune "
             f"it, give a new `workdir` and `train.init_from`={folder.name}."
         )
-    is_under_way = _is_under_way(folder)
-    with contextlib.ExitStack() as stack:
-        if options.hosts:
-            connect(options.hosts)
-        elif is_under_way:
-            stack.enter_context(folder.locked())  # A second trainer must not start the devices.
-        devices = on_every_host(local_devices(options.devices))
-        stack.enter_context(computing())
-        if not is_leader():
-            stack.enter_context(messages.silenced())
-        stack.enter_context(interrupts.handled(folder))
-        if is_under_way:
-            check_fits(folder.read_config(), devices)
-        elif not folder.holds_run():
-            _check_new_model(as_request(config), devices)
-        seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
-        run = prepare_run(config, folder, corpus_format, functools.partial(_compile_early, options))
-        _check_hosts_agree(run, progress)
-        if _has_work_left(run, progress):
-            start = _Start(progress, seen, started - progress.seconds)
-            _train(run, folder, start, options, interrupts)
-        from_leader("saved")
+
+
+def training(
+    config: Config | Request,
+    folder: Workdir,
+    options: Options,
+    interrupts: Interrupts,
+    started: float,
+    corpus_format: int = CORPUS_FORMAT,
+) -> Job[Run]:
+    """Takes a run to its end, alone or beside others. `started` is by `time.monotonic`."""
+    devices = on_every_host(local_devices(options.devices))
+    if _is_under_way(folder):
+        check_fits(folder.read_config(), devices)
+    elif not folder.holds_run():
+        _check_new_model(as_request(config), devices)
+    seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
+    run = prepare_run(config, folder, corpus_format, functools.partial(_compile_early, options))
+    _check_hosts_agree(run, progress)
+    if _has_work_left(run, progress):
+        start = _Start(progress, seen, started - progress.seconds)
+        yield from _train(run, folder, start, options, interrupts)
+    from_leader("saved")
     return run
 
 
@@ -192,6 +207,8 @@ def _compile_early(
     """While a large corpus is tokenised. The shapes are a guess."""
     if not is_alone():  # Another host may have the corpus cached, and would not take part.
         return
+    if options.varied is not None:  # How many trials will share the step is not known yet.
+        return
     step = step_for(config, vocabulary, _devices_for(config, options))
     if step.spec.objective.is_built_in:  # No other step's program is kept for later.
         for batch in batches:
@@ -200,49 +217,63 @@ def _compile_early(
 
 def _train(
     run: Run, workdir: Workdir, start: _Start, options: Options, interrupts: Interrupts
-) -> None:
-    config, progress = run.config, start.progress
-    devices = _devices_for(config, options)
-    step = step_for(config, run.vocabulary, devices)
-    model, layout = step.spec.model, step.layout
-    precision = np.dtype(model.dtype).name
-    report_corpus(run)
+) -> Job[None]:
+    progress, began, is_new = start.progress, start.began, True
+    devices = _devices_for(run.config, options)
+    step = step_for(run.config, run.vocabulary, devices, options.varied or ())
     steps = run.batches.one_step_of_each_shape(range(progress.step + 1, run.total_steps + 1))
-    examples = list(map(run.batches.at, steps))
+    join = Join(step, list(map(run.batches.at, steps)), (step.key, run.batches.shapes))
+    callbacks = Callbacks(options.callbacks, run, workdir.path)
     with contextlib.ExitStack() as stack:
         if is_leader():
             stack.enter_context(workdir.locked())
             _check_untouched(workdir, run, start.seen)
-        report_start(run, progress, devices, precision)
-        if len(devices) > 1 and config.train.shard == "auto" and not layout.is_split:
-            say(f"{config.optimizer.name} cannot be split, so each device holds all of its state.")
-        # A fault in a plug-in shows here, before the folder is tied to these settings.
-        step.compile_ahead(examples)
-        state = starting_state(model, run, layout, workdir, progress.step)
-        step.wait_to_begin(examples)
-        if is_leader():
-            _write_run(run, workdir, launch_record(progress, devices, precision))
-        callbacks = Callbacks(options.callbacks, run, workdir.path)
-        traced = stack.enter_context(profiled(step, options.profile)) if options.profile else step
+        profiler = stack.enter_context(profiled(options.profile)) if options.profile else None
+        loop = Loop(run, workdir, step, interrupts, callbacks, profiler)
         while True:
-            try:
-                with _recording(workdir, progress, run.total_steps) as recorder:
-                    loop = Loop(run, workdir, traced, layout, recorder, interrupts, callbacks)
-                    return loop.train(state, progress, start.began)
-            except OutOfMemory as failure:
-                step.shrink(failure.batch)
-            del loop, state  # The devices have no room for two.
+            asked = time.monotonic()
+            place: Place = yield join
+            began += time.monotonic() - asked
+            with contextlib.suppress(StateLost), contextlib.closing(place):
+                if is_new:
+                    _announce(run, progress, step, place.is_first)
+                # A fault in a plug-in shows here, before the folder is tied to these settings.
+                first = step.spec.model, run, step.layout, workdir, progress.step
+                place.begin(functools.partial(starting_state, *first), join.examples)
+                if is_new and is_leader():
+                    write_run(run, workdir, [launch_record(progress, devices, _precision(step))])
+                is_new = False
+                with _recording(run, workdir, progress, place) as recorder:
+                    return (yield from loop.train(place, recorder, progress, began))
             progress = checkpoints.resumable(workdir)
-            state = starting_state(model, run, layout, workdir, progress.step)
 
 
-def _recording(workdir: Workdir, start: Progress, steps: int) -> AbstractContextManager[Recorder]:
-    return recording(workdir, start, steps) if is_leader() else contextlib.nullcontext(Recorder())
+def _precision(step: CompiledStep) -> str:
+    return np.dtype(step.spec.model.dtype).name
 
 
-def _write_run(run: Run, workdir: Workdir, launch: dict[str, Any]) -> None:
+def _announce(run: Run, progress: Progress, step: CompiledStep, is_first: bool) -> None:
+    """Those who join a group later have the same to tell, and so give only their warnings."""
+    config, devices = run.config, step.layout.peers.devices
+    with contextlib.nullcontext() if is_first else messages.silenced(warnings=False):
+        report_corpus(run)
+        report_start(run, progress, devices, _precision(step))
+        if len(devices) > 1 and config.train.shard == "auto" and not step.layout.is_split:
+            say(f"{config.optimizer.name} cannot be split, so each device holds all of its state.")
+
+
+def _recording(
+    run: Run, workdir: Workdir, start: Progress, place: Place
+) -> contextlib.AbstractContextManager[Recorder]:
+    if not is_leader():
+        return contextlib.nullcontext(Recorder())
+    return recording(workdir, start, place.group.display(workdir.path.name, start, run.total_steps))
+
+
+def write_run(run: Run, workdir: Workdir, launches: Sequence[dict[str, Any]]) -> None:
+    """Ties the folder to the run's settings, and adds to its record of launches."""
     origin = run.origin.copy()
-    origin["launches"] = [*origin["launches"], launch]
+    origin["launches"] = [*origin["launches"], *launches]
     held_out = run.corpus.valid, run.corpus.test
     workdir.write_run(run.config, origin, run.vocabulary, *held_out, run.fingerprints)
 

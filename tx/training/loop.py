@@ -1,47 +1,39 @@
-"""The one training loop."""
+"""The course of one run: its steps, its checkpoints, its validations and its end."""
 
 import collections
-import contextlib
+import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
 import numpy as np
 
 from tx.errors import UserError, WorkdirError
-from tx.nn.types import Batch, Params
+from tx.nn.types import Params
 from tx.runtime import hardware
-from tx.runtime.bundle import Bundle
-from tx.runtime.hosts import from_leader, is_alone, is_leader, largest
-from tx.runtime.memory import is_out_of_memory, size_in_bytes
-from tx.runtime.messages import say
+from tx.runtime.hosts import from_leader, is_leader, largest
+from tx.runtime.memory import size_in_bytes
 from tx.storage import checkpoints
 from tx.storage.progress import Progress, Validation
 from tx.storage.workdir import Workdir
 from tx.training.callbacks import Callbacks, Line
-from tx.training.compiled_step import metrics_of
+from tx.training.compiled_step import CompiledStep
+from tx.training.group import Place
 from tx.training.interrupts import Interrupts
-from tx.training.layout import Layout
+from tx.training.jobs import Aside, Halt, Job
 from tx.training.preparation import Run
 from tx.training.recorder import Recorder
 from tx.training.schedules import learning_rate
 from tx.training.state import State
-from tx.training.step import Hyperparameters
-from tx.training.step_inputs import hyperparameters
+from tx.training.step import Metrics
+from tx.training.step_inputs import Step, hyperparameters
 from tx.training.validation import Validator
 
-Step = Callable[[State, Batch, Hyperparameters], tuple[State, Bundle]]
+BeforeStep = Callable[[Callable[[], State]], None]  # It is given a way to get the state.
 # What the leader tells the other hosts, while it alone runs the callbacks.
 _GO_ON, _STOP, _FAILED, _SEND_WEIGHTS = range(4)
-
-
-class OutOfMemory(Exception):
-    """A step of this batch's shape has failed, and has taken the state with it."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
 
 
 class Loop:
@@ -55,74 +47,79 @@ class Loop:
         self,
         run: Run,
         workdir: Workdir,
-        step: Step,
-        layout: Layout,
-        recorder: Recorder,
+        step: CompiledStep,
         interrupts: Interrupts,
         callbacks: Callbacks,
+        before_step: BeforeStep | None,
     ) -> None:
         self.config, self.batches, self.total_steps = run.config, run.batches, run.total_steps
-        self.workdir, self.layout, self.recorder = workdir, layout, recorder
-        self.step, self.interrupts, self.callbacks = step, interrupts, callbacks
+        self.workdir, self.layout, self.arguments = workdir, step.layout, step.arguments
+        self.interrupts, self.callbacks, self.before_step = interrupts, callbacks, before_step
         self.has_callbacks = bool(largest(bool(callbacks)))  # Some hosts may have been given none.
-        self.is_stopped = False  # By a callback.
         self.has_callback_failed = False  # Which all hosts then know.
-        self.validator = Validator(run, layout)
+        self.validator = Validator(run, step.layout)
 
-    def train(self, state: State, progress: Progress, began: float) -> None:
+    def train(
+        self, place: Place, recorder: Recorder, progress: Progress, began: float
+    ) -> Job[None]:
         """Goes on to the run's end.
 
         Args:
-            state: On the devices.
+            place: It holds the run's state.
+            recorder: It writes and shows what happens.
             progress: Where the run stands.
             began: When a run without breaks would have begun, by `time.monotonic`.
         """
-        self.state, self.progress, self.began = state, progress, began
-        self._validate_if_due()
+        self.place, self.recorder, self.progress, self.began = place, recorder, progress, began
+        self.is_stopped = False  # By a callback.
+        yield from self._validate_if_due()
         patience = self.config.train.patience
         while not (self.is_stopped or self.progress.has_ended(self.total_steps, patience)):
             with self.interrupts.deferred():
-                is_interrupted = self._train_to_next_stop()
+                is_interrupted = yield from self._train_to_next_stop()
                 self._save()
                 if is_interrupted:
                     self.interrupts.act()
-            self._validate_if_due()
-        if self.progress.has_ended(self.total_steps, patience):
-            self._finish()
-        else:
-            self._stop()
+            yield from self._validate_if_due()
+        has_ended = self.progress.has_ended(self.total_steps, patience)
+        yield from self._finish() if has_ended else self._stop()
 
     def _is_due(self, every: int) -> bool:
         return self.progress.step % every == 0 or self.progress.step >= self.total_steps
 
-    def _train_to_next_stop(self) -> bool:
+    def _train_to_next_stop(self) -> Job[bool]:
         """Steps until a checkpoint or validation is due, and tells if a signal came first."""
         first, train = self.progress.step + 1, self.config.train
         intervals = train.checkpoint_every, train.eval_every
         last = min(*(math.ceil(first / every) * every for every in intervals), self.total_steps)
-        running: collections.deque[tuple[Batch, Bundle]] = collections.deque()
-        is_interrupted = False
+        running: collections.deque[Callable[[], Metrics]] = collections.deque()
+
+        def account(all_but: int = 0) -> None:
+            while len(running) > all_but:
+                self._account(running.popleft()())
+
         for step in range(first, last + 1):
-            batch = self.batches.at(step)
-            hyper = hyperparameters(self.config, step, self.total_steps)
-            with _watching_memory(batch):
-                self.state, result = self.step(self.state, batch, hyper)
-            running.append((batch, result))
+            if self.before_step:
+                self.before_step(self.place.state)
+            hyper = hyperparameters(self.config, step, self.total_steps, self.arguments)
+            try:
+                running.append((yield Step(self.batches.at(step), hyper)))
+            except Halt:
+                if step > first:
+                    account()
+                    self._save()
+                raise
             # Metrics are read a step late, so that the devices work while the next batch is made.
             # But a callback must see the weights of its own step, and the first step shows at once.
             is_watched = self.has_callbacks and step % train.log_every == 0
-            lag = 0 if is_watched or step == first else 1
-            while len(running) > lag:
-                self._account(*running.popleft())
+            account(all_but=0 if is_watched or step == first else 1)
             if (is_interrupted := self.interrupts.is_pending(step)) or self.is_stopped:
                 break
-        while running:
-            self._account(*running.popleft())
+        account()
         return is_interrupted
 
-    def _account(self, batch: Batch, result: Bundle) -> None:
-        with _watching_memory(batch):
-            loss_sum, tokens, figures = metrics_of(result)
+    def _account(self, metrics: Metrics) -> None:
+        loss_sum, tokens, figures = metrics
         self.progress = self._timed(self.progress.after_step(loss_sum, tokens, figures))
         self._check_finite("loss", math.isfinite(loss_sum))
         self._check_finite("gradient", math.isfinite(figures["gradient_norm"]))
@@ -181,41 +178,45 @@ class Loop:
 
     def _weights(self) -> Params:
         """Whole, on the host. All hosts must call it."""
-        return self.layout.fetch_weights(self.state)
+        return self.layout.fetch_weights(self.place.state())
 
     def _save(self) -> None:
         self.recorder.wait()  # At most one copy of the state lies on the host.
-        state = self.layout.fetch(self.state)
+        state = self.layout.fetch(self.place.state())
         self._check_finite("update", all(np.isfinite(x).all() for x in jax.tree.leaves(state)))
         if self._is_due(self.config.train.checkpoint_every):
             self.progress = self.progress.averaging_this_step(self.config.train.average_last)
         self.recorder.save(self.progress, state)
 
-    def _validate_if_due(self) -> None:
+    def _validate_if_due(self) -> Job[None]:
         step = self.progress.step
         if step == self.progress.validated_step or not self._is_due(self.config.train.eval_every):
             return
-        self.progress = self._timed(self.progress.after_validation(self._validate()))
+        validation = yield from self._validate()
+        self.progress = self._timed(self.progress.after_validation(validation))
         self.recorder.amend(self.progress)
 
-    def _validate(self) -> Validation:
+    def _validate(self) -> Job[Validation]:
         if 3 * size_in_bytes(self.layout.whole_shapes) > hardware.memory():
             self.recorder.wait()  # The host has no room for weights beside the state being saved.
-        validation, samples = self.validator(self.progress.step, self._weights())
+        validation, samples = yield self._scoring(self._weights())
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation, samples)
         self._log({"valid_loss": validation.loss, "valid_bleu": validation.bleu})
         return validation
 
-    def _stop(self) -> None:
+    def _scoring(self, weights: Params) -> Aside:
+        return Aside(functools.partial(self.validator, self.progress.step, weights))
+
+    def _stop(self) -> Job[None]:
         """Chooses between the best checkpoint and this one, in a way that resuming forgets."""
         progress, best = self.progress, self.progress.best
-        last = self._validate() if progress.validated_step != progress.step else None
+        last = (yield from self._validate()) if progress.validated_step != progress.step else None
         choice, chosen = ("last", last) if last and last.beats(best) else ("best", best)
         assert chosen
         self._end(replace(progress, validated_step=progress.step, choice=choice), chosen)
 
-    def _finish(self) -> None:
+    def _finish(self) -> Job[None]:
         """Chooses between the best checkpoint and the average of the last ones, on validation."""
         if self.progress.unlogged_tokens:
             self._log_loss()
@@ -223,12 +224,12 @@ class Loop:
         progress = progress.without(self._lost_steps(progress))
         weights, steps = self._weights(), progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
-        best = progress.best or self.validator(progress.step, weights)[0]
+        best = progress.best or (yield self._scoring(weights))[0]
         choice, chosen = "best", best
         if len(steps) > 1:
             if is_leader():
                 weights = checkpoints.load_weights(self.workdir, steps, weights)
-            average, _ = self.validator(progress.step, weights)
+            average, _ = yield self._scoring(weights)
             if average.beats(best):
                 choice, chosen = "average", average
         self._end(replace(progress, best=best, choice=choice), chosen)
@@ -240,7 +241,7 @@ class Loop:
         ending = "Stopped early" if progress.step < self.total_steps else "Finished"
         mean = f"the mean of {len(progress.averaged_steps)} checkpoints"
         name = mean if progress.choice == "average" else f"checkpoint {chosen.step}"
-        say(
+        self.recorder.ending(
             f"{ending} at step {progress.step}, after {self.progress.seconds:,.0f} s. "
             f"Chose {name}, with validation BLEU {chosen.bleu:.2f}."
         )
@@ -268,14 +269,3 @@ class Loop:
                 "Earlier checkpoints are unharmed.\nTry a lower `optimizer.learning_rate`, more "
                 "`optimizer.warmup_steps` or `optimizer.clip_norm`=1, in a new workdir."
             )
-
-
-@contextlib.contextmanager
-def _watching_memory(batch: Batch) -> Iterator[None]:
-    """A host that fails cannot tell the others, which wait for it: so only one alone goes on."""
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error) and is_alone():
-            raise OutOfMemory(batch) from None
-        raise

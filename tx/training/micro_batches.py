@@ -14,6 +14,7 @@ from tx.runtime.memory import cached_tokens, size_in_bytes
 
 # During a step a device has the gathered weights, their gradients, and the sum of those.
 _WHOLE_COPIES = 3
+_BYTES_A_LOGIT = 8  # With its gradient.
 _FEWEST_TOKENS = 512  # With fewer in a micro-batch, it is better to give up the whole copies.
 
 
@@ -59,6 +60,16 @@ def splits(
     if shard == "weights" or may_shard:
         free = room - _WHOLE_COPIES * weights // len(devices)
         yield from (Split(count, shards_weights=True) for count in counts(free, True))
+
+
+def bytes_a_step(batch: Batch, model: Model, config: Config, devices: Devices) -> int:
+    """About what a device holds beside its state, with as few micro-batches as it likes."""
+    rows, length = math.ceil(len(batch.labels) / len(devices)), _row_length(batch, config)
+    liked = max(cached_tokens(config.model.d_model, devices) // length, 1)
+    rows = math.ceil(rows / (config.train.accumulation or math.ceil(rows / liked)))
+    logits = length * model.vocab_size * _BYTES_A_LOGIT
+    a_row = _bytes_a_row(batch, model, config, model.blueprint.rematerialises) + logits
+    return _WHOLE_COPIES * size_in_bytes(param_shapes(model)) + rows * a_row
 
 
 def _row_length(batch: Batch, config: Config) -> int:

@@ -23,23 +23,20 @@ def check_profile(folder: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def profiled(
-    step: Callable[..., Any], folder: str | os.PathLike[str]
-) -> Iterator[Callable[..., Any]]:
-    """The same step, which writes a trace of a few of its calls to `folder`."""
+def profiled(folder: str | os.PathLike[str]) -> Iterator[Callable[[Callable[[], Any]], None]]:
+    """Gives a function to call before each step, with a way to get the state. A few are traced."""
     calls, trace = itertools.count(1), contextlib.ExitStack()
 
-    def traced_step(*arguments: Any) -> Any:
+    def before_step(state: Callable[[], Any]) -> None:
         call = next(calls)
         if call in (_TRACED.start, _TRACED.stop):
-            jax.block_until_ready(arguments)
+            jax.block_until_ready(state())
             trace.close()
         if call == _TRACED.start:
             trace.enter_context(_tracing(local_path(folder)))
-        return step(*arguments)
 
     with trace:
-        yield traced_step
+        yield before_step
 
 
 @contextlib.contextmanager

@@ -21,26 +21,27 @@ class Recorder:
     def log(self, step: int, values: Mapping[str, Any]) -> None: ...
     def loss(self, loss: float) -> None: ...
     def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None: ...
+    def ending(self, text: str) -> None: ...
     def save(self, progress: Progress, state: State) -> None: ...
     def amend(self, progress: Progress) -> None: ...
     def wait(self) -> None: ...
 
 
 @contextlib.contextmanager
-def recording(workdir: Workdir, start: Progress, total_steps: int) -> Iterator[Recorder]:
+def recording(workdir: Workdir, start: Progress, display: Display) -> Iterator[Recorder]:
     """The leader's recorder. What was written after `start` goes, so that no step comes twice."""
-    checkpoints.go_back_to(workdir, start)
-    with contextlib.ExitStack() as stack:
-        recorder = _Leader(workdir, start, total_steps, stack)
+    with contextlib.closing(display), contextlib.ExitStack() as stack:
+        checkpoints.go_back_to(workdir, start)
+        recorder = _Leader(workdir, start, display, stack)
         yield recorder
         recorder.wait()
 
 
 class _Leader(Recorder):
     def __init__(
-        self, workdir: Workdir, start: Progress, total_steps: int, stack: contextlib.ExitStack
+        self, workdir: Workdir, start: Progress, display: Display, stack: contextlib.ExitStack
     ) -> None:
-        self._workdir = workdir
+        self._workdir, self._display = workdir, display
         log = continued_log(
             workdir.metrics, lambda x: start.has_logged(x["step"], "valid_loss" in x)
         )
@@ -50,7 +51,6 @@ class _Leader(Recorder):
         events = EventFile(workdir.tensorboard, start.step + 1)
         self._events = stack.enter_context(contextlib.closing(events))
 
-        self._display = stack.enter_context(contextlib.closing(Display(start, total_steps)))
         self._writer = stack.enter_context(ThreadPoolExecutor(1))
         self._writing: list[Future[None]] = []
 
@@ -64,6 +64,9 @@ class _Leader(Recorder):
 
     def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
         self._display.validation(validation, samples)
+
+    def ending(self, text: str) -> None:
+        self._display.ending(text)
 
     def save(self, progress: Progress, state: State) -> None:
         self.wait()  # At most one copy of the state waits in memory.

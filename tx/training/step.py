@@ -1,5 +1,6 @@
 """One training step, as a pure function. It runs under `jax.jit`, `jax.vmap` and `jax.pmap`."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from tx import nn
 from tx.config import Config, dotted, known_settings, registered
 from tx.config.parts import Choice
 from tx.data.vocabulary import Vocabulary
-from tx.models import Model
+from tx.models import Model, with_values
 from tx.nn.types import Batch, Params
 from tx.runtime.peers import ALONE, Peers
 from tx.training.figures import check_names
@@ -49,6 +50,22 @@ class StepSpec:
             vocabulary if "vocabulary" in objective.keywords else None,
         )
 
+    @property
+    def is_built_in(self) -> bool:
+        parts = self.objective, self.loss, self.optimizer, self.model.blueprint
+        return all(part.is_built_in for part in parts)
+
+    def with_values(self, values: Mapping[str, Any]) -> "StepSpec":
+        """With other values for some settings that can be arguments. They may be traced."""
+        return dataclasses.replace(
+            self,
+            model=with_values(self.model, values),
+            objective=self.objective.with_values(values),
+            loss=self.loss.with_values(values),
+            optimizer=self.optimizer.with_values(values),
+            settings=FrozenDict({**self.settings, **values}),
+        )
+
 
 class Hyperparameters(NamedTuple):
     """Arguments of the compiled step, so that runs which differ only in these share it."""
@@ -58,6 +75,7 @@ class Hyperparameters(NamedTuple):
     learning_rate: Any
     weight_decay: Any
     ema_rate: Any
+    settings: Mapping[str, Any] = {}  # By dotted name. They replace the `StepSpec`'s.
 
 
 class Metrics(NamedTuple):
@@ -86,6 +104,7 @@ def train_step(
         hyper: The step's number, its learning rate and the like.
         peers: The other devices that share the step, if there are any.
     """
+    spec = spec.with_values({name: _weakly_typed(x) for name, x in hyper.settings.items()})
     params = state.weights if state.trained is None else state.trained
     frozen = spec.settings["train.freeze"]
     loss_sum, tokens, sown, gradients = _gradients(spec, params, micro_batches, rows, hyper, peers)
@@ -154,8 +173,16 @@ def _gradients(
     return total, tokens, sown, gradients
 
 
-def _clipped(gradients: Params, norm: Scalar, limit: float | None) -> Params:
-    return optax.tree.scale(jnp.minimum(limit / norm, 1), gradients) if limit else gradients
+def _weakly_typed(x: Scalar) -> Scalar:
+    """Like the Python float for which it stands, it leaves a bfloat16 product in bfloat16."""
+    return jax.lax.full_like(0.0, x)
+
+
+def _clipped(gradients: Params, norm: Scalar, limit: float | Scalar) -> Params:
+    """A limit of 0 is none."""
+    if isinstance(limit, float) and not limit:
+        return gradients
+    return optax.tree.scale(jnp.where(limit > 0, jnp.minimum(limit / norm, 1), 1), gradients)
 
 
 def _norms_by_layer(gradients: Params, before: Params, after: Params, peers: Peers) -> Figures:

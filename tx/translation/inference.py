@@ -18,7 +18,7 @@ from tx.data.vocabulary import Vocabulary
 from tx.decoding.rules import FREE, Requests, Rules
 from tx.decoding.sampling import Sampling
 from tx.decoding.search import Found, length_penalty
-from tx.models import Model
+from tx.models import Model, with_values
 from tx.models.packed import can_pack
 from tx.nn.types import Params
 from tx.runtime import parallel
@@ -72,7 +72,8 @@ class Inference:
     ) -> None:
         self.trained_on = trained_on or TrainingText()
         self.vocabulary, self._devices = vocabulary, devices
-        self._models, self._params = zip(*members, strict=True)
+        models, self._params = zip(*members, strict=True)
+        self._models = tuple(map(_without_dropout, models))
         self._placed: dict[str, Params] = {}  # On the devices, in the precision last asked for.
         self._memory = 0  # The bytes that they leave free on each.
         self._halvings = 0  # Of the batches, each after a device ran out of memory.
@@ -255,6 +256,11 @@ class Inference:
             decode=decode,
             halvings=self._halvings,
         )
+
+
+def _without_dropout(model: Model) -> Model:
+    """So that models which differ only in it share their programs. A plug-in might read it."""
+    return with_values(model, {"model.dropout": 0.0}) if model.blueprint.is_built_in else model
 
 
 def _fetched(results: Any, sentences: int) -> Iterator[Any]:
