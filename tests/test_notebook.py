@@ -1,6 +1,9 @@
 """Runs experiments/colab.ipynb itself, shortened by its parameters, on 8 CPU devices."""
 
+import importlib.metadata
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -31,6 +34,7 @@ def test_every_cell_runs_on_a_users_corpus(tmp_path, monkeypatch):
         "SETTINGS": SETTINGS | {"data.max_pairs": None},
         "SWEEP_SETTINGS": {"train.steps": 3},
         "VARY": {"optimizer.learning_rate": [0.01, 0.02]},
+        "VECTORISE": 4,
     }
     notebook = nbformat.read(NOTEBOOK, as_version=4)
     assert all(f"\n{name} = " in notebook.cells[0].source for name in parameters)
@@ -42,6 +46,37 @@ def test_every_cell_runs_on_a_users_corpus(tmp_path, monkeypatch):
     shown = str([cell.get("outputs") for cell in notebook.cells])
     for expected in "CpuDevice(id=7)", "on 8 × cpu", "<iframe", "Train the winner", "seeds' noise":
         assert expected in shown.replace("\\'", "'")
+    assert "4 trials train together" in shown
     assert "| `device` | ok |" in shown
     assert len(list(tmp_path.glob("runs/first/*/report.html"))) == 2
     assert len(list(tmp_path.glob("runs/first/sweep/trials/*"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("current", "wheel", "is_installed", "expected"),
+    [
+        ("my tx/experiments", None, False, "my tx"),
+        (".", None, False, "my tx"),
+        (".", "tx-1-py3-none-any.whl", False, "tx-1-py3-none-any.whl"),
+        ("my tx/experiments", None, True, None),
+    ],
+)
+def test_the_first_cell_needs_no_editing_in_a_clone_or_beside_a_wheel(
+    current, wheel, is_installed, expected, tmp_path, monkeypatch
+):
+    for folder in "tx/training", "experiments":
+        (tmp_path / "my tx" / folder).mkdir(parents=True)
+    for file in filter(None, ["my tx/pyproject.toml", wheel]):
+        (tmp_path / file).touch()
+    installed = []
+
+    def pip(command, **_):
+        installed.append(command[-1].partition(" @ ")[2])
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.chdir(tmp_path / current)
+    monkeypatch.setattr(subprocess, "run", pip)
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [name] * is_installed)
+    cells = json.loads(NOTEBOOK.read_text("utf-8"))["cells"]
+    exec("\n".join("".join(cells[i]["source"]) for i in (0, 2)), {})
+    assert installed == ([(tmp_path / expected).as_uri()] if expected else [])

@@ -10,19 +10,22 @@ import wandb
 
 import tx
 
+runs = {}  # By workdir: a sweep's trials may train together.
+
 
 def log_to_wandb(event, project: str = "tx"):
-    run_id = hashlib.sha256(bytes(event.workdir)).hexdigest()[:16]  # Resuming finds the same run.
-    if not (wandb.run and wandb.run.id == run_id):
-        wandb.init(
+    if event.workdir not in runs:
+        runs[event.workdir] = wandb.init(
             project=project,
-            id=run_id,
+            id=hashlib.sha256(bytes(event.workdir)).hexdigest()[:16],  # Resuming finds it again.
             name=event.workdir.name,
             config=event.config.to_dict(),
             resume="allow",
-            reinit="finish_previous",  # A sweep trains one run after another.
+            reinit="create_new",
         )
-    wandb.log(dict(event.metrics), step=event.step)
+    runs[event.workdir].log(dict(event.metrics), step=event.step)
+    if event.step == event.total_steps and "valid_loss" in event.metrics:
+        runs.pop(event.workdir).finish()
 
 
 tx.register("callback", "wandb", log_to_wandb)

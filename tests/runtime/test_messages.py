@@ -15,7 +15,7 @@ from tx.cli.spelling import as_typed
 from tx.runtime import messages
 from tx.storage.files import keep_copy
 from tx.storage.progress import Progress, Validation
-from tx.training.display import Display
+from tx.training.display import RunDisplay
 
 
 class Terminal(io.StringIO):
@@ -25,7 +25,7 @@ class Terminal(io.StringIO):
 
 def shown_of_a_run(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
-    display = Display(Progress(), 77)
+    display = RunDisplay(Progress(), 77)
     display.validation(Validation(1, 2.0, 3.0), [("type `ls` at 100%", "b", "c")])
     display.close()
     return screen.getvalue()

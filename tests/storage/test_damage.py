@@ -196,7 +196,7 @@ def test_a_checkpoint_that_is_damaged_as_the_run_goes_is_not_averaged(tmp_path, 
     def finish(loop, real=Loop._finish):
         loop.recorder.wait()
         flip(arrays(tmp_path / "checkpoints" / "30" / "weights"))
-        real(loop)
+        return real(loop)
 
     monkeypatch.setattr(Loop, "_finish", finish)
     tx.train(small(), tmp_path, devices=1)

@@ -31,13 +31,13 @@ def test_a_trial_is_an_ordinary_run_and_is_scored_on_validation(swept, trained, 
 
 
 def test_failed_trials_keep_their_reasons_and_the_rest_go_on(tmp_path, monkeypatch):
-    train = trial.train_to_end
+    train = trial.training
 
     def crash_at_seed_1(request, *arguments, **options):
         assert request.config.train.seed != 1, "=a bug"
         return train(request, *arguments, **options)
 
-    monkeypatch.setattr(trial, "train_to_end", crash_at_seed_1)
+    monkeypatch.setattr(trial, "training", crash_at_seed_1)
     vary = {"model.heads": [3, 2], RATE: [1e30, 0.02]}
     result = tx.sweep(small(), tmp_path, vary, seeds=2, devices=1)
     reasons = [row["reason"] for row in rows(tmp_path)]

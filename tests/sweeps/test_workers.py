@@ -28,14 +28,15 @@ STAND_IN = """
 import multiprocessing, os, sys, time, types
 import tx
 
-def run_trial(request, path, *_):
-    config = request.config
+def run_trial(request, folder, _):
+    yield from ()
+    config, path = request.config, folder.name
 {body}
     return dict(state="complete", bleu=1.0, chrf=1.0, loss=1.0)
 
 tx.register("loss", "stand_in", lambda logits, labels, smoothing: 0)
 if multiprocessing.current_process().name != "MainProcess":
-    sys.modules["tx.sweeps.trial"] = types.SimpleNamespace(run_trial=run_trial)
+    sys.modules["tx.sweeps.trial"] = types.SimpleNamespace(run_trial=run_trial, Setup=lambda *_: 0)
 """
 
 needs_postgresql = pytest.mark.skipif(not DATABASE, reason="needs .ci/with-postgres")
@@ -239,6 +240,7 @@ def test_racing_sweeps_take_each_trial_once(storage, tmp_path, monkeypatch):
     taken, study = [], str(uuid.uuid4())
 
     def pretend(request, *_):
+        yield from ()
         config = request.config
         taken.append((config.model.dropout, config.train.seed))
         time.sleep(0.05)

@@ -18,6 +18,7 @@ from tx.training.compiled_step import CompiledStep, metrics_of
 from tx.training.layout import Layout
 from tx.training.micro_batches import Split, splits
 from tx.training.step import StepSpec
+from tx.training.step_inputs import Step
 
 FULL = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 B")
 
@@ -58,7 +59,8 @@ def test_a_compiled_step_that_is_too_large_gives_way_to_a_leaner_one(monkeypatch
 
     def attempt():
         step = CompiledStep(StepSpec.of(model, config), layout, config)
-        return metrics_of(step(layout.start(params), BATCH, HYPER)[1]), step.ready_for(BATCH)
+        _, result = step(layout.start(params), [Step(BATCH, HYPER)])
+        return metrics_of(result)[0], step.ready_for(BATCH)
 
     expected, roomy = attempt()
     needed = bytes_needed(roomy.program.result())
@@ -80,8 +82,9 @@ def test_a_run_that_runs_out_of_memory_goes_on_with_the_same_losses(
 ):
     start = CompiledStep.__call__
 
-    def failing(self, state, batch, hyper):
-        result = start(self, state, batch, hyper)  # The state is used up, as it would be.
+    def failing(self, state, steps):
+        result = start(self, state, steps)  # The state is used up, as it would be.
+        ((batch, hyper),) = steps
         if hyper.step >= failing_step and self.ready_for(batch).split.micro_batches == 1:
             raise FULL
         return result

@@ -22,6 +22,7 @@ from tx.training.compiled_step import CompiledStep, metrics_of
 from tx.training.layout import Layout
 from tx.training.state import state_for
 from tx.training.step import StepSpec
+from tx.training.step_inputs import Step
 
 SHAPES = {
     "embedding": (7, 3),
@@ -75,10 +76,10 @@ def test_three_devices_make_the_update_of_one_that_holds_everything(changes):
     config, model, params = model_and_params(calm | changes | {"model.encoder_layers": 2})
     layout = Layout(param_shapes(model), config, local_devices(3))
     step = CompiledStep(StepSpec.of(model, config), layout, config)
-    state, result = step(layout.start(params), BATCH, HYPER)
+    state, result = step(layout.start(params), [Step(BATCH, HYPER)])
     assert step.ready_for(BATCH).split.shards_weights == ("train.shard" in changes)
     expected = jax.jit(step_function(config, model))(params)
-    assert_close((layout.fetch(state), metrics_of(result)), expected, 1e-4)
+    assert_close((layout.fetch(state), metrics_of(result)[0]), expected, 1e-4)
 
 
 def test_split_weights_leave_the_backward_pass_only_pieces_and_each_layers_input(monkeypatch):

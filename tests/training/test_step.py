@@ -42,17 +42,17 @@ def test_r_drop_has_the_value_and_gradients_of_its_formula_in_pytorch():
 
 def test_rematerialising_keeps_fewer_activations(tmp_path, monkeypatch):
     def stop(spec, *_):
-        raise StopIteration(spec.model)
+        raise LookupError(spec.model)
 
     def kept_bytes(setting):
-        with pytest.raises(StopIteration) as caught:
+        with pytest.raises(LookupError) as caught:
             tx.train(small({"train.rematerialise": setting}), tmp_path / setting, devices=1)
         ids = jnp.ones((8, 64), int)
         batch = Batch(Tokens(ids, ids, ids), Tokens(ids, ids, ids), ids)
-        loss = functools.partial(tx.loss, caught.value.value)
+        loss = functools.partial(tx.loss, caught.value.args[0])
         kept = jax.eval_shape(
             lambda params: jax.vjp(lambda p: loss(p, batch, jax.random.key(0)), params)[1],
-            param_shapes(caught.value.value),
+            param_shapes(caught.value.args[0]),
         )
         return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
 
