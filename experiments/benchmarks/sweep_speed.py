@@ -1,38 +1,113 @@
-"""Eight short trials as one sweep and as eight `tx train` commands, each with an empty cache."""
+"""Eight trials that vary seed, rate and dropout: in one compiled step, and one after another.
 
-import itertools
+It compares their losses, counts their compilations, times the whole sweeps, and counts the
+products in the step for a TPU and for CUDA. For that last part it reaches into tx's insides.
+With `--parts=time --preset=multi30k --steps=2000 --seeds=4` it measures an accelerator's gain.
+"""
+
 import os
+import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from absl import app, flags
-from measuring import machine, run_python
+from measuring import Measured, copy_multi30k, logged_losses, machine, run_python, spread
 
-STEPS = flags.DEFINE_integer("steps", 50, "Steps of the demo in a trial.")
+import tx
 
-RATES, SEEDS = (0.003, 0.01), 4
+PARTS = flags.DEFINE_list("parts", "losses,time,products", "What to measure.")
+PRESET = flags.DEFINE_enum("preset", "demo", ["demo", "multi30k"], "Of the sweeps that are timed.")
+STEPS = flags.DEFINE_integer("steps", None, "Of their trials. By default the preset's.")
+SEEDS = flags.DEFINE_integer("seeds", 2, "At each of their four points.")
+TURNS = flags.DEFINE_integer("turns", 3, "How often each is timed.")
+
+VARY = "--vary=optimizer.learning_rate=0.003,0.01", "--vary=model.dropout=0.1,0.2"
+# The demo's model on a little of Multi30k, so that 20 steps have rows of two lengths.
+TWO_LENGTHS = (
+    *("--preset=demo", "--data.train=multi30k-tok", "--data.source=en", "--data.target=de"),
+    *("--data.valid=", "--data.test=", "--data.max_pairs=300", "--data.valid_size=8"),
+    *("--train.steps=20", "--train.log_every=1", "--train.precision=float32", "--seeds=2"),
+)
 
 
-def seconds(command: str, *settings: str) -> float:
+def sweep(vectorise: int, *settings: str, **environment: str) -> tuple[Measured, dict]:
+    """With an empty cache. It also gives each trial's loss at each logged step."""
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TX_CACHE"] = str(Path(scratch, "cache"))
-        common = (
-            f"--workdir={Path(scratch, 'run')}",
-            "--preset=demo",
-            f"--train.steps={STEPS.value}",
-        )
-        return run_python("-m", "tx", command, *common, *settings).seconds
+        cache, folder = Path(scratch, "cache"), Path(scratch, "sweep")
+        if any("multi30k" in setting for setting in settings):
+            copy_multi30k(cache)
+        options = f"--workdir={folder}", f"--vectorise={vectorise}", *VARY, *settings
+        with mock.patch.dict(os.environ, TX_CACHE=str(cache), **environment):
+            measured = run_python("-m", "tx", "sweep", *options)
+        lines = {run.name: logged_losses(run) for run in (folder / "trials").iterdir()}
+    return measured, {(run, n): x["loss"] for run in lines for n, x in lines[run].items()}
+
+
+def losses() -> Iterator[str]:
+    yield "| CPU devices | losses | largest difference | compilations: together, in turn |"
+    yield "| --- | --- | --- | --- |"
+    for devices in 1, 4:
+        logging = {"JAX_LOG_COMPILES": "1", "JAX_PLATFORMS": "cpu"}
+        runs = [sweep(n, *TWO_LENGTHS, f"--devices={devices}", **logging) for n in (8, 1)]
+        (_, together), (_, alone) = runs
+        difference = max(abs(together[key] - alone[key]) for key in alone)
+        pattern = r"Finished XLA compilation of \w+\((?:group_)?step\)"
+        counts = (str(len(re.findall(pattern, measured.messages))) for measured, _ in runs)
+        yield f"| {devices} | {len(alone)} | {difference:.1e} | {', '.join(counts)} |"
+
+
+def time() -> Iterator[str]:
+    settings = [f"--preset={PRESET.value}", f"--seeds={SEEDS.value}"]
+    settings += [f"--train.steps={STEPS.value}"] if STEPS.value else []
+    trials = 4 * SEEDS.value
+    seconds: dict[int, list[float]] = {1: [], trials: []}
+    for turn in range(TURNS.value):
+        for vectorise in sorted(seconds, reverse=bool(turn % 2)):
+            seconds[vectorise].append(sweep(vectorise, *settings)[0].seconds)
+    yield "| --vectorise | seconds | trials an hour, against 1 |\n| --- | --- | --- |"
+    for vectorise, times in seconds.items():
+        gains = [alone / own for alone, own in zip(seconds[1], times, strict=True)]
+        yield f"| {vectorise} | {spread(times, '.0f')} | {spread(gains, '.2f')} |"
+
+
+def products() -> Iterator[str]:
+    """Of `tiny` in bfloat16 on one chip. A layer's are written once, and called for each layer."""
+    import jax
+
+    from tx.runtime import parallel
+    from tx.training import compiled_step
+
+    data = tx.prepare(tx.preset("multi30k").override({"train.precision": "bfloat16"}))
+    config = data.config.override({"train.accumulation": 1})
+    step = compiled_step.step_for(config, data.vocabulary, tx.devices()[:1])
+
+    def count(platform: str, trials: int) -> str:
+        def lower(function: Any, _: Any, *shapes: Any) -> jax.stages.Lowered:
+            stacked = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), shapes)
+            return jax.jit(function).trace(*stacked).lower(lowering_platforms=(platform,))
+
+        with (
+            mock.patch.object(parallel, "lower", lower),
+            mock.patch.object(compiled_step, "compile_in_background") as compiling,
+        ):
+            compiled_step.shared_programs.cache_clear()
+            step.with_places(trials).compile_ahead([data.batch(1)])
+        return str(compiling.call_args.args[0].as_text().count("stablehlo.dot_general"))
+
+    sizes = 1, 2, 8, 16
+    yield f"| matrix products, for so many trials | {' | '.join(map(str, sizes))} |"
+    yield "| --- " * (len(sizes) + 1) + "|"
+    for platform in "tpu", "cuda":
+        yield f"| {platform} | {' | '.join(count(platform, trials) for trials in sizes)} |"
 
 
 def main(_: list[str]) -> None:
-    rate = "optimizer.learning_rate"
-    points = itertools.product(RATES, range(SEEDS))
-    separate = sum(seconds("train", f"--{rate}={x}", f"--train.seed={seed}") for x, seed in points)
-    swept = seconds("sweep", f"--vary={rate}={list(RATES)}", f"--seeds={SEEDS}")
-    print(
-        f"Eight trials of {STEPS.value} steps take {swept:.0f} s as a sweep and {separate:.0f} s "
-        f"as commands: {swept / separate:.2f} of the time; {machine()}\n"
-    )
+    for part in PARTS.value:
+        print(*{"losses": losses, "time": time, "products": products}[part](), "", sep="\n")
+    print(f"{machine()}\n")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from results import QUICK, folder
 import tx
 
 WORKERS = flags.DEFINE_integer("workers", os.cpu_count(), "Processes that train; 0 is this one.")
+VECTORISE = flags.DEFINE_integer("vectorise", None, "Runs in one step, as in `tx sweep`.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Runs of each arm.", lower_bound=1)
 
 SMALL = {
@@ -63,11 +64,10 @@ def sweep(
     name: str, settings: tx.Config, vary: Mapping[str, Sequence[Any]], count: int
 ) -> tx.Sweep:
     """With so many seeds. A trial may diverge, and one that has failed otherwise runs again."""
-    workers = {"workers": WORKERS.value} if WORKERS.value and not QUICK.value else {}
+    workers = WORKERS.value if WORKERS.value and not QUICK.value else None
+    options = {"seeds": count, "devices": 1, "workers": workers, "vectorise": VECTORISE.value}
     for retry in False, True:
-        result = tx.sweep(
-            settings, folder() / name, vary, seeds=count, devices=1, retry_failed=retry, **workers
-        )
+        result = tx.sweep(settings, folder() / name, vary, retry_failed=retry, **options)
         failed = [t for t in result.trials if t.state == "failed" and "not finite" not in t.reason]
         if not failed:
             return result

@@ -17,7 +17,9 @@ from tests.runs import small
 from tx.contract.toys import random_params
 from tx.models import build_model, param_shapes
 from tx.nn.types import Batch, Tokens
+from tx.runtime.devices import local_devices
 from tx.runtime.fused_attention import fused_attention
+from tx.training import compiled_step
 
 BFLOAT16 = 0.02  # Of an error's norm, as a share of the result's.
 
@@ -100,6 +102,13 @@ def test_shapes_that_do_not_suit_the_kernel_go_the_plain_way(length, d_k, kernel
     batch = Batch(tokens, tokens, tokens.ids)
     jax.eval_shape(lambda params: tx.loss(model, params, batch), param_shapes(model))
     assert not kernels
+
+
+def test_a_group_of_trials_goes_the_plain_way(monkeypatch):
+    monkeypatch.setattr(compiled_step, "has_fused_attention", lambda *_: True)
+    step = compiled_step.step_for(small(), None, local_devices(1))
+    fuses = [step.with_places(n).spec.model.blueprint.fuses_attention for n in (1, 2)]
+    assert fuses == [True, False]
 
 
 @pytest.mark.parametrize("heads", [1, 4])  # With one row and one head, JAX 0.7 asks for it too.

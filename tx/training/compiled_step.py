@@ -88,7 +88,9 @@ class CompiledStep:
         return self._blank_spec, layout.peers, hashable(layout.share_shapes), execution
 
     def with_places(self, places: int) -> "CompiledStep":
-        return CompiledStep(self.spec, self.layout, self._config, self.arguments, places)
+        # JAX cannot batch cuDNN's attention with one mask for all heads.
+        spec = _computed(self.spec, fuses_attention=False) if places > 1 else self.spec
+        return CompiledStep(spec, self.layout, self._config, self.arguments, places)
 
     def places_that_fit(self, batches: Sequence[Batch]) -> int:
         """By a rough count, and with no more micro-batches than a run alone would have."""
@@ -187,8 +189,7 @@ class CompiledStep:
         spec, peers, devices = self._blank_spec, self.layout.peers, self._devices
         options = compiler_options(devices, self._config.train.repeatable)
         if split.shards_weights and isinstance(peers, Shards):
-            blueprint = dataclasses.replace(spec.model.blueprint, rematerialises=True)
-            spec = dataclasses.replace(spec, model=spec.model.clone(blueprint=blueprint))
+            spec = _computed(spec, rematerialises=True)
             peers = FullShards(devices, peers.groups)
             options |= lean_schedule(devices)
         any_step = Step(batch, hyperparameters(self._config, 1, 1, self.arguments))
@@ -215,6 +216,11 @@ def step_for(
     layout = Layout(param_shapes(model), config, devices)
     spec = StepSpec.of(model, config, vocabulary)
     return CompiledStep(spec, layout, config, step_arguments(spec, config, varied))
+
+
+def _computed(spec: StepSpec, **execution: Any) -> StepSpec:
+    blueprint = dataclasses.replace(spec.model.blueprint, **execution)
+    return dataclasses.replace(spec, model=spec.model.clone(blueprint=blueprint))
 
 
 def state_shapes(layout: Layout, places: int) -> State:
