@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 from absl import app, flags
-from measuring import Measured, copy_multi30k, logged_losses, machine, run_python, spread
+from measuring import copy_multi30k, logged_losses, machine, run_python, spread
 
 import tx
 
@@ -26,37 +26,45 @@ TURNS = flags.DEFINE_integer("turns", 3, "How often each is timed.")
 
 VARY = "--vary=optimizer.learning_rate=0.003,0.01", "--vary=model.dropout=0.1,0.2"
 # The demo's model on a little of Multi30k, so that 20 steps have rows of two lengths.
-TWO_LENGTHS = (
-    *("--preset=demo", "--data.train=multi30k-tok", "--data.source=en", "--data.target=de"),
-    *("--data.valid=", "--data.test=", "--data.max_pairs=300", "--data.valid_size=8"),
-    *("--train.steps=20", "--train.log_every=1", "--train.precision=float32", "--seeds=2"),
-)
+TWO_LENGTHS = {
+    **{"data.train": "multi30k-tok", "data.source": "en", "data.target": "de"},
+    **{"data.valid": "", "data.test": "", "data.max_pairs": 300, "data.valid_size": 8},
+    **{"train.steps": 20, "train.log_every": 1, "train.precision": "float32"},
+}
 
 
-def sweep(vectorise: int, *settings: str, **environment: str) -> tuple[Measured, dict]:
-    """With an empty cache. It also gives each trial's loss at each logged step."""
+def sweep(vectorise: int, *settings: str, **environment: str) -> tuple[float, dict]:
+    """Its seconds with an empty cache, and each trial's loss at each logged step."""
     with tempfile.TemporaryDirectory() as scratch:
         cache, folder = Path(scratch, "cache"), Path(scratch, "sweep")
         if any("multi30k" in setting for setting in settings):
             copy_multi30k(cache)
         options = f"--workdir={folder}", f"--vectorise={vectorise}", *VARY, *settings
         with mock.patch.dict(os.environ, TX_CACHE=str(cache), **environment):
-            measured = run_python("-m", "tx", "sweep", *options)
+            seconds = run_python("-m", "tx", "sweep", *options).seconds
         lines = {run.name: logged_losses(run) for run in (folder / "trials").iterdir()}
-    return measured, {(run, n): x["loss"] for run in lines for n, x in lines[run].items()}
+    return seconds, {(run, n): x["loss"] for run in lines for n, x in lines[run].items()}
+
+
+def short_sweep(vectorise: int, devices: int) -> tuple[dict, int]:
+    """Its losses, and how many of the programs that JAX compiled have an optimizer in them."""
+    settings = [f"--{name}={value}" for name, value in TWO_LENGTHS.items()]
+    settings += "--preset=demo", "--seeds=2", f"--devices={devices}"
+    with tempfile.TemporaryDirectory() as dumps:
+        _, found = sweep(vectorise, *settings, JAX_DUMP_IR_TO=dumps, JAX_PLATFORMS="cpu")
+        programs = (file.read_text() for file in Path(dumps).glob("*.mlir"))
+        return found, sum(bool(re.search(r"optimizer\)?/", text)) for text in programs)
 
 
 def losses() -> Iterator[str]:
-    yield "| CPU devices | losses | largest difference | compilations: together, in turn |"
-    yield "| --- | --- | --- | --- |"
+    data = tx.prepare(tx.preset("demo").override(TWO_LENGTHS))
+    lengths = len({data.batch(step).labels.shape for step in range(20)})
+    yield "| CPU devices | losses | largest difference | row lengths | compilations | in turn |"
+    yield "| --- " * 6 + "|"
     for devices in 1, 4:
-        logging = {"JAX_LOG_COMPILES": "1", "JAX_PLATFORMS": "cpu"}
-        runs = [sweep(n, *TWO_LENGTHS, f"--devices={devices}", **logging) for n in (8, 1)]
-        (_, together), (_, alone) = runs
-        difference = max(abs(together[key] - alone[key]) for key in alone)
-        pattern = r"Finished XLA compilation of \w+\((?:group_)?step\)"
-        counts = (str(len(re.findall(pattern, measured.messages))) for measured, _ in runs)
-        yield f"| {devices} | {len(alone)} | {difference:.1e} | {', '.join(counts)} |"
+        (together, count), (alone, in_turn) = (short_sweep(n, devices) for n in (8, 1))
+        most = max(abs(together[key] - alone[key]) for key in alone)
+        yield f"| {devices} | {len(alone)} | {most:.1e} | {lengths} | {count} | {in_turn} |"
 
 
 def time() -> Iterator[str]:
@@ -66,7 +74,7 @@ def time() -> Iterator[str]:
     seconds: dict[int, list[float]] = {1: [], trials: []}
     for turn in range(TURNS.value):
         for vectorise in sorted(seconds, reverse=bool(turn % 2)):
-            seconds[vectorise].append(sweep(vectorise, *settings)[0].seconds)
+            seconds[vectorise].append(sweep(vectorise, *settings)[0])
     yield "| --vectorise | seconds | trials an hour, against 1 |\n| --- | --- | --- |"
     for vectorise, times in seconds.items():
         gains = [alone / own for alone, own in zip(seconds[1], times, strict=True)]

@@ -11,7 +11,7 @@ from results import QUICK
 import tx
 
 RATES = 0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064
-WARM_UPS = 100, 250, 500
+WARM_UPS = 100, 250, 500, 750  # Of the 800 steps.
 _SETTINGS = "optimizer.learning_rate", "optimizer.warmup_steps"
 
 

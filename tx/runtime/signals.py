@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -45,6 +46,14 @@ def before_dying(clean_up: Callable[[], None]) -> Iterator[None]:
 def _numbers() -> tuple[int, ...]:
     is_main = threading.current_thread() is threading.main_thread()
     return (signal.SIGINT, signal.SIGTERM) if is_main else ()
+
+
+def send_to_main_thread(number: int) -> None:
+    """A signal that another thread takes does not wake the main one from waiting."""
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 def stop(number: int) -> NoReturn:

@@ -194,7 +194,7 @@ def _follow_launcher() -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             _launcher.recv()
-            signal.raise_signal(signal.SIGTERM)
+            signals.send_to_main_thread(signal.SIGTERM)
     os._exit(1)
 
 
