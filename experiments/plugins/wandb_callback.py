@@ -10,7 +10,7 @@ import wandb
 
 import tx
 
-runs = {}  # By workdir: a sweep's trials may train together.
+runs = {}  # By workdir: a sweep's trials may train together. wandb ends the unfinished at exit.
 
 
 def log_to_wandb(event, project: str = "tx"):

@@ -1,4 +1,4 @@
-"""Finds an arm's best learning rate and warm-up, by its validation loss."""
+"""Finds an arm's best learning rate and warm-up, on validation."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ import tx
 
 RATES = 0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064
 WARM_UPS = 100, 250, 500, 750  # Of the 800 steps.
+LOW_RATES = [0.001, 0.002]
+COLLAPSED_BLEU = 5
 _SETTINGS = "optimizer.learning_rate", "optimizer.warmup_steps"
 
 
@@ -36,21 +38,34 @@ def climb(losses: Losses, start: Recipe) -> Recipe:
 
 
 def tuned(name: str, settings: tx.Config, start: Recipe) -> tuple[Recipe, list[Path]]:
-    """The best recipe for the first seed, and the finished runs of all seeds with it."""
+    """The best recipe for the first seed, and the finished runs of all seeds with it.
+
+    The loss can favour a model that has learnt to ignore its source. If the search ends at such a
+    one, low rates are tried too, and BLEU decides.
+    """
 
     def points(rates: list[float], warm_ups: list[int], seeds: int) -> dict[Recipe, Any]:
         vary = dict(zip(_SETTINGS, (rates, warm_ups), strict=True))
         found = training.sweep(name, settings, vary, seeds).points
         return {Recipe(*map(point.settings.get, _SETTINGS)): point for point in found}
 
-    def losses(rates: list[float], warm_ups: list[int]) -> dict[Recipe, float]:
+    def first_seeds(rates: list[float], warm_ups: list[int]) -> dict[Recipe, Any]:
         return {
-            recipe: min(point.trials, key=lambda trial: trial.seed).loss or math.inf
+            recipe: min(point.trials, key=lambda trial: trial.seed)
             for recipe, point in points(rates, warm_ups, seeds=1).items()
             if recipe.rate in rates and recipe.warm_up in warm_ups
         }
 
+    def losses(rates: list[float], warm_ups: list[int]) -> dict[Recipe, float]:
+        return {recipe: x.loss or math.inf for recipe, x in first_seeds(rates, warm_ups).items()}
+
+    def bleus(rates: list[float], warm_up: int) -> dict[Recipe, float]:
+        return {recipe: x.bleu or 0.0 for recipe, x in first_seeds(rates, [warm_up]).items()}
+
     best = start if QUICK.value else climb(losses, start)
+    if not QUICK.value and bleus([best.rate], best.warm_up)[best] < COLLAPSED_BLEU:
+        found = bleus(sorted({*LOW_RATES, best.rate}), best.warm_up)
+        best = max(sorted(found), key=found.__getitem__)
     point = points([best.rate], [best.warm_up], training.seeds())[best]
     return best, training.finished_runs(name, point)
 

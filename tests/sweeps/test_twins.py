@@ -49,7 +49,9 @@ def test_a_model_that_was_trained_on_by_hand_is_not_taken(swept, tmp_path, train
 
 
 def test_training_that_diverges_is_not_repeated(tmp_path, trained_trials):
-    with pytest.raises(tx.UserError, match="No trial is complete"):
-        tx.sweep(small({RATE: 1e30}), tmp_path, {"decode.beam": [1, 2]}, devices=1)
-    assert trained_trials == ["001-seed0"]
+    config, vary = small({RATE: 1e30}), {"decode.beam": [1, 2]}
+    for retry in False, True:
+        with pytest.raises(tx.UserError, match="No trial is complete"):
+            tx.sweep(config, tmp_path, vary, devices=1, retry_failed=retry)
+    assert trained_trials == ["001-seed0"] * 2
     assert "As trial 001-seed0: The " in (tmp_path / "results.csv").read_text()

@@ -1,9 +1,11 @@
 """Trials that train together, against the same trials alone."""
 
+import gc
 import itertools
 import os
 import signal
 import threading
+from unittest import mock
 
 import jax
 import pytest
@@ -11,10 +13,12 @@ import pytest
 import tx
 from tests.runs import logged, small
 from tx.storage import checkpoints
+from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.sweeps import running
-from tx.training import compiled_step, scheduler
+from tx.training import compiled_step, display, launch, scheduler
 from tx.training.compiled_step import CompiledStep
+from tx.training.interrupts import Interrupts
 from tx.training.validation import Validator
 
 RATE = "optimizer.learning_rate"
@@ -153,8 +157,40 @@ def test_a_cpu_trains_in_turn_by_default_and_so_do_trials_that_have_crashed(
     sweep(tmp_path / "default", changes={"train.steps": 1}, seeds=2, vectorise=None)
     run, crashes = running.Runner.run, {"001-seed0": ["SIGKILL"], "001-seed2": ["SIGKILL"]}
     monkeypatch.setattr(running.Runner, "run", lambda self, **_: run(self, crashes))
-    sweep(tmp_path / "crashed", changes={"train.steps": 1})
-    assert steps == [[1]] * 5
+    sweep(tmp_path / "crashed", changes={"train.steps": 1}, seeds=5)
+    assert steps == [[1], [1], [1], [1, 1, 1], [1]]
+
+
+def test_a_trial_leaves_nothing_on_the_device_for_the_next(tmp_path, monkeypatch):
+    def noting(*arguments, start=launch.starting_state):
+        gc.collect()
+        held.append(sum(x.nbytes for x in jax.live_arrays()))
+        return start(*arguments)
+
+    held = []
+    monkeypatch.setattr(launch, "starting_state", noting)
+    sweep(tmp_path, changes={"train.steps": 1}, seeds=2, vectorise=1)
+    assert held[1] - held[0] < 4 * tx.count_parameters(small())
+
+
+def test_a_signal_that_follows_ctrl_c_does_not_break_off_the_saving():
+    interrupts = Interrupts()
+    with interrupts.handled():
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGTERM)  # As a worker's launcher sends it.
+    assert not interrupts.is_urgent
+
+
+def test_one_bar_counts_the_steps_of_all_who_have_joined(monkeypatch):
+    bars, group = [], display.GroupDisplay()
+    monkeypatch.setattr(display, "_bar", lambda *counts: bars.append(counts) or mock.Mock())
+    members = [group.member("a", Progress(), 10), group.member("b", Progress(step=4), 10)]
+    for member in members:
+        member.step(member.progress.after_step(1.0, 1, {}))
+    members[0].close()
+    group.member("c", Progress(), 10).step(Progress(step=1))
+    assert bars == [(0, 16), (2, 17)]
 
 
 def test_other_shapes_form_other_groups_and_every_trial_keeps_its_name(tmp_path, steps):

@@ -51,10 +51,10 @@ def test_runs_share_a_program_only_under_the_same_options_of_jax(compilations):
 
 
 def test_a_failure_to_compile_is_not_remembered(compilations):
-    for _ in range(2):
+    for step in *[new_step()] * 2, new_step():
         with pytest.raises(jax.errors.JaxRuntimeError, match="for now"):
-            new_step().ready_for(BATCH)
-    assert len(compilations) == 2
+            step.ready_for(BATCH)
+    assert len(compilations) == 3
 
 
 @pytest.mark.parametrize(("is_alone", "awaited"), [(True, 1), (False, 2)])

@@ -24,6 +24,7 @@ Message = Callable[[], None]  # Calling it gives the message out. It can be pick
 
 _logger = logging.getLogger("tx")
 _hidden: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("hidden", default=())
+_subject: contextvars.ContextVar[str] = contextvars.ContextVar("subject", default="")
 _receivers: list[Callable[[Message], object]] = []  # The last one counts.
 
 
@@ -41,7 +42,7 @@ def quote(text: str) -> None:
 def warn(text: str) -> None:
     """Gives a `TxWarning`. Names in backticks are spelled as the caller writes them."""
     if "warnings" not in _hidden.get():
-        _send(functools.partial(_warn, spelled(text)))
+        _send(functools.partial(_warn, _subject.get() + spelled(text)))
 
 
 @contextlib.contextmanager
@@ -52,6 +53,16 @@ def silenced(warnings: bool = True) -> Iterator[None]:
         yield
     finally:
         _hidden.reset(token)
+
+
+@contextlib.contextmanager
+def warnings_about(subject: str) -> Iterator[None]:
+    """Begins each warning with whom it is about, where several are at work."""
+    token = _subject.set(f"{subject}: ")
+    try:
+        yield
+    finally:
+        _subject.reset(token)
 
 
 def is_silent() -> bool:

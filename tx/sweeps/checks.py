@@ -75,3 +75,8 @@ def warn_of_unlike_scores(plan: Plan) -> None:
     for name in plan.space:
         if name in unlike:
             warn(f"{name} changes what validation measures, so the ranking may mislead.")
+        if name in ("decode.max_length", "decode.extra_length", "decode.split"):
+            warn(
+                f"Points that differ only in {name} share a model, whose checkpoint is chosen "
+                "under the first value. Put the most generous one first."
+            )

@@ -125,7 +125,7 @@ def _corners(plan: Plan) -> Iterator[Settings]:
 
 def _searched(plan: Plan, trials: Sequence[Trial]) -> Iterator[Settings]:
     """The points that lie in the space already, then new ones as they are asked for."""
-    earlier = [p for p in plan.results("", trials).points if _is_inside(plan, p.trials[0].settings)]
+    earlier = [p for p in plan.results("", trials).points if is_inside(plan, p.trials[0].settings)]
     earlier.sort(key=lambda point: int(point.name))
     yield from (point.trials[0].settings for point in earlier)
     seen = {key(trial.settings) for trial in trials}
@@ -188,7 +188,7 @@ def _departures(plan: Plan, values: Settings) -> Settings:
     return {n: values[n] for n in plan.space if values[n] != base[n] or n in fitted or is_shared(n)}
 
 
-def _is_inside(plan: Plan, settings: Settings) -> bool:
+def is_inside(plan: Plan, settings: Settings) -> bool:
     values = flatten(plan.config) | settings
     return (
         settings.keys() <= plan.space.keys()

@@ -21,7 +21,7 @@ from tx.storage.progress import Validation
 from tx.sweeps import pruning
 from tx.sweeps.checks import MOST_AT_ONCE
 from tx.sweeps.claims import Claim, claim, unended
-from tx.sweeps.plan import Plan
+from tx.sweeps.plan import Plan, is_inside
 from tx.sweeps.results import Trial, point_request, title
 from tx.sweeps.store import Store
 
@@ -141,8 +141,8 @@ class Runner:
         except UserError as error:
             return {"state": "failed", "reason": str(error)}
         twins = [] if workdir.holds_run() else [(x, folder.trial(x)) for x in claimed.twins]
-        if trial.state != "waiting":  # It is tried again, and need not share a failure.
-            twins = [(twin, place) for twin, place in twins if twin.state != "failed"]
+        # `retry_failed` misses those that have left the space, so their failures may be old.
+        twins = [(t, x) for t, x in twins if t.state != "failed" or is_inside(plan, t.settings)]
         setup = Setup(plan, self.devices, interrupts, should_prune, twins)
         with silenced(warnings=False) if self.is_quiet else contextlib.nullcontext():
             return (yield from run_trial(request, workdir, setup))

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 from tx.config import Config, Request
 from tx.errors import UserError, WorkdirError
 from tx.runtime.devices import computing, local_devices
-from tx.runtime.messages import say, warn
-from tx.storage import checkpoints
+from tx.runtime.messages import say, warn, warnings_about
 from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
 from tx.sweeps.plan import Plan
 from tx.sweeps.results import FIGURES, Trial
 from tx.sweeps.twins import copy_model
+from tx.training.announcements import saved_step
 from tx.training.callbacks import Event
 from tx.training.interrupts import Interrupts
-from tx.training.jobs import Aside, Job
+from tx.training.jobs import Aside, Halt, Job
 from tx.training.launch import Options, check_trainable, training
 from tx.translation.chosen_metrics import chosen_metrics
 from tx.translation.evaluator import run_on, scores
@@ -74,6 +74,10 @@ def run_trial(request: Request, folder: Workdir, setup: Setup) -> Job[dict[str, 
                 )
                 config = (yield from job).config
             figures = yield Aside(functools.partial(_figures, config, folder, setup))
+    except (KeyboardInterrupt, SystemExit, Halt):
+        if step := saved_step(folder):
+            say(f"Trial {folder.path.name} is saved at step {step}.")
+        raise
     except _StorageFailed as failure:
         raise failure.__cause__ or failure from None
     except _Pruned as stop:
@@ -92,24 +96,24 @@ def _from_a_twin(request: Request, folder: Workdir, setup: Setup) -> Config | No
     """The run's settings, if the folder now holds a twin's model."""
     for twin, source in setup.twins:
         if config := copy_model(source, request, folder, setup.plan.corpus_format):
-            say(f"It shares the model of trial {twin.name}, and only decodes otherwise.")
+            say(f"Trial {folder.path.name} shares the model of trial {twin.name}.")
             return config
     return None
 
 
 def _fate_of_twins(setup: Setup) -> dict[str, Any] | None:
-    """Training that was pruned or has failed would only do so again."""
-    for twin, source in setup.twins:
-        if twin.state != "complete" and source.holds_run():
-            newest = checkpoints.newest(source)
-            if not (newest and newest.choice):
-                return {"state": twin.state, "reason": f"As trial {twin.name}: {twin.reason}"}
+    """Training that was pruned or has diverged would only do so again."""
+    for twin, _ in setup.twins:
+        if twin.state == "pruned" or "is not finite at step" in twin.reason:
+            cause = twin.reason.partition("\n")[0]
+            return {"state": twin.state, "reason": f"As trial {twin.name}: {cause}"}
     return None
 
 
 def _figures(config: Config, folder: Workdir, setup: Setup) -> dict[str, float]:
     metrics = [] if setup.plan.objective in FIGURES else [setup.plan.objective]
     pairs = stored_pairs(folder, config.data, "valid")
-    outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, setup.devices))
+    with warnings_about(f"Trial {folder.path.name}"):
+        outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, setup.devices))
     result = scores(pairs, outcome, chosen_metrics(metrics, config))
     return {name if name in FIGURES else "metric": result[name] for name in (*FIGURES, *metrics)}

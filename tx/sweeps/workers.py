@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
+from tqdm import tqdm
 
 from tx import errors
 from tx.config.registry import load_plugin
@@ -114,7 +115,8 @@ def _note_crash(crashes: "Crashes", trials: list[str], error: Exception, workers
     found = re.search(r"\{(SIG\w+)|\{\w+\((\d+)", str(error))
     cause = (found[1] or f"exit status {found[2]}") if found else "an unknown status"
     for trial in trials or [_NO_TRIAL]:
-        crashes[trial].append(cause)
+        if len(trials) <= 1 or not crashes[trial]:  # A trial fails only for a crash of its own.
+            crashes[trial].append(cause)
     if not trials and len(crashes[_NO_TRIAL]) > workers:
         raise errors.UserError(
             f"Workers keep ending without a trial to blame, last with {cause}. Check the "
@@ -184,6 +186,7 @@ def _set_up(cores: list[int], launcher: Connection) -> None:
     _launcher = launcher
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher gets Ctrl-C too, and passes it on.
     keep_freed_memory_for_good()
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a sudden end would leak.
     if cores:
         os.sched_setaffinity(0, cores)
     threading.Thread(target=_follow_launcher, daemon=True).start()

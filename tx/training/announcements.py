@@ -71,6 +71,14 @@ def launch_record(progress: Progress, devices: Devices, precision: str) -> dict[
     }
 
 
+def report_fixed(trial: Workdir, settings: list[str]) -> None:
+    for name in settings:
+        say(
+            f"Trial {trial.path.name} shares no step with other values of `{name}`, as a plug-in "
+            "needs that as a plain float."
+        )
+
+
 def report_start(run: Run, progress: Progress, devices: Devices, precision: str) -> None:
     parameters, trained = parameter_counts(run.config)
     frozen, hardware = parameters - trained, f"{describe_devices(devices)}, in {precision}"
@@ -105,12 +113,16 @@ def stop_reported(workdir: Workdir) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
-        where = ""
-        with contextlib.suppress(UserError):
-            if newest := checkpoints.newest(workdir):
-                where = f", and saved at step {newest.step}"
+        where = f", and saved at step {step}" if (step := saved_step(workdir)) else ""
         if workdir.holds_run():
             say(f"Stopped{where}. To resume, train in the same workdir again.")
         else:
             say("Stopped before anything was stored. To start again, give all the settings.")
         raise
+
+
+def saved_step(workdir: Workdir) -> int:
+    """That of the newest checkpoint, or 0."""
+    with contextlib.suppress(UserError):
+        return (checkpoints.newest(workdir) or Progress()).step
+    return 0

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tx.config import Config
+from tx.config import Config, known_settings
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import build_model, param_shapes
@@ -87,6 +87,13 @@ class CompiledStep:
         execution = train.accumulation, train.shard, train.repeatable
         return self._blank_spec, layout.peers, hashable(layout.share_shapes), execution
 
+    def compiled_in(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that would be arguments, but for a plug-in."""
+        fixed = (
+            n for n in names if n not in self.arguments and self.spec.settings.get(n) is not None
+        )
+        return [name for name in fixed if known_settings()[name].is_step_argument]
+
     def with_places(self, places: int) -> "CompiledStep":
         # JAX cannot batch cuDNN's attention with one mask for all heads.
         spec = _computed(self.spec, fuses_attention=False) if places > 1 else self.spec
@@ -148,17 +155,18 @@ class CompiledStep:
     def ready_for(self, batch: Batch) -> _Attempt:
         """Waits for a compiled step that fits, by XLA's own count of its memory."""
         while not (attempt := self._attempt_for(batch)).is_checked:
-            attempt.is_checked = not largest(self._is_too_large(attempt.program))
+            attempt.is_checked = not largest(self._is_too_large(attempt))
             if not attempt.is_checked:
                 self.shrink(batch)
         return attempt
 
-    def _is_too_large(self, program: Future[jax.stages.Compiled]) -> bool:
+    def _is_too_large(self, attempt: _Attempt) -> bool:
         try:
-            return bytes_needed(program.result()) > self._memory
+            return bytes_needed(attempt.program.result()) > self._memory
         except jax.errors.JaxRuntimeError as error:
             shared_programs.cache_clear()  # The failure may pass.
             if not is_out_of_memory(error):  # A TPU's compiler checks the size itself.
+                del self._attempts[shape_of(attempt.batch)]
                 raise
             return True
 

@@ -72,30 +72,51 @@ class GroupDisplay:
     """One bar for the steps of all the trials that have joined a group."""
 
     def __init__(self) -> None:
-        self.bar = _bar(0, 0)
         self.members: list[_Member] = []
-        self.tokens, self._since = 0, time.monotonic()  # Since the status was last shown.
+        self._bar: tqdm | None = None
+        self._steps = self._tokens = 0
+        self._restart_clock()
 
     def member(self, name: str, start: Progress, total_steps: int) -> Display:
         self.members.append(member := _Member(self, name, start, total_steps))
-        self.bar.total += total_steps - start.step
-        self.tokens, self._since = 0, time.monotonic()
+        self._restart_clock()
+        self.close()  # A notebook's bar keeps its first total, so the next step makes a new one.
         return member
+
+    def step(self, tokens: int) -> None:
+        """Of one member, which has not yet counted it."""
+        if self._bar is None:
+            self._bar = _bar(self._steps, self._steps + self._steps_left)
+        self._bar.update()
+        self._steps, self._tokens = self._steps + 1, self._tokens + tokens
+
+    @property
+    def _steps_left(self) -> int:
+        return sum(member.total_steps - member.progress.step for member in self.members)
+
+    def _restart_clock(self) -> None:
+        self._tokens, self._steps_then, self._since = 0, self._steps, time.monotonic()
 
     def show_status(self) -> None:
         members, now = self.members, time.monotonic()
         losses = _span([f"{x:.3f}" for x in sorted(m.last_loss for m in members if m.last_loss)])
-        speed = self.tokens / (now - self._since)
-        status = f"{len(members)} in training, loss {losses}, {speed:,.0f} tokens/s"
-        self.tokens, self._since = 0, now
-        if self.bar.disable:
+        seconds, taken = now - self._since, self._steps - self._steps_then
+        status = (
+            f"{len(members)} in training, loss {losses}, {self._tokens / seconds:,.0f} tokens/s"
+        )
+        self._restart_clock()
+        if self._bar is None or self._bar.disable:
             steps = _span([str(x) for x in sorted(member.progress.step for member in members)])
-            say(f"step {steps}/{max(member.total_steps for member in members)}: {status}")
+            left = tqdm.format_interval(self._steps_left * seconds / max(taken, 1))
+            say(f"step {steps}/{max(m.total_steps for m in members)}: {status}, {left} left")
         else:
-            self.bar.set_postfix_str(status)
+            self._bar.set_postfix_str(status)
 
     def close(self) -> None:
-        self.bar.close()
+        """Takes the bar away, until there is another step."""
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
 
 
 class _Member:
@@ -105,8 +126,7 @@ class _Member:
         self.last_loss: float | None = None
 
     def step(self, progress: Progress) -> None:
-        self._group.bar.update()
-        self._group.tokens += progress.target_tokens - self.progress.target_tokens
+        self._group.step(progress.target_tokens - self.progress.target_tokens)
         self.progress = progress
 
     def loss(self, loss: float) -> None:
@@ -123,7 +143,8 @@ class _Member:
 
     def close(self) -> None:
         self._group.members.remove(self)
-        self._group.bar.total -= self.total_steps - self.progress.step
+        if self.progress.step < self.total_steps:
+            self._group.close()
 
 
 def _bar(done: int, total: int) -> tqdm:

@@ -55,9 +55,10 @@ class Group:
 
     def leave(self, index: int) -> None:
         self._free.add(index)
+        if self.is_empty:  # The devices may have no room for the next run's beside it.
+            self._states = None
 
     def close(self) -> None:
-        self._states = None
         if self._display:
             self._display.close()
 

@@ -18,6 +18,7 @@ class Interrupts:
         self.is_urgent = False  # After a second Ctrl-C, nothing more is saved.
         self._signal = 0
         self._deferrals = 0
+        self._has_acted = False
 
     def handled(self) -> contextlib.AbstractContextManager[None]:
         """Within this, a signal raises an exception."""
@@ -42,6 +43,7 @@ class Interrupts:
         return bool(agreed)
 
     def act(self) -> NoReturn:
+        self._has_acted = True
         signals.stop(self._signal)
 
     def act_unless_deferred(self) -> None:
@@ -51,5 +53,6 @@ class Interrupts:
     def _note(self, number: int) -> None:
         self.is_urgent |= self._signal == number == signal.SIGINT
         self._signal = number
-        if self.is_urgent or not self._deferrals:
+        # A worker gets Ctrl-C and then its launcher's SIGTERM, while it is still writing.
+        if self.is_urgent or not (self._deferrals or self._has_acted):
             self.act()

@@ -29,7 +29,13 @@ from tx.runtime.messages import say
 from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
-from tx.training.announcements import launch_record, report_corpus, report_start, stop_reported
+from tx.training.announcements import (
+    launch_record,
+    report_corpus,
+    report_fixed,
+    report_start,
+    stop_reported,
+)
 from tx.training.callbacks import Callback, Callbacks, check_callbacks
 from tx.training.compiled_step import CompiledStep, step_for
 from tx.training.fine_tuning import inherited
@@ -154,7 +160,7 @@ def training(
     seen, progress = checkpoints.survey(folder), checkpoints.resumable(folder)
     run = prepare_run(config, folder, corpus_format, functools.partial(_compile_early, options))
     _check_hosts_agree(run, progress)
-    if _has_work_left(run, progress):
+    if _has_work_left(run, progress, is_trial=options.varied is not None):
         start = _Start(progress, seen, started - progress.seconds)
         yield from _train(run, folder, start, options, interrupts)
     from_leader("saved")
@@ -177,15 +183,16 @@ def _check_new_model(asked: Request, devices: Devices) -> None:
         check_may_fit(asked.config, devices)
 
 
-def _has_work_left(run: Run, progress: Progress) -> bool:
+def _has_work_left(run: Run, progress: Progress, is_trial: bool) -> bool:
     patience = run.config.train.patience
     if progress.choice and progress.has_ended(run.total_steps, patience):
         name = "epochs" if run.config.train.epochs else "steps"
         name = "patience" if progress.is_out_of_patience(patience) else name
-        say(
-            f"This run is already finished, at step {progress.step}, and is left as it is. "
-            f"Raise `train.{name}` to go on."
-        )
+        if not is_trial:  # Its sweep goes on to score it, and would refuse this advice.
+            say(
+                f"This run is already finished, at step {progress.step}, and is left as it is. "
+                f"Raise `train.{name}` to go on."
+            )
         return False
     if run.total_steps < progress.step:
         raise UserError(
@@ -236,6 +243,7 @@ def _train(
             began += time.monotonic() - asked
             with contextlib.suppress(StateLost), contextlib.closing(place):
                 if is_new:
+                    report_fixed(workdir, step.compiled_in(options.varied or ()))
                     _announce(run, progress, step, place.is_first)
                 # A fault in a plug-in shows here, before the folder is tied to these settings.
                 first = step.spec.model, run, step.layout, workdir, progress.step

@@ -57,20 +57,27 @@ class Scheduler:
 
     def run(self) -> None:
         try:
-            while self._tasks or self._admit(is_companion=False):
+            while self._tasks or self._begin_anew():
                 self._seat()
                 self._take_step()
                 self._pass_on_results()
                 self._raise_if_ending()
         except BaseException:
+            aside = self._work_aside()
             while self._tasks and not self._interrupts.is_urgent:
                 self._resume(self._tasks[0], error=Halt())
+            if any(work.running() for work in aside):  # It cannot be broken off.
+                say("Waiting for a validation to end.")
             raise
         finally:
             for task in self._tasks:
                 task.context.run(task.job.close)
             self._close_group()
             self._threads.shutdown(wait=not self._interrupts.is_urgent, cancel_futures=True)
+
+    def _begin_anew(self) -> bool:
+        self._close_group()  # The next may well have another size.
+        return self._admit(is_companion=False)
 
     def _admit(self, is_companion: bool) -> bool:
         self._raise_if_ending()
@@ -123,9 +130,8 @@ class Scheduler:
                 self._may_seat = True
             elif not group or group.is_empty:
                 joins = [t.request for t in self._tasks if isinstance(t.request, Join)]
-                if joins or not self._tasks:  # Else the last members are being scored.
-                    self._close_group()
                 if joins:
+                    self._close_group()
                     self._form_group(joins[0])
 
     def _joining(self, key: Hashable) -> list[_Task]:
@@ -192,21 +198,21 @@ class Scheduler:
         A rare shape has its turn once its trials have, between them, missed as many steps as the
         others would then miss.
         """
+        if self._work_aside() and not self._overlaps:
+            return []
         by_shape = collections.defaultdict(list)
         for task in self._tasks:
             if isinstance(task.request, Step):
                 by_shape[shape_of(task.request.batch)].append(task)
-            elif isinstance(task.request, futures.Future) and not self._overlaps:
-                return []
-        for tasks in by_shape.values():
-            for task in tasks:
                 task.steps_missed += 1
         return max(by_shape.values(), key=lambda ts: sum(t.steps_missed for t in ts), default=[])
 
+    def _work_aside(self) -> dict[futures.Future[Any], _Task]:
+        return {t.request: t for t in self._tasks if isinstance(t.request, futures.Future)}
+
     def _pass_on_results(self) -> None:
         """Of the work aside. It waits for some, if there is nothing else to do."""
-        work = {t.request: t for t in self._tasks if isinstance(t.request, futures.Future)}
-        if not work:
+        if not (work := self._work_aside()):
             return
         can_step = any(isinstance(task.request, Step) for task in self._tasks)
         timeout = 0 if self._may_seat or (can_step and self._overlaps) else None
