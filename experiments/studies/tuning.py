@@ -12,8 +12,8 @@ import tx
 
 RATES = 0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064
 WARM_UPS = 100, 250, 500, 750  # Of the 800 steps.
-LOW_RATES = [0.001, 0.002]
-COLLAPSED_BLEU = 5
+COLLAPSED_BLEU = 5  # Below this, a model has learnt to ignore its source.
+RESCUE_RATES, RESCUE_WARM_UP = [0.001, 0.002, 0.004, 0.008, 0.016], 500
 _SETTINGS = "optimizer.learning_rate", "optimizer.warmup_steps"
 
 
@@ -40,8 +40,8 @@ def climb(losses: Losses, start: Recipe) -> Recipe:
 def tuned(name: str, settings: tx.Config, start: Recipe) -> tuple[Recipe, list[Path]]:
     """The best recipe for the first seed, and the finished runs of all seeds with it.
 
-    The loss can favour a model that has learnt to ignore its source. If the search ends at such a
-    one, low rates are tried too, and BLEU decides.
+    Among collapsed models, the loss does not lead to one that translates. So if `start` collapses,
+    BLEU first chooses among many rates, and the search ends there if they all do.
     """
 
     def points(rates: list[float], warm_ups: list[int], seeds: int) -> dict[Recipe, Any]:
@@ -62,10 +62,14 @@ def tuned(name: str, settings: tx.Config, start: Recipe) -> tuple[Recipe, list[P
     def bleus(rates: list[float], warm_up: int) -> dict[Recipe, float]:
         return {recipe: x.bleu or 0.0 for recipe, x in first_seeds(rates, [warm_up]).items()}
 
-    best = start if QUICK.value else climb(losses, start)
-    if not QUICK.value and bleus([best.rate], best.warm_up)[best] < COLLAPSED_BLEU:
-        found = bleus(sorted({*LOW_RATES, best.rate}), best.warm_up)
+    def search() -> Recipe:
+        found = bleus([start.rate], start.warm_up)
+        if found[start] < COLLAPSED_BLEU:
+            found = bleus(RESCUE_RATES, RESCUE_WARM_UP)
         best = max(sorted(found), key=found.__getitem__)
+        return best if found[best] < COLLAPSED_BLEU else climb(losses, best)
+
+    best = start if QUICK.value else search()
     point = points([best.rate], [best.warm_up], training.seeds())[best]
     return best, training.finished_runs(name, point)
 
