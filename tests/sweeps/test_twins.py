@@ -18,7 +18,7 @@ def trained_trials(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("vectorise", [1, 3])
+@pytest.mark.parametrize("vectorise", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_one_is_trained_and_each_has_a_whole_workdir_and_its_own_score(
     vectorise, trained, tmp_path, trained_trials
 ):

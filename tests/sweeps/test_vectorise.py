@@ -4,7 +4,7 @@ import gc
 import itertools
 import os
 import signal
-import threading
+import time
 from unittest import mock
 
 import jax
@@ -64,6 +64,7 @@ def test_a_trial_that_diverges_or_is_short_gives_its_place_to_the_next(trained, 
     assert any(row[2] and 1 in row[:2] for row in steps[1:])
 
 
+@pytest.mark.slow
 def test_seeds_with_two_shapes_of_batch_compile_each_once(tmp_path, steps, monkeypatch):
     words = [" ".join(x) for x in itertools.permutations("abcdef", 3)]
     words += [" ".join(words[i : i + 14]) for i in range(2)]
@@ -80,7 +81,7 @@ def test_seeds_with_two_shapes_of_batch_compile_each_once(tmp_path, steps, monke
     assert_same_losses(tmp_path / "all/trials/002-seed1", tmp_path / "alone")
 
 
-@pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError])
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, pytest.param(OSError, marks=pytest.mark.slow)])
 def test_a_stop_saves_every_trial_and_each_goes_on_in_any_company(
     stop, trained, tmp_path, monkeypatch, registry
 ):
@@ -103,6 +104,7 @@ def test_a_stop_saves_every_trial_and_each_goes_on_in_any_company(
     assert_same_losses(runs[0], trained)
 
 
+@pytest.mark.slow
 def test_a_group_that_runs_out_of_memory_goes_on_as_smaller_ones(
     trained, tmp_path, monkeypatch, capsys
 ):
@@ -120,6 +122,7 @@ def test_a_group_that_runs_out_of_memory_goes_on_as_smaller_ones(
     assert_same_losses(tmp_path / "trials/001-seed0", trained)
 
 
+@pytest.mark.slow
 def test_a_plugin_that_cannot_be_vectorised_trains_in_turn(tmp_path, registry, steps, capsys):
     def on_the_host(logits, labels, smoothing):
         same = jax.pure_callback(lambda x: x, jax.ShapeDtypeStruct(labels.shape, "int32"), labels)
@@ -134,12 +137,12 @@ def test_a_plugin_that_cannot_be_vectorised_trains_in_turn(tmp_path, registry, s
 def test_an_accelerator_is_filled_by_default_and_trains_while_a_trial_validates(
     trained, tmp_path, steps, monkeypatch
 ):
-    validate, has_stepped = Validator.__call__, threading.Event()
+    validate = Validator.__call__
 
     def slowly(self, step, weights):
         if step == 15 and self._run.config.train.seed == 0:
             while not any(row[1] == 20 for row in steps):  # It would wait for ever, in turn.
-                has_stepped.wait(0.01)
+                time.sleep(0.01)
                 assert next(patience) < 6000
         return validate(self, step, weights)
 
@@ -203,7 +206,8 @@ def test_other_shapes_form_other_groups_and_every_trial_keeps_its_name(tmp_path,
     ]
 
 
-def test_a_pruned_trial_leaves_its_group(trained, tmp_path):
+@pytest.mark.slow
+def test_a_pruned_trial_leaves_its_group(tmp_path):
     sweep(tmp_path, objective="loss")
     result = sweep(tmp_path, {RATE: [0.02, 1e-6, 0.021, 2e-6]}, seeds=1, prune=True)
     states = {trial.settings.get(RATE): trial.state for trial in result.trials}
