@@ -40,8 +40,8 @@ def climb(losses: Losses, start: Recipe) -> Recipe:
 def tuned(name: str, settings: tx.Config, start: Recipe) -> tuple[Recipe, list[Path]]:
     """The best recipe for the first seed, and the finished runs of all seeds with it.
 
-    Among collapsed models, the loss does not lead to one that translates. So if `start` collapses,
-    BLEU first chooses among many rates, and the search ends there if they all do.
+    A collapsed model can have the lower loss, so it is ruled out. If `start` gives one, BLEU first
+    chooses among many rates, and the search ends there if they all do.
     """
 
     def points(rates: list[float], warm_ups: list[int], seeds: int) -> dict[Recipe, Any]:
@@ -57,7 +57,10 @@ def tuned(name: str, settings: tx.Config, start: Recipe) -> tuple[Recipe, list[P
         }
 
     def losses(rates: list[float], warm_ups: list[int]) -> dict[Recipe, float]:
-        return {recipe: x.loss or math.inf for recipe, x in first_seeds(rates, warm_ups).items()}
+        return {
+            recipe: trial.loss if (trial.bleu or 0) >= COLLAPSED_BLEU else math.inf
+            for recipe, trial in first_seeds(rates, warm_ups).items()
+        }
 
     def bleus(rates: list[float], warm_up: int) -> dict[Recipe, float]:
         return {recipe: x.bleu or 0.0 for recipe, x in first_seeds(rates, [warm_up]).items()}
