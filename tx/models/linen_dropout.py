@@ -19,7 +19,7 @@ from jaxtyping import Array
 
 from tx import nn
 from tx.config.parts import TRAINING_FLAGS
-from tx.models.module import is_fixed_at
+from tx.models.module import is_switched_off
 from tx.nn.types import Seeds
 
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)
@@ -54,7 +54,7 @@ class _Interceptor:
 
     def _dropout(self, layer: linen.Dropout, method: Callable[..., Array], given: Any) -> Array:
         x, seeds = given["inputs"], self._seeds
-        is_off = layer.deterministic or given.get("deterministic") or is_fixed_at(layer.rate, 0)
+        is_off = layer.deterministic or given.get("deterministic") or is_switched_off(layer.rate)
         if seeds is None or is_off:
             return x
         shared = {axis % x.ndim for axis in layer.broadcast_dims}

@@ -104,7 +104,7 @@ class Module(linen.Module):
             seeds: One for each row, or None.
             site: A name that tells this use of dropout from the module's others.
         """
-        if seeds is None or is_fixed_at(self.config.dropout, 0):
+        if seeds is None or is_switched_off(self.config.dropout):
             return x
         number = self.get_variable(DROPOUT_SITES, site, dropout_site(*self.path, site))
         return nn.dropout(x, self.config.dropout, seeds, number)
@@ -116,9 +116,9 @@ def _xavier(key: Array, inputs: int, outputs: int, biases: bool) -> LinearParams
     return {"kernel": kernel, "bias": jnp.zeros(outputs)} if biases else {"kernel": kernel}
 
 
-def is_fixed_at(setting: float | Array, value: float) -> bool:
-    """False for a traced setting, whose value is known only when the step runs."""
-    return not isinstance(setting, jax.core.Tracer) and bool(setting == value)
+def is_switched_off(setting: float | Array) -> bool:
+    """Whether it is 0. False if it is traced: its value is known only when the step runs."""
+    return not isinstance(setting, jax.core.Tracer) and bool(setting == 0)
 
 
 def dropout_site(*path: str) -> np.uint32:

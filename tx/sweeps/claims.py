@@ -15,7 +15,7 @@ from tx.sweeps.store import Store
 
 
 class Claim(NamedTuple):
-    trial: Trial  # As it was before it was claimed.
+    trial: Trial
     twins: list[Trial]  # Those that differ from it only in how they decode, and have ended.
     check_lock: Callable[[], object]
     release: contextlib.ExitStack
@@ -40,10 +40,10 @@ def claim(
         by_model = collections.defaultdict(list)
         for trial in record.trials.values():
             by_model[model_key(trial)].append(trial)
-        skipped = []
+        skipped, liked_key = [], like and step_key(like, plan.config)
         for trial in _candidates(plan, record, like):
             twins = [twin for twin in by_model[model_key(trial)] if twin.name != trial.name]
-            is_unlike = like and step_key(trial, plan.config) != step_key(like, plan.config)
+            is_unlike = like and step_key(trial, plan.config) != liked_key
             if is_unlike or trial.name in passed_over or _is_any_taken(store, twins):
                 skipped.append(trial)
                 continue

@@ -140,9 +140,9 @@ class Runner:
             )
         except UserError as error:
             return {"state": "failed", "reason": str(error)}
-        twins = [] if workdir.holds_run() else [(x, folder.trial(x)) for x in claimed.twins]
         # `retry_failed` misses those that have left the space, so their failures may be old.
-        twins = [(t, x) for t, x in twins if t.state != "failed" or is_inside(plan, t.settings)]
+        usable = (t for t in claimed.twins if t.state != "failed" or is_inside(plan, t.settings))
+        twins = [] if workdir.holds_run() else [(twin, folder.trial(twin)) for twin in usable]
         setup = Setup(plan, self.devices, interrupts, should_prune, twins)
         with silenced(warnings=False) if self.is_quiet else contextlib.nullcontext():
             return (yield from run_trial(request, workdir, setup))

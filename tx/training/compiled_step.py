@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tx.config import Config, known_settings
+from tx.config import Config
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import build_model, param_shapes
@@ -89,10 +89,8 @@ class CompiledStep:
 
     def compiled_in(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that would be arguments, but for a plug-in."""
-        fixed = (
-            n for n in names if n not in self.arguments and self.spec.settings.get(n) is not None
-        )
-        return [name for name in fixed if known_settings()[name].is_step_argument]
+        fixed = self.spec.possible_arguments.keys() - self.arguments.keys()
+        return [name for name in names if name in fixed]
 
     def with_places(self, places: int) -> "CompiledStep":
         # JAX cannot batch cuDNN's attention with one mask for all heads.

@@ -42,7 +42,7 @@ def splits(
 
     def counts(free: float, rematerialises: bool) -> Iterator[int]:
         most = max(int(free / _bytes_a_row(batch, model, config, rematerialises)), 1)
-        liked = max(cached_tokens(config.model.d_model, devices) // length, 1)
+        liked = _liked_rows(length, config, devices)
         count = config.train.accumulation or _even_count(rows, liked, most)
         while count < rows:
             yield count
@@ -65,11 +65,15 @@ def splits(
 def bytes_a_step(batch: Batch, model: Model, config: Config, devices: Devices) -> int:
     """About what a device holds beside its state, with as few micro-batches as it likes."""
     rows, length = math.ceil(len(batch.labels) / len(devices)), _row_length(batch, config)
-    liked = max(cached_tokens(config.model.d_model, devices) // length, 1)
+    liked = _liked_rows(length, config, devices)
     rows = math.ceil(rows / (config.train.accumulation or math.ceil(rows / liked)))
     logits = length * model.vocab_size * _BYTES_A_LOGIT
     a_row = _bytes_a_row(batch, model, config, model.blueprint.rematerialises) + logits
     return _WHOLE_COPIES * size_in_bytes(param_shapes(model)) + rows * a_row
+
+
+def _liked_rows(length: int, config: Config, devices: Devices) -> int:
+    return max(cached_tokens(config.model.d_model, devices) // length, 1)
 
 
 def _row_length(batch: Batch, config: Config) -> int:

@@ -17,6 +17,7 @@ from tx.config import Config, dotted, known_settings, registered
 from tx.config.parts import Choice
 from tx.data.vocabulary import Vocabulary
 from tx.models import Model, with_values
+from tx.models.module import is_switched_off
 from tx.nn.types import Batch, Params
 from tx.runtime.peers import ALONE, Peers
 from tx.training.figures import check_names
@@ -54,6 +55,12 @@ class StepSpec:
     def is_built_in(self) -> bool:
         parts = self.objective, self.loss, self.optimizer, self.model.blueprint
         return all(part.is_built_in for part in parts)
+
+    @property
+    def possible_arguments(self) -> dict[str, float]:
+        """The settings that the step could take as arguments, with their values."""
+        declared, settings = known_settings(), self.settings.items()
+        return {n: x for n, x in settings if declared[n].is_step_argument and x is not None}
 
     def with_values(self, values: Mapping[str, Any]) -> "StepSpec":
         """With other values for some settings that can be arguments. They may be traced."""
@@ -180,7 +187,7 @@ def _weakly_typed(x: Scalar) -> Scalar:
 
 def _clipped(gradients: Params, norm: Scalar, limit: float | Scalar) -> Params:
     """A limit of 0 is none."""
-    if isinstance(limit, float) and not limit:
+    if is_switched_off(limit):
         return gradients
     return optax.tree.scale(jnp.where(limit > 0, jnp.minimum(limit / norm, 1), 1), gradients)
 

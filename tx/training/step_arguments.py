@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tx.config import Config, known_settings
+from tx.config import Config
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.models import param_shapes
 from tx.runtime.messages import silenced
@@ -22,11 +22,9 @@ def step_arguments(spec: StepSpec, config: Config, varied: Collection[str]) -> d
     Unless it is varied, a 0 is compiled in, so that what is switched off costs nothing. So is all
     that a plug-in could read, which then gets a plain float.
     """
-    declared = known_settings()
     values = {
         name: value
-        for name, value in spec.settings.items()
-        if declared[name].is_step_argument and value is not None
+        for name, value in spec.possible_arguments.items()
         if name in varied or (value and spec.is_built_in)
     }
     if spec.is_built_in or not values:
