@@ -57,6 +57,17 @@ def swept(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def multilingual(tmp_path_factory):
+    """The workdir of a run from en into upper and digits, which has a set of each in both splits."""
+    import tx
+    from tests.runs import in_two_directions
+
+    folder = tmp_path_factory.mktemp("multilingual")
+    tx.train(in_two_directions(folder), folder / "run", devices=1)
+    return folder / "run"
+
+
 @pytest.fixture
 def registry():
     """Forgets what a test registers."""

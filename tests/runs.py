@@ -43,6 +43,30 @@ def small(changes=None):
     return tx.preset("demo").override(SMALL).override(changes or {})
 
 
+WORDS = ["zero", "one", "two", "three", "four", "five"]
+LANGUAGES = {"upper": str.upper, "digits": lambda word: str(WORDS.index(word))}
+
+
+def toy_corpus(path, language, numbers):
+    """The SPEC of a table in which each of these numbers, in base 6, is a source of four words."""
+    sources = ([WORDS[n // 6**place % 6] for place in range(4)] for n in numbers)
+    rows = (f"{' '.join(s)}\t{' '.join(map(LANGUAGES[language], s))}\n" for s in sources)
+    path.write_text("".join(rows), "utf-8")
+    return f"{path}@target={language}"
+
+
+def in_two_directions(folder, changes=None):
+    numbers = np.random.default_rng(0).permutation(6**4).tolist()
+    splits = {"train": numbers[:300], "valid": numbers[300:310], "test": numbers[310:330]}
+    data = {
+        split: [toy_corpus(folder / f"{split}-{x}.tsv", x, own) + f"@name={x}" for x in LANGUAGES]
+        for split, own in splits.items()
+    }
+    data |= {"source": "words", "target": None, "max_pairs": None, "vocab_size": 330}
+    train = {"steps": 80, "eval_every": 40, "checkpoint_every": 40, "metric": "ter"}
+    return small({"data": data, "train": train}).override(changes or {})
+
+
 def train_flags(workdir, changes=None, devices=1):
     settings = SMALL | (changes or {})
     flags = [f"--{name}={'' if value is None else value}" for name, value in settings.items()]

@@ -1,4 +1,4 @@
-"""Each study's quick mode."""
+"""The quick mode of each study, and of each experiment of docs/low_resource.md."""
 
 import ast
 import re
@@ -11,10 +11,11 @@ from tests.runs import files, start
 
 FOLDER = Path(__file__).parents[1] / "experiments" / "studies"
 STUDIES = sorted(path for path in FOLDER.glob("*.py") if "app.run" in path.read_text())
+LOW_RESOURCE = sorted(FOLDER.with_name("low_resource").glob("*.py"))
 
 
-def run(study, workdir):
-    process = start("--quick", f"--workdir={workdir}", program=[study])
+def run(study, workdir, *flags):
+    process = start("--quick", f"--workdir={workdir}", *flags, program=[study])
     messages = process.communicate()[1]
     assert process.returncode == 0, messages
 
@@ -35,7 +36,22 @@ def test_it_makes_a_figure_and_a_table(study, tmp_path):
         assert files(trials) == before and (folder / "table.md").read_text("utf-8") == table
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "script", [path for path in LOW_RESOURCE if path.stem != "common"], ids=lambda path: path.stem
+)
+def test_it_compares_two_systems(script, tmp_path, shared_data):
+    run(script, tmp_path, f"--data={shared_data}")
+    (folder,) = tmp_path.iterdir()
+    assert "the test set's noise" in (folder / "results.txt").read_text("utf-8")
+    assert (
+        len(re.findall(r"& (\\textbf\{)?\d+\.\d\d", (folder / "table.tex").read_text("utf-8"))) == 4
+    )
+
+
+@pytest.mark.parametrize(
+    "path", [*sorted(FOLDER.glob("*.py")), *LOW_RESOURCE], ids=lambda path: path.stem
+)
 def test_it_uses_only_the_public_api(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "tx":

@@ -7,7 +7,7 @@ from .config import preset as preset
 from .config.registry import load_plugin as load_plugin
 from .config.registry import register as register
 from .contract.checks import check_contract as check_contract
-from .data.corpus import corpus as corpus
+from .data.prepared import corpus as corpus
 from .data.vocabulary import Vocabulary as Vocabulary
 from .errors import TxWarning as TxWarning
 from .errors import UserError as UserError

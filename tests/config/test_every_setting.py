@@ -29,6 +29,7 @@ CORPUS = {
     "data.valid_size": 11,
     "data.test_size": 9,
     "data.seed": 1,
+    "data.both_directions": True,
     "train.batch_tokens": 128,
     "train.accumulation": 5,
     "train.epochs": 1,
@@ -99,6 +100,8 @@ ELSEWHERE |= {"decode.nbest", "train.init_from"}  # test_hypotheses.py and test_
 ELSEWHERE |= {"model.residual"}  # It also changes a Subject's depth: see models/test_variants.py.
 ELSEWHERE |= {"decode.precision"}  # translation/test_precision.py.
 ELSEWHERE |= {"train.shard", "train.repeatable"}  # test_sharding.py and test_repeatability.py.
+ELSEWHERE |= {"data.temperature", "data.clean"}  # data/test_mixture.py and test_cleaning.py.
+ELSEWHERE |= {"train.metric"}  # training/test_validation.py.
 
 
 def test_every_setting_is_listed():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tx.data.batches import Batches
-from tx.data.prepared import TokenisedPairs
+from tx.data.tokenised import TokenisedPairs
 from tx.errors import UserError
 
 START = 1

@@ -40,7 +40,7 @@ def parses(tmp_path, monkeypatch):
 
 
 def findings(corpus):
-    fields = (field.name for field in dataclasses.fields(corpus) if field.name != "copy")
+    fields = (field.name for field in dataclasses.fields(corpus) if field.name != "text")
     values = (getattr(corpus, name) for name in fields)
     return repr([(x.dtype, x.tolist()) if isinstance(x, np.ndarray) else x for x in values])
 

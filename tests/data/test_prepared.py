@@ -8,8 +8,9 @@ import pytest
 
 from tx.config.sections import DataConfig
 from tx.data.fingerprints import Sources
-from tx.data.prepared import corpus_vocabulary, read_corpus, tokenise
+from tx.data.prepared import read_corpus
 from tx.data.text import clean
+from tx.data.tokenised import corpus_vocabulary, tokenise
 from tx.errors import UserError
 
 PAIRS = [(f"{'Ss'[i % 2]}ource {i % 150}", f"target {i}") for i in range(400)]
@@ -135,6 +136,7 @@ def test_processes_that_start_together_share_one_preparation(table, tmp_path):
 import sys
 from tx.config.sections import DataConfig
 from tx.data.prepared import *
+from tx.data.tokenised import *
 corpus = read_corpus(DataConfig(train=({str(table)!r},)))
 print(flush=True), sys.stdin.read()
 print(tokenise(corpus, corpus_vocabulary(corpus)).ids.sum())

@@ -7,8 +7,8 @@ import pytest
 import tx
 from tests.runs import small
 from tx.data.joint_vocabulary import learn_vocabulary
-from tx.data.prepared import TokenisedPairs
 from tx.data.readers.vectors import read_vectors
+from tx.data.tokenised import TokenisedPairs
 from tx.data.word_vectors import match_words, place_vectors, start_from_vectors
 from tx.storage.workdir import Workdir
 

@@ -1,8 +1,18 @@
-import pytest
+import importlib.util
+import urllib.error
 
+import pytest
+import sacrebleu
+
+from tx import UserError
+from tx.config import SETTINGS
+from tx.config.directions import Direction
 from tx.config.sections import DataConfig
-from tx.evaluation.metrics import bleu, tokenizer_for
-from tx.translation.evaluator import bleu_tokenizer
+from tx.data.held_out import HeldOut
+from tx.data.joint_vocabulary import learn_vocabulary
+from tx.evaluation.metrics import corpus_score, signature
+from tx.evaluation.tokenizers import check_tokenizer, tokenizer_for
+from tx.translation.scored_pairs import _scored
 
 
 @pytest.mark.parametrize(
@@ -29,7 +39,8 @@ from tx.translation.evaluator import bleu_tokenizer
     ],
 )
 def test_the_tokeniser_suits_the_target(data, spec, reference, expected):
-    assert bleu_tokenizer(DataConfig(**data), spec, [reference]) == expected
+    held_out = HeldOut("", Direction(None, data.get("target")), [("", reference)], spec)
+    assert _scored(held_out, "test", DataConfig(**data)).tokenizer == expected
 
 
 @pytest.mark.parametrize(
@@ -46,4 +57,36 @@ def test_the_tokeniser_suits_the_target(data, spec, reference, expected):
 )
 def test_perfect_output_scores_100_in_a_script_without_spaces(language, text):
     assert tokenizer_for(language, ["OK"]) == tokenizer_for(None, [text]) == "char"
-    assert bleu([text], [[text]], tokenizer_for(language, [text]))[0] == pytest.approx(100)
+    assert corpus_score("bleu", [text], [[text]], "char") == pytest.approx(100)
+
+
+def test_every_tokeniser_of_sacrebleu_can_be_named():
+    for name in sacrebleu.BLEU.TOKENIZERS:
+        assert SETTINGS["data.bleu_tokenizer"].parse(name) == name.lower()
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("MeCab")), reason="MeCab is installed")
+def test_a_tokeniser_says_which_extra_it_needs():
+    with pytest.raises(UserError, match=r'pip install "sacrebleu\[ja\]"'):
+        check_tokenizer("ja-mecab")
+
+
+def test_spbleu_says_what_it_downloads_and_takes_that_file(tmp_path, monkeypatch):
+    spm = pytest.importorskip("sacrebleu.tokenizers.tokenizer_spm")
+
+    def offline(*_):
+        raise urllib.error.URLError("no network")
+
+    monkeypatch.setattr(spm, "download_file", offline)
+    for module in spm, sacrebleu.utils:
+        monkeypatch.setattr(module, "SACREBLEU_DIR", str(tmp_path))
+    model = tmp_path / "models" / "flores200sacrebleuspm"
+    with pytest.raises(UserError, match=f"no network.*Save https://.* as {model}"):
+        check_tokenizer("flores200")
+    ours, given = ["the dogs run in the park"], [["the dog runs in the park"]]
+    model.parent.mkdir()
+    model.write_bytes(learn_vocabulary(ours, 275).tokenisers[0])  # It stands in for FLORES's.
+    expected = sacrebleu.corpus_bleu(ours, given, tokenize="flores200").score
+    assert corpus_score("bleu", ours, given, "flores200") == expected
+    assert expected != corpus_score("bleu", ours, given)
+    assert "tok:flores200" in signature("bleu", given, "flores200")

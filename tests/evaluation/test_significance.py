@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 import scipy.stats
 
+import tx
+from tx.config import Config
 from tx.evaluation import significance
-from tx.evaluation.counts import CountedBleu, CountedChrf
-from tx.evaluation.metrics import bleu, bleu_signature, chrf
+from tx.evaluation.counts import CountedBleu, counted
+from tx.evaluation.metrics import corpus_score, scorer, signature
 from tx.reports.comparison import Comparison
 from tx.reports.differences import LEVEL, Measured
 from tx.reports.differences import tested as rows_of
 from tx.reports.systems import System, possible_comparisons
+from tx.translation.chosen_metrics import chosen_metrics
 from tx.translation.scored_pairs import ScoredPairs
 
 BLEU = CountedBleu("none")
@@ -30,13 +33,15 @@ def garbled(random, lines, rate):
     return [" ".join("x" if random.random() < rate else w for w in line.split()) for line in lines]
 
 
-def comparison(lines, *systems):
+def comparison(lines, *systems, metrics=()):
     measured = [
         Measured(str(i), {}, 1, seeds, [1.0] * len(seeds), [1.0] * len(seeds))
         for i, seeds in enumerate(systems)
     ]
     pairs = ScoredPairs("test", [(line, line) for line in lines], [lines], "none")
-    return Comparison("test", len(lines), "", rows_of(measured, pairs), [])
+    return Comparison(
+        "test", len(lines), "", rows_of(measured, [pairs], chosen_metrics(metrics, Config())), []
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -47,12 +52,13 @@ def test_summed_counts_give_sacrebleus_scores_for_short_blank_and_missing_lines(
         return ["".join(random.choice(list("ab ,学"), random.integers(25))) for _ in range(6)]
 
     ours, given = lines(), [lines(), [line or None for line in lines()]][: 1 + seed % 2]
-    for metric, expected in [
-        (CountedChrf(), chrf(ours, given)),
-        *((CountedBleu(name), bleu(ours, given, name)[0]) for name in ("13a", "zh", "char")),
-    ]:
+    others = ((name, "") for name in ("chrf", "chrf++", "ter"))
+    for name, tokenizer in *others, *(("bleu", each) for each in ("13a", "zh", "char")):
+        metric, theirs = counted(name, tokenizer), scorer(name, tokenizer)
+        expected = theirs.corpus_score(ours, given).score
         assert significance.score(metric, metric.counts(ours, given)) == pytest.approx(expected)
-    assert bleu_signature(given, "zh") == bleu(ours, given, "zh")[1]
+        assert corpus_score(name, ours, given, tokenizer) == pytest.approx(expected)
+        assert signature(name, given, tokenizer) == str(theirs.get_signature())
 
 
 def test_seeds_against_an_imported_model_get_the_one_sample_test():
@@ -60,11 +66,11 @@ def test_seeds_against_an_imported_model_get_the_one_sample_test():
     lines = references(random, 50)
     fixed, *seeds = (garbled(random, lines, rate) for rate in (0.3, 0.2, 0.25, 0.22))
     systems = [
-        Measured("imported", {}, 1, [fixed], [1.0], [0.0], is_imported=True),
+        Measured("imported", {}, 1, [fixed], [1.0], [0.0], kind="imported"),
         Measured("tuned", {}, 1, seeds, [1.0] * 3, [1.0] * 3),
     ]
     pairs = ScoredPairs("test", [(line, line) for line in lines], [lines], "none")
-    imported, tuned = rows_of(systems, pairs)
+    imported, tuned = rows_of(systems, [pairs], chosen_metrics((), Config()))
     expected = scipy.stats.ttest_1samp(tuned.bleu.values, imported.bleu.mean).pvalue
     assert tuned.difference.p_seeds == pytest.approx(expected)
 
@@ -81,15 +87,39 @@ def test_scores_intervals_and_p_values_are_those_of_sacrebleus_command(tmp_path)
         program = sys.executable, "-m", "sacrebleu"
         return subprocess.check_output([*program, *arguments], cwd=tmp_path, encoding="utf-8")
 
-    rows = comparison(lines, *([system] for system in systems)).systems
-    table = command("--paired-bs", "-m", "bleu", "chrf", "-f", "text", "-w", "4")
+    rows = comparison(lines, *([system] for system in systems), metrics=["ter"]).systems
+    metrics = "-m", "bleu", "chrf", "ter"
+    table = command("--paired-bs", *metrics, "-f", "text", "-w", "4")
     expected = np.array(re.findall(r"([\d.]+) \([\d.]+ ± ([\d.]+)\)", table), float)
-    ours = [(figure.mean, figure.margin) for row in rows for figure in (row.bleu, row.chrf)]
+    ours = [(figure.mean, figure.margin) for row in rows for figure in row.metrics.values()]
     np.testing.assert_allclose(ours, expected, atol=1e-4)
-    tests = json.loads(command("--paired-ar", "-f", "json"))[1:]
-    p_values = [theirs["BLEU"]["p_value"] for theirs in tests]
-    assert [row.difference.uncorrected_p_sentences for row in rows[1:]] == pytest.approx(p_values)
-    assert [row.difference.p_sentences for row in rows[1:]] == significance.holm(p_values)
+    tests = json.loads(command("--paired-ar", *metrics, "-f", "json"))[1:]
+    for name, title in ("bleu", "BLEU"), ("chrf", "chrF2"):
+        p_values = [theirs[title]["p_value"] for theirs in tests]
+        gains = [row.differences[name] for row in rows[1:]]
+        assert [gain.uncorrected_p_sentences for gain in gains] == pytest.approx(p_values)
+        assert [gain.p_sentences for gain in gains] == significance.holm(p_values)
+    for row, theirs in zip(rows[1:], tests, strict=True):  # Edits tie, and we count the ties.
+        assert 0 <= row.differences["ter"].uncorrected_p_sentences - theirs["TER"]["p_value"] < 0.03
+
+
+def test_a_plugins_metric_is_tested_as_a_built_in_one_is(registry):
+    """BLEU as a black box, and a mean over sentences, for which the jackknife is exact."""
+    tx.register("metric", "black_box", lambda s, ours, given: corpus_score("bleu", ours, [given]))
+    tx.register("metric", "spoilt", lambda s, ours, _: -np.mean([x.count("x") for x in ours]))
+    random = np.random.default_rng(0)
+    lines = references(random, 40)
+    systems = [garbled(random, lines, rate) for rate in (0.3, 0.25)]
+    first, other = comparison(lines, *([s] for s in systems), metrics="black_box,spoilt").systems
+    boxed, own = other.differences["black_box"], other.differences["bleu"]
+    assert boxed.gain == pytest.approx(own.gain) and 0.01 < own.p_sentences < 0.9
+    assert boxed.p_sentences == pytest.approx(own.p_sentences, abs=0.03)
+    assert boxed.margin == pytest.approx(own.margin, rel=0.15)
+    counts = [[line.count("x") for line in system] for system in systems]
+    exact = scipy.stats.permutation_test(
+        counts, lambda a, b, axis: (a - b).mean(axis), permutation_type="samples", random_state=0
+    )
+    assert other.differences["spoilt"].p_sentences == pytest.approx(exact.pvalue, abs=0.03)
 
 
 def test_equal_systems_are_called_different_as_rarely_as_the_level_says():

@@ -14,7 +14,7 @@ from tx import errors
 from tx.cli.spelling import as_typed
 from tx.runtime import messages
 from tx.storage.files import keep_copy
-from tx.storage.progress import Progress, Validation
+from tx.storage.progress import Progress
 from tx.training.display import RunDisplay
 
 
@@ -26,7 +26,7 @@ class Terminal(io.StringIO):
 def shown_of_a_run(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     display = RunDisplay(Progress(), 77)
-    display.validation(Validation(1, 2.0, 3.0), [("type `ls` at 100%", "b", "c")])
+    display.validation(1, {"valid_loss": 3.0}, [("type `ls` at 100%", "b", "c")])
     display.close()
     return screen.getvalue()
 

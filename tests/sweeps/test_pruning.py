@@ -32,4 +32,4 @@ def test_a_points_seeds_share_the_fate_of_the_first():
 
 def test_it_goes_by_the_loss_if_that_is_the_objective_and_else_by_bleu():
     log = [{"step": 1, "loss": 9.0}, {"step": 2, "valid_loss": 3.0, "valid_bleu": 7.0}]
-    assert (pruning.curve(log, "loss"), pruning.curve(log, "chrf")) == ({2: -3.0}, {2: 7.0})
+    assert (pruning.curve(log, "loss"), pruning.curve(log, "bleu")) == ({2: -3.0}, {2: 7.0})

@@ -91,7 +91,7 @@ def test_further_references_go_to_metrics_that_ask_and_unseen_pairs_get_a_score(
     ],
 )
 def test_mistakes_are_refused_before_decoding(keywords, message, trained, monkeypatch):
-    monkeypatch.delattr(evaluator, "run_on")
+    monkeypatch.delattr(evaluator, "run_on_sets")
     for name in "loss", "bleu_unseen":
         tx.register("metric", name, lambda sources, translations, references: 1)
     tx.register("loss", "focal", lambda logits, labels, smoothing, gamma=2.0: 0)

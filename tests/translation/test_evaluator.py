@@ -134,8 +134,7 @@ def test_the_pairs_that_chose_the_checkpoint_are_known_by_their_content(trained)
 @pytest.mark.parametrize(
     "arguments",
     [
-        ("evaluate", "--workdir=w", "--data.test=a", "--data.test", "b"),
-        ("train", "--workdir=w", "--data.valid=a", "--data.valid=b"),
+        ("score", "--workdir=w", "--data.test=a", "--data.test", "b"),
         ("train", "--workdir=w", "--data.source=a", "--data.source=b"),
         ("train", "--workdir=w", "--config=a", "--config=b"),
         ("report", "--workdir=a", "--workdir=b"),

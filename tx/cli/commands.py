@@ -1,10 +1,12 @@
 """The commands. Each imports what it needs when it runs, so that help comes at once."""
 
+import dataclasses
 import json
 import re
 import sys
 from collections import Counter
 from pathlib import PurePath
+from typing import Any
 
 import tx
 from tx.cli import experiments
@@ -12,6 +14,7 @@ from tx.cli.common import (
     ALL_SETTINGS,
     CHECKPOINT,
     DEVICES,
+    DIRECTION,
     JSON,
     SCORING,
     SOURCES,
@@ -21,12 +24,13 @@ from tx.cli.common import (
 from tx.cli.flags import Command, Flag, Values, setting_flags
 from tx.config import SETTINGS, Request
 from tx.config.setting import shown
+from tx.config.specs import parse_spec
 from tx.errors import UserError
 
 _TRAINING_WORKDIR = Flag(
     "workdir", "DIR", "The run's folder. With --data.train, runs/CORPUS-SOURCE-TARGET by default."
 )
-_NUMBER_STYLES = {"bleu": ".2f", "chrf": ".2f", "loss": ".4f"}
+_NUMBER_STYLES = dict.fromkeys(["bleu", "chrf", "chrf++", "ter"], ".2f") | {"loss": ".4f"}
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
 _HOSTS = [
     Flag("distributed", "", "Span the hosts of a TPU pod or a Slurm job.", "switch"),
@@ -60,8 +64,12 @@ def _usual_workdir(values: Values) -> str:
     """The same for the same command, so that running it again resumes."""
     if not values.get("data.train"):
         raise UserError("tx train needs --workdir=DIR, or --data.train=SPEC to name one after.")
-    corpus = PurePath(values["data.train"][0].partition(",")[0]).name.partition(".")[0]
-    words = " ".join([corpus, values.get("data.source", ""), values.get("data.target", "")])
+    spec = parse_spec(values["data.train"][0])
+    corpus = PurePath(spec.place.partition(",")[0]).name.partition(".")[0]
+    languages = (
+        getattr(spec, side) or values.get(f"data.{side}", "") for side in ("source", "target")
+    )
+    words = " ".join([corpus, *languages])
     name = "runs/" + ("-".join(re.findall(r"\w+", words)) or "run")
     print(f"The run's folder is {name}. --workdir gives another.", file=sys.stderr)
     return name
@@ -76,18 +84,23 @@ def _translate(values: Values) -> None:
 def _evaluate(values: Values) -> None:
     from tx.cli.settings import keywords
 
-    names = "references", "metrics", "checkpoint", "devices"
-    launch = {name: values[name] for name in names if name in values}
-    # A metric's setting keeps its dotted name, as its bare one may be one of `decode.*`.
-    custom = {name: value for name, value in values.items() if name.startswith("custom.")}
-    settings = keywords({name: value for name, value in values.items() if name not in custom})
-    result = tx.evaluate(values["workdir"], **launch, **settings, **custom)
+    names = "workdir", "references", "metrics", "hypotheses", "output", "checkpoint", "devices"
+    result = tx.evaluate(**{n: values[n] for n in names if n in values}, **keywords(values))
     if values.get("json"):
         print(json.dumps(result))
         return
-    for name, value in result.items():
+    for name, own in result.pop("sets", {}).items() if (has_sets := "sets" in result) else ():
+        _print_fields({"set": name} | own)
+        print()
+    _print_fields({"set": "mean"} | result if has_sets else result)
+
+
+def _print_fields(fields: dict[str, Any]) -> None:
+    signatures = fields.pop("signatures", {})
+    for name, value in fields.items():
         style = _NUMBER_STYLES.get(name.removesuffix("_unseen"), ".6g")
-        print(f"{name:<10} {format(value, style) if isinstance(value, float) else shown(value)}")
+        text = format(value, style) if isinstance(value, float) else shown(value)
+        print(f"{name:<10} {text:<6}  {signatures.get(name, '')}".rstrip())
 
 
 def _score(values: Values) -> None:
@@ -103,8 +116,10 @@ def _import(values: Values) -> None:
 
 
 def _export(values: Values) -> None:
-    checkpoint = values.get("checkpoint")
-    tx.export(values["workdir"], values["format"], values["output"], checkpoint=checkpoint)
+    from tx.cli.settings import keywords
+
+    options = {"checkpoint": values.get("checkpoint"), **keywords(values)}
+    tx.export(values["workdir"], values["format"], values["output"], **options)
 
 
 def _config(values: Values) -> None:
@@ -163,6 +178,7 @@ COMMANDS = {
                 Flag("output", "FILE", "Where to write; standard output by default."),
                 Flag("prefix", "TEXT", "Every translation begins with this."),
                 Flag("prefixes", "FILE", "How each translation begins: one line for each line in."),
+                *DIRECTION,
                 CHECKPOINT,
                 DEVICES,
                 *setting_flags("decode."),
@@ -174,13 +190,22 @@ COMMANDS = {
             "Print BLEU, chrF and loss on the run's test pairs, else on its validation pairs.",
             [
                 "tx evaluate --workdir=runs/demo",
+                "tx evaluate --hypotheses=theirs.de --data.test=test.en,test.de --metrics=ter",
                 "tx evaluate --workdir=runs/de --data.test=test.en,test.de --json",
             ],
             [
-                WORKDIRS,
-                Flag("data.test", "SPEC", "Pairs to score in place of the run's own."),
+                dataclasses.replace(WORKDIRS, required=False),
+                Flag("data.test", "SPEC", "Pairs in place of the run's own. Repeatable.", "texts"),
                 Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
-                Flag("metrics", "NAME,...", "Further metrics, which a --plugin adds.", "texts"),
+                Flag(
+                    "hypotheses",
+                    "FILE",
+                    "Score these translations, and no model's. Once for all sets, or for each.",
+                    "texts",
+                ),
+                Flag(
+                    "output", "FILE", "Save the translations, as --hypotheses reads them.", "texts"
+                ),
                 JSON,
                 CHECKPOINT,
                 DEVICES,
@@ -195,6 +220,7 @@ COMMANDS = {
             [
                 WORKDIRS,
                 Flag("data.test", "SPEC", "The pairs to score.", required=True),
+                *DIRECTION,
                 CHECKPOINT,
                 DEVICES,
                 *setting_flags("data.columns", "data.encoding", "decode.batch", "decode.max"),
@@ -232,6 +258,7 @@ COMMANDS = {
                     required=True,
                 ),
                 Flag("output", "DIR", "A new or empty folder.", required=True),
+                *DIRECTION,
                 CHECKPOINT,
             ],
             _export,

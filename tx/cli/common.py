@@ -23,4 +23,13 @@ SOURCES = [
 ]
 ALL_SETTINGS = setting_flags("")
 ONE_BEST = [flag for flag in setting_flags("decode.") if flag.name != "decode.nbest"]
-SCORING = [*setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer"), *ONE_BEST]
+DIRECTION = [
+    Flag("data.source", "LANGUAGE", "The language to translate from, if the model has several."),
+    Flag("data.target", "LANGUAGE", "The language to translate into, if the model has several."),
+]
+SCORING = [
+    Flag("metrics", "NAME,...", "bleu, chrf, chrf++, ter, or any that a --plugin adds.", "texts"),
+    *DIRECTION,
+    *setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer"),
+    *ONE_BEST,
+]

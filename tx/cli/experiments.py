@@ -8,6 +8,7 @@ from tx.cli.common import (
     ALL_SETTINGS,
     CHECKPOINT,
     DEVICES,
+    DIRECTION,
     JSON,
     ONE_BEST,
     SCORING,
@@ -23,7 +24,7 @@ _SWEEP_OPTIONS = [
     Flag("space", "FILE", "Settings to vary, in TOML: model.dropout = [0.1, 0.3]."),
     Flag("seeds", "N", "Seeds at each point, counting up from --train.seed.", "integer"),
     Flag("trials", "N", "How many trials in all: points times seeds. Ranges need it.", "integer"),
-    Flag("objective", "NAME", "What ranks: bleu (the default), chrf, loss or a plug-in's metric."),
+    Flag("objective", "NAME", "What ranks: any metric, or loss. By default --train.metric."),
     Flag("sampler", "tpe|random", "How ranges are searched; tpe by default."),
     Flag("prune", "", "Stop a trial whose validation falls below the median.", "switch"),
     Flag(
@@ -82,7 +83,8 @@ def _compare(values: Values) -> None:
     from tx.reports.comparison import check_format
 
     style = check_format(values.get("format", "text"))
-    options = {name: values[name] for name in ("split", "all_points", "devices") if name in values}
+    names = "split", "metrics", "all_points", "devices"
+    options = {name: values[name] for name in names if name in values}
     comparison = tx.compare(values.get("operands", ()), **options, **keywords(values))
     print(json.dumps(comparison.to_dict()) if values.get("json") else comparison.format(style))
 
@@ -99,7 +101,9 @@ def _attention(values: Values) -> None:
     translator = tx.load(
         values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
     )
-    attention = translator.attention(values["text"], values.get("target"), **keywords(values))
+    decode = keywords(values)
+    translator = translator.with_direction(decode.pop("source", None), decode.pop("target", None))
+    attention = translator.attention(values["text"], values.get("target"), **decode)
     attention.save(values["output"], kinds, values.get("layer", ()))
     print(attention.translation)
 
@@ -130,10 +134,13 @@ COMMANDS = (
     ),
     Command(
         "compare",
-        "Score runs or sweeps side by side, and say whether they differ from the first.",
-        ["tx compare runs/default runs/idea", "tx compare --format=markdown runs/dropout"],
+        "Score runs, sweeps or files of translations, and say whether they differ from the first.",
         [
-            Flag("data.test", "SPEC", "Pairs to score in place of the runs' own."),
+            "tx compare --format=latex Theirs=theirs.de Ours=runs/idea",
+            "tx compare runs/default runs/idea",
+        ],
+        [
+            Flag("data.test", "SPEC", "Pairs in place of the runs' own. Repeatable.", "texts"),
             Flag("split", "valid|test", "The runs' own pairs to score; test if they have any."),
             Flag("all_points", "", "Show every point of a sweep, and not only its best.", "switch"),
             Flag("format", "|".join(FORMATS), "How to print the table; text by default."),
@@ -142,7 +149,7 @@ COMMANDS = (
             *SCORING,
         ],
         _compare,
-        operands="DIR DIR...",
+        operands="[NAME=]PATH [NAME=]PATH...",
     ),
     Command(
         "report",
@@ -150,7 +157,9 @@ COMMANDS = (
         ["tx report --workdir=runs/demo"],
         [
             Flag("workdir", "DIR", "The folder of a run or a sweep.", required=True),
-            Flag("output", "FILE", "Where to write; DIR/report.html by default."),
+            Flag(
+                "output", "FILE", "DIR/report.html by default. A .pdf or .svg gets only the curves."
+            ),
             DEVICES,
         ],
         _report,
@@ -166,6 +175,7 @@ COMMANDS = (
             Flag("target", "SENTENCE", "A translation to read, in place of the model's own."),
             Flag("kind", "encoder|decoder|cross", "Draw only this kind. Repeatable.", "texts"),
             Flag("layer", "N", "Draw only this layer, from 1. Repeatable.", "integers"),
+            *DIRECTION,
             CHECKPOINT,
             DEVICES,
             *ONE_BEST,

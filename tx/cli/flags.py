@@ -54,7 +54,8 @@ def _setting_flag(setting: Setting) -> Flag:
     value = "|".join(setting.choices) or by_kind.get(setting.kind, "TEXT")
     if setting.name in ("data.train", "data.valid", "data.test"):
         value = "SPEC"
-    return Flag(setting.name, value, setting.help, "texts" if setting.kind is tuple else "text")
+    repeats = setting.kind is tuple or setting.repeats
+    return Flag(setting.name, value, setting.help, "texts" if repeats else "text")
 
 
 def parse(command: Command, arguments: Sequence[str]) -> Values:
@@ -99,11 +100,12 @@ def parse(command: Command, arguments: Sequence[str]) -> Values:
 
 
 def _with_truths(command: Command, arguments: Sequence[str]) -> list[str]:
-    """A setting that is true or false may stand bare, for true."""
-    bare = {f"--{flag.name}" for flag in command.flags if flag.value == "true|false"}
+    """A setting that is true or false may stand bare, for true, and a list of rules for all."""
+    bare = {f"--{flag.name}": "true" for flag in command.flags if flag.value == "true|false"}
+    bare |= {f"--{flag.name}": "all" for flag in command.flags if "|all|" in flag.value}
     following = [*arguments[1:], "--"]
     return [
-        f"{argument}=true" if argument in bare and then.startswith("--") else argument
+        f"{argument}={bare[argument]}" if argument in bare and then.startswith("--") else argument
         for argument, then in zip(arguments, following, strict=False)
     ]
 

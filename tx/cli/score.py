@@ -3,18 +3,21 @@
 import tx
 from tx.cli.flags import Values
 from tx.cli.settings import keywords
-from tx.translation.scored_pairs import read_rows, warn_of_stored_layout
+from tx.config.directions import Direction
+from tx.translation.scored_pairs import given_sets, warn_of_stored_layout
 
 
 def score(values: Values) -> None:
     translator = tx.load(
         values["workdir"], checkpoint=values.get("checkpoint"), devices=values.get("devices")
     )
-    reading = {name: value for name, value in values.items() if name.startswith("data.")}
-    data = translator.config.override(reading).data
-    warn_of_stored_layout(data, keywords(reading))
-    rows, count = read_rows(values["data.test"], data)
-    sources, targets = zip(*(rows.get(i, ("", "")) for i in range(count)), strict=True)
-    decode = keywords({name: value for name, value in values.items() if name not in reading})
-    for log_prob in translator.score(sources, targets, **decode):
+    decode = keywords(values)
+    test, asked = decode.pop("test"), Direction(*(decode.pop(s, None) for s in Direction._fields))
+    reading = {name: decode.pop(name) for name in ("columns", "encoding") if name in decode}
+    data = translator.config.override({"data": reading}).data
+    warn_of_stored_layout(data, reading)
+    (pairs,) = given_sets(data, [Direction(*each) for each in translator.directions], test, asked)
+    rows = dict(zip(pairs.rows, pairs.pairs, strict=True))
+    sources, targets = zip(*(rows.get(i, ("", "")) for i in range(pairs.row_count)), strict=True)
+    for log_prob in translator.with_direction(*pairs.direction).score(sources, targets, **decode):
         print("" if log_prob is None else f"{log_prob:.6f}")

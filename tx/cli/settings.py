@@ -27,7 +27,8 @@ def resolve(values: Values, stored: Request | None = None) -> Request:
 def keywords(values: Values) -> dict[str, Any]:
     """The given settings as the Python API takes them: checked, and without their section."""
     given = parse_settings(_settings_among(values))
-    return {name.partition(".")[2]: value for name, value in given.items()}
+    # A metric's setting keeps its dotted name, as its bare one may be one of `decode.*`.
+    return {n if n.startswith("custom.") else n.partition(".")[2]: x for n, x in given.items()}
 
 
 def _settings_among(values: Values) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from tx.config.kinds import KINDS
 from tx.config.registry import chosen_parts, known_settings
 from tx.config.sections import SETTINGS, ModelConfig
 from tx.config.setting import shown
+from tx.config.specs import check_encoding, check_held_out, listed, parse_spec
 from tx.errors import UserError
 
 if TYPE_CHECKING:
@@ -40,13 +41,13 @@ def check_together(config: "Config") -> None:
         )
     if (train.steps is None) == (train.epochs is None):
         raise UserError("Give exactly one of `train.steps` and `train.epochs`.")
-    try:
-        "a".encode(data.encoding)
-    except LookupError:
-        raise UserError(
-            f"`data.encoding`={data.encoding} is not an encoding. "
-            "Give a name such as utf-8, utf-16, cp1252 or gb18030."
-        ) from None
+    check_encoding(data.encoding, "`data.encoding`")
+    for spec in data.train:
+        parse_spec(spec)
+    for spec in *listed(data.valid), *listed(data.test):
+        check_held_out(spec)
+    if "none" in data.clean and len(set(data.clean)) > 1:
+        raise UserError("`data.clean` takes none, or rules, but not both.")
 
 
 def variants(config: "Config") -> dict[str, object]:

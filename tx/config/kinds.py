@@ -22,7 +22,7 @@ class Kind(NamedTuple):
     @property
     def built_in(self) -> tuple[str, ...]:
         """The names of tx's own parts, which are known before their modules are imported."""
-        return SETTINGS[self.setting].choices if self.setting else ("bleu", "chrf")
+        return SETTINGS[self.setting].choices if self.setting else ("bleu", "chrf", "chrf++", "ter")
 
 
 KINDS = {

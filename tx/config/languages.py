@@ -91,6 +91,16 @@ def any_language(name: str) -> str | None:
     return tag.code if (tag := _tag(name)) else None
 
 
+def standard_name(name: str) -> str:
+    """One spelling for all names of a variety: de for German, zh-Hant for zho_Hant, pt-BR."""
+    tag = _tag(name)
+    if not tag or not tag.is_plain:
+        return name.strip().casefold()
+    implied = usual_script("-".join(filter(None, [tag.code, tag.region])))
+    script = None if tag.script == implied else tag.script
+    return "-".join(filter(None, [tag.code, script, tag.region]))
+
+
 def known_language(name: str) -> str | None:
     """The shortest code of a common language: de for deu, German, Deutsch, de-AT or deu_Latn.
 

@@ -45,7 +45,7 @@ def register(kind: str, name: str, value: Callable[..., Any]) -> None:
             "loss": `f(logits, labels, smoothing)`, each token's loss, for `train.loss`.
             "objective": `f(model, params, batch, seeds)`, each token's loss, for `train.objective`.
             "metric": `f(sources, translations, references)`, a number that is higher for better
-                translations, for `tx.evaluate` and `tx.sweep`.
+                translations, for `train.metric`, `tx.evaluate`, `tx.compare` and `tx.sweep`.
             "callback": `f(event)`, as in `tx.train`, for `train.callbacks`.
         name: Small letters, digits and _.
         value: The class or function.
@@ -56,7 +56,7 @@ def register(kind: str, name: str, value: Callable[..., Any]) -> None:
     """
     if kind not in KINDS:
         raise UserError(f"tx.register takes the kinds {', '.join(KINDS)}, not {kind!r}.")
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name == "null":
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_+-]*", name) or name == "null":
         raise UserError(f"Register a name of small letters, digits and _, not {name!r}.")
     if not callable(value):
         raise UserError(f"Register a class or a function as {name}, not {value!r}.")
@@ -149,7 +149,8 @@ def chosen_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
 def plugins_for(values: Iterable[tuple[str, Any]]) -> dict[str, Path | None]:
     """The names of the parts that these settings need, each with the file that brought it."""
     values = list(values)
-    owners = (known_settings()[name].owner for name, _ in values)
+    owners = [known_settings()[name].owner for name, _ in values]
+    owners += _ADDED.keys() & {("metric", x) for name, x in values if name == "train.metric"}
     parts = chosen_parts(values) | {owner: _ADDED[owner] for owner in owners if owner}
     return {name: part.file for (_, name), part in parts.items()}
 

@@ -47,19 +47,21 @@ class DataConfig:
     train: tuple[str, ...] = field(
         (),
         "Training pairs: two aligned files (train.en,train.de), a table or a built-in corpus. "
-        "Repeat the flag to join corpora.",
+        "Repeat the flag for several corpora. Options follow it, as in @target=cs@weight=2.",
         locates_corpus=True,
     )
-    valid: str | None = field(
+    valid: str | tuple[str, ...] | None = field(
         None,
-        "Validation pairs. Unset: held out from data.train.",
+        "Validation pairs. Repeat the flag for several sets. Unset: held out from data.train.",
+        repeats=True,
         locates_corpus=True,
         changes_scale=True,
         importable=True,
     )
-    test: str | None = field(
+    test: str | tuple[str, ...] | None = field(
         None,
-        "Test pairs. Unset: data.test_size are held out.",
+        "Test pairs. Repeat the flag for several sets. Unset: data.test_size are held out.",
+        repeats=True,
         locates_corpus=True,
         importable=True,
     )
@@ -81,6 +83,16 @@ class DataConfig:
         locates_corpus=True,
         importable=True,
     )
+    both_directions: bool = field(False, "Every pair also trains the other way round.")
+    temperature: float = field(
+        1.0,
+        "The corpora's shares of training go as weight * pairs^(1/temperature); "
+        "above 1, small ones come up more often.",
+        low=0.1,
+    )
+    clean: tuple[
+        Literal["duplicates", "copies", "ratio", "language", "overlap", "all", "none"], ...
+    ] = field((), "Rules that drop training pairs, with commas between them.")
     vocab_size: int = field(
         37_000,
         "Subwords in the joint vocabulary; adjusted if the corpus can't fit it.",
@@ -99,16 +111,20 @@ class DataConfig:
     )
     valid_size: int | None = field(
         None,
-        "Pairs to hold out when data.valid is unset. Unset: 5% of the corpus, at most 1,000.",
+        "Pairs of each direction to hold out when data.valid is unset. Unset: 5%, at most 1,000.",
         low=1,
         changes_scale=True,
     )
-    test_size: int = field(0, "Pairs to hold out when data.test is unset.", low=0)
+    test_size: int = field(0, "Pairs of each direction to hold out when data.test is unset.", low=0)
     seed: int = field(0, "Fixes the held-out pairs and the subsets.", low=0, changes_scale=True)
-    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = field(
+    bleu_tokenizer: str | None = field(
         None,
-        "sacreBLEU's tokeniser; none suits text that is already tokenised. "
-        "Unset: chosen by the target language.",
+        "sacreBLEU's tokeniser; none suits text that is already tokenised, and flores200 gives "
+        "spBLEU. Unset: chosen by the target language.",
+        choices=(
+            *("13a", "intl", "zh", "char", "none", "ja-mecab", "ko-mecab"),
+            *("spm", "flores101", "flores200", "spbleu-1k"),
+        ),
         changes_scale=True,
         importable=True,
     )
@@ -447,6 +463,13 @@ class TrainConfig:
     )
     eval_every: int = field(
         1500, "Steps between validations.", low=1, resumable=True, shapes_step=False
+    )
+    metric: str = field(
+        "bleu",
+        "What chooses the checkpoint, as its mean over the validation sets: bleu, chrf, chrf++, "
+        "ter, loss or a plug-in's metric.",
+        is_lower_case=True,
+        shapes_step=False,
     )
     checkpoint_every: int = field(
         1500, "Steps between checkpoints.", low=1, resumable=True, shapes_step=False

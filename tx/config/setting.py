@@ -25,9 +25,11 @@ class Setting:
         kind: int, float, bool or str; or tuple, for a list of strings.
         choices: The only values that it takes, if it is a choice.
         optional: Whether it can be unset, which is None.
+        repeats: Whether it also takes several strings, which it then holds as a tuple.
         low: The smallest value that it takes.
         below: The smallest value that is too large.
         is_open: Whether a plug-in can add to its choices.
+        is_lower_case: Whether its text is put in small letters, as a choice's always is.
         owner: Of a `custom.*` setting, the kind and the name of the part that takes it.
         affects_training: Whether another value can change the weights, beyond rounding.
         shapes_step: Whether the compiled training step reads it. Runs that differ only in
@@ -52,9 +54,11 @@ class Setting:
     help: str
     choices: tuple[str, ...] = ()
     optional: bool = False
+    repeats: bool = False
     low: float | None = None
     below: float | None = None
     is_open: bool = False
+    is_lower_case: bool = False
     owner: tuple[str, str] | None = None
     affects_training: bool = True
     shapes_step: bool = False
@@ -77,6 +81,9 @@ class Setting:
         """The checked value, from a flag's text or from a value of Python, TOML or JSON."""
         if self.optional and (value is None or value in ("", "null")):
             return None
+        if self.repeats and isinstance(value, list | tuple):
+            texts = tuple(self._text(item) for item in value if item not in (None, "", "null"))
+            return texts if len(texts) > 1 else next(iter(texts), None)
         if self.kind is tuple:
             values = value if isinstance(value, list | tuple) else [value]
             if self.choices or self.is_open:  # No choice has a comma in it, as a file's name may.
@@ -100,7 +107,7 @@ class Setting:
             if self.is_open:
                 raise MissingPlugin(mistake, f"`{self.name}`={text}")
             raise UserError(mistake)
-        return text.lower() if is_choice else text
+        return text.lower() if is_choice or self.is_lower_case else text
 
     def _truth(self, value: Any) -> bool:
         if str(value).lower() not in _TRUTHS:

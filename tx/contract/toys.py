@@ -8,7 +8,7 @@ import numpy as np
 
 from tx.config import Config
 from tx.data.batches import Batches, one_per_row, teacher_forcing
-from tx.data.prepared import TokenisedPairs
+from tx.data.tokenised import TokenisedPairs
 from tx.models import Model, param_shapes
 from tx.nn.types import Batch, Params
 from tx.translation.inference import Ids

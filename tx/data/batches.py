@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Int
 
 from tx.data import memo
+from tx.data.dealing import EvenDeal, WeightedDeal
 from tx.data.packing import Rows, plan_rows
-from tx.data.prepared import TokenisedPairs
+from tx.data.tokenised import TokenisedPairs
 from tx.errors import UserError
 from tx.nn.types import Batch, Tokens
 
@@ -18,17 +19,29 @@ _SLOW_TO_PACK = 10_000  # Pairs.
 
 
 class Batches:
-    """Rows are packed once, and shared out among the steps in a new order each epoch."""
+    """Rows are packed once, and dealt out to the steps in ever new orders.
+
+    `parts` has the size and the rate of each stretch of the pairs. By default, all are alike.
+    """
 
     def __init__(
-        self, pairs: TokenisedPairs, start_id: int, max_length: int, batch_tokens: int, seed: int
+        self,
+        pairs: TokenisedPairs,
+        start_id: int,
+        max_length: int,
+        batch_tokens: int,
+        seed: int,
+        parts: Sequence[tuple[int, float]] = (),
     ) -> None:
         self._ids, self._lengths = np.asarray(pairs.ids), pairs.lengths  # A memmap indexes slowly.
-        self._start_id, self._seed = start_id, seed
+        self._start_id, self._max_length = start_id, max_length
         self._ends = np.cumsum(self._lengths, dtype=np.int64).reshape(-1, 2)
-        plan = functools.partial(_plan, self._lengths, max_length, batch_tokens)
+        self._parts = parts = parts or [(len(self._lengths), 1.0)]
+        plan = functools.partial(_plan, self._lengths, max_length, batch_tokens, parts)
         if pairs.key and len(self._lengths) >= _SLOW_TO_PACK:
-            planned = memo.remembered("packings", (pairs.key, max_length, batch_tokens), plan)
+            planned = memo.remembered(
+                "packings", (pairs.key, max_length, batch_tokens, parts), plan
+            )
         else:
             planned = plan()
         self._shapes = [
@@ -37,9 +50,22 @@ class Batches:
         ]
         self.pair_count = sum(len(rows.members) for rows, _ in self._shapes)
         self.too_long = len(self._lengths) - self.pair_count
-        self._steps = [math.ceil(len(rows) / size) for rows, size in self._shapes]
-        self.steps_per_epoch = sum(self._steps)
-        self._epoch = functools.lru_cache(maxsize=1)(self._plan_epoch)
+        steps = [math.ceil(len(rows) / size) for rows, size in self._shapes]
+        self.steps_per_epoch = sum(steps)  # Rates share these steps out, and do not add to them.
+        self._deal: EvenDeal | WeightedDeal
+        if len(planned["rates"]) == 1:
+            self._deal = EvenDeal([len(rows) for rows, _ in self._shapes], steps, seed)
+        else:
+            sizes = [size for _, size in self._shapes]
+            self._deal = WeightedDeal(planned["pools"], planned["rates"], sizes, seed)
+
+    def shares(self) -> list[tuple[int, float]]:
+        """For each part, its pairs that are short enough, and its share of the target tokens."""
+        sizes, rates = zip(*self._parts, strict=True)
+        parts = np.split(self._lengths, np.cumsum(sizes[:-1], dtype=int))
+        kept = [own[own.max(axis=1) <= self._max_length, 1] for own in parts]
+        tokens = np.multiply([own.sum() for own in kept], rates)
+        return list(zip(map(len, kept), tokens / tokens.sum(), strict=True))
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -48,7 +74,8 @@ class Batches:
 
     def at(self, step: int) -> Batch:
         """The batch of this step, counted from 1."""
-        rows, size, chosen = self._rows_at(step)
+        shape, chosen = self._deal.at(step)
+        rows, size = self._shapes[shape]
         firsts = rows.starts[chosen]
         row, segment = _expand(rows.starts[chosen + 1] - firsts)
         members = rows.members[firsts[row] + segment]
@@ -69,28 +96,12 @@ class Batches:
 
     def one_step_of_each_shape(self, steps: range) -> list[int]:
         """The first of these steps that has each shape of batch."""
-        first: dict[tuple[int, int], int] = {}
+        first: dict[int, int] = {}
         for step in steps:
-            first.setdefault(self._rows_at(step)[0].lengths, step)
+            first.setdefault(self._deal.shape_at(step), step)
             if len(first) == len(self._shapes):
                 break
         return list(first.values())
-
-    def _rows_at(self, step: int) -> tuple[Rows, int, Int[np.ndarray, " chosen"]]:
-        """The rows of the step's shape, how many of them a batch has room for, and its own."""
-        epoch, index = divmod(step - 1, self.steps_per_epoch)
-        row_orders, step_order = self._epoch(epoch)
-        shape, part = 0, int(step_order[index])
-        while part >= self._steps[shape]:
-            shape, part = shape + 1, part - self._steps[shape]
-        each, longer = divmod(len(row_orders[shape]), self._steps[shape])  # As `np.array_split`.
-        start, end = (i * each + min(i, longer) for i in (part, part + 1))
-        return *self._shapes[shape], row_orders[shape][start:end]
-
-    def _plan_epoch(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
-        random = np.random.RandomState([self._seed, epoch])  # Unlike Generator, a frozen stream.
-        row_orders = [random.permutation(len(rows)) for rows, _ in self._shapes]
-        return row_orders, random.permutation(self.steps_per_epoch)
 
 
 def likely_batches(
@@ -121,22 +132,35 @@ def teacher_forcing(source: Tokens, target: Tokens, start_id: int) -> Batch:
     return Batch(source, Tokens(shifted, target.segments, target.positions), target.ids)
 
 
-def _plan(lengths: Int[np.ndarray, "pairs 2"], max_length: int, batch_tokens: int) -> memo.Memo:
-    """For each shape, its rows' two lengths, the rows in a step, and the pairs in each row."""
+def _plan(
+    lengths: Int[np.ndarray, "pairs 2"],
+    max_length: int,
+    batch_tokens: int,
+    parts: Sequence[tuple[int, float]],
+) -> memo.Memo:
+    """For each shape, its rows' two lengths, the rows in a step, and the pairs in each row.
+
+    Parts of one rate form a pool.
+    """
     kept = np.flatnonzero(lengths.max(axis=1) <= max_length)
     if not len(kept):
         raise UserError(f"Every pair is longer than `data.max_length`={max_length}. Raise it.")
-    plan: memo.Memo = {"shapes": []}
-    for i, rows in enumerate(plan_rows(lengths, kept, batch_tokens)):
-        size = _rows_a_step(rows, int(lengths[rows.members, 1].sum()), batch_tokens)
-        plan["shapes"].append((*rows.lengths, size))
+    sizes, own_rates = zip(*parts, strict=True)
+    rates, numbers = np.unique(own_rates, return_inverse=True)
+    pools, rates = np.repeat(numbers.astype(np.int32), sizes), rates / rates.max()
+    plan: memo.Memo = {"shapes": [], "pools": [], "rates": rates.tolist()}
+    for i, rows in enumerate(plan_rows(lengths, kept, batch_tokens, pools)):
+        counts = np.bincount(pools[rows.members[rows.starts[:-1]]], minlength=len(rates))
+        tokens = np.bincount(pools[rows.members], lengths[rows.members, 1], len(rates))
+        exact = batch_tokens * (counts @ rates) / (tokens @ rates)
+        plan["shapes"].append((*rows.lengths, _rows_a_step(rows, float(exact))))
+        plan["pools"].append(counts.tolist())
         plan[f"members{i}"], plan[f"starts{i}"] = rows.members, rows.starts
     return plan
 
 
-def _rows_a_step(rows: Rows, target_tokens: int, batch_tokens: int) -> int:
-    """As many as hold `batch_tokens`, rounded to 4 binary digits so that they divide evenly."""
-    exact = batch_tokens * len(rows) / target_tokens
+def _rows_a_step(rows: Rows, exact: float) -> int:
+    """Rounded to 4 binary digits, so that they divide evenly."""
     unit = 2 ** max(int(exact).bit_length() - 4, 0)
     return min(max(round(exact / unit) * unit, 1), len(rows))
 

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tx.config import Config
 from tx.config.languages import any_language
 from tx.config.sections import DataConfig
+from tx.config.specs import parse_spec, unknown_option
 from tx.data.readers import format_1, formats
 from tx.data.readers.demo import demo_pairs
 from tx.data.readers.labels import in_language
@@ -27,8 +27,8 @@ __all__ = [
     "BLANK",
     "CORPUS_FORMAT",
     "Pair",
-    "corpus",
     "describe_dropped",
+    "files_of",
     "held_out_spec",
     "identity",
     "is_tokenised",
@@ -37,7 +37,7 @@ __all__ = [
     "stated_languages",
 ]
 
-CORPUS_FORMAT = 2  # The format whose rules read and split a new run's corpus.
+CORPUS_FORMAT = 3  # The format whose rules read and split a new run's corpus.
 BLANK = "blank side"  # The reason for which a pair is dropped.
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")
@@ -45,7 +45,7 @@ _SPLITS = ("train", "valid", "test")
 
 def languages(spec: str) -> tuple[str, str] | None:
     """The default direction of a built-in corpus; None for any other SPEC."""
-    return _BUILT_IN.get(spec.partition(":")[0])
+    return _BUILT_IN.get(parse_spec(spec).place.partition(":")[0])
 
 
 def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
@@ -54,6 +54,7 @@ def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
     data.source and data.target only choose among more than two. None if the files do not name
     both, or cannot be read: `read_pairs` says why.
     """
+    spec, data = _located(spec, data)
     if spec.startswith("tfds:") or languages(spec):
         return languages(spec)
     for asked in dataclasses.replace(data, source=None, target=None), data:
@@ -75,16 +76,24 @@ def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
 
 def is_tokenised(spec: str) -> bool:
     """Whether the SPEC is a built-in corpus whose text is already tokenised."""
-    return spec.removeprefix("tfds:").partition(":")[0] in ("multi30k-tok", "multi30k/tok")
+    name = parse_spec(spec).place.removeprefix("tfds:").partition(":")[0]
+    return name in ("multi30k-tok", "multi30k/tok")
 
 
 def held_out_spec(spec: str, split: str) -> str:
     """A named corpus with no split means its training pairs, but not under data.valid or test."""
-    if spec in _BUILT_IN:
-        return f"{spec}:{split}"
-    if re.fullmatch(r"tfds:[^:]+(:\d[^:]*)?", spec):
-        return f"{spec}:{'validation' if split == 'valid' else split}"
+    options = spec.removeprefix(place := parse_spec(spec).place)
+    if place in _BUILT_IN:
+        return f"{place}:{split}{options}"
+    if re.fullmatch(r"tfds:[^:]+(:\d[^:]*)?", place):
+        return f"{place}:{'validation' if split == 'valid' else split}{options}"
     return spec
+
+
+def files_of(spec: str) -> list[Path]:
+    """None for a corpus that has a name."""
+    spec = parse_spec(spec).place
+    return [] if spec.startswith("tfds:") or languages(spec) else _paths(spec)
 
 
 def identity(spec: str) -> object:
@@ -92,6 +101,7 @@ def identity(spec: str) -> object:
 
     None where there is none, as for a pipe, or for a fault that reading will explain.
     """
+    spec = parse_spec(spec).place
     try:
         if spec.startswith("tfds:"):
             return tfds_identity(spec)
@@ -122,42 +132,21 @@ def read_pairs(
     counts = Counter() if counts is None else counts
     cleaners = (format_1.clean, format_1.clean) if corpus_format == 1 else (clean, clean_target)
     corpora = [
-        _cleaned(_open(spec, data, counts, corpus_format), spec, counts, *cleaners)
+        _cleaned(_open(*_located(spec, data), counts, corpus_format), spec, counts, *cleaners)
         for spec in specs
     ]
     return (pair for corpus in corpora for pair in corpus)
 
 
-def corpus(config: Config, dropped: Counter[str] | None = None) -> Iterator[Pair]:
-    """Reads the pairs of `data.train` as training does, to let you check them before a run.
-
-    The text is cleaned and the direction settled. Nothing is held out, cut to `data.max_pairs`
-    or dropped for its length: training does that later.
-
-    Args:
-        config: The settings. Only those under `data` matter.
-        dropped: A `collections.Counter`, to which the number of dropped pairs is added under
-            each reason, such as "blank side". It is complete once all pairs have been read.
-
-    Returns:
-        An iterator of (source, target) strings in the corpus's order. It reads the files as it
-        goes, so a corpus may be larger than memory.
-
-    Raises:
-        UserError: A file is missing, broken or ambiguous. A fault inside a file is raised when
-            the iterator reaches it.
-
-    Example:
-        >>> config = tx.preset().override({"data.train": "train.en,train.de"})
-        >>> next(tx.corpus(config))
-        ('A dog runs along the beach.', 'Ein Hund rennt am Strand entlang.')
-    """
-    return read_pairs(config.data.train, config.data, dropped)
-
-
 def describe_dropped(counts: Mapping[str, int]) -> str:
     reasons = ", ".join(f"{count:,} ({reason})" for reason, count in counts.items() if count)
     return f"Dropped {reasons or 'none'}."
+
+
+def _located(spec: str, data: DataConfig) -> tuple[str, DataConfig]:
+    """The SPEC without its options, and the settings with them."""
+    parsed = parse_spec(spec)
+    return parsed.place, parsed.applied_to(data)
 
 
 def _cleaned(
@@ -218,6 +207,9 @@ def _existing(name: str) -> Path:
         return path
     if languages(name):
         raise UserError(f"A comma does not join {name} to other corpora: {LIST_EACH}.")
+    before, at, option = name.partition("@")
+    if at and (languages(before) or os.path.exists(os.path.expanduser(before))):  # noqa: PTH110, PTH111
+        raise UserError(f"{name}: {unknown_option(option.partition('=')[0])}")
     corpus, colon, split = name.lower().partition(":")
     nearest = difflib.get_close_matches(corpus, _BUILT_IN, n=1, cutoff=0.7)
     hint = f" Did you mean the built-in corpus {nearest[0]}{colon}{split}?" if nearest else ""

@@ -45,10 +45,16 @@ class Sources:
     @property
     def fingerprints(self) -> Fingerprints:
         """One for each source, equal where the sources are the same."""
-        is_language = (
-            self._formulas <= self._judged / 2 and self._in_words >= self._characters * 2 / 3
-        )
-        return np.asarray(self._by_words if is_language else self._by_characters)
+        return np.asarray(self._by_words if self._is_language else self._by_characters)
+
+    @property
+    def _is_language(self) -> bool:
+        return self._formulas <= self._judged / 2 and self._in_words >= self._characters * 2 / 3
+
+    def same_as(self, others: "Sources") -> Bool[np.ndarray, " sources"]:
+        """Which of them are the same as the other in their place."""
+        theirs = others._by_words if self._is_language else others._by_characters
+        return self.fingerprints == np.asarray(theirs)
 
     def among(self, known: Fingerprints) -> Bool[np.ndarray, " sources"]:
         """Which of them occur in another corpus, by that corpus's own notion of the same."""

@@ -24,6 +24,8 @@ _PHONETIC = re.compile("[ˈˌːɪʊʃʒɹ]")
 _SAMPLE = 100  # Lines that are identified.
 _POOL = 12  # Words of a list that are identified about as well as a sentence.
 _ENOUGH = 10  # Lines without which a text is not said to be in another language.
+_JUDGED = 200  # Characters of a sentence.
+_ODDS = 30  # Against its language, above which a sentence is in another.
 
 
 def script_share(scripts: Sequence[str], texts: Sequence[str]) -> float | None:
@@ -121,3 +123,26 @@ def contradicts(language: str, texts: Sequence[str]) -> bool:
     guesses = _guesses(tuple(texts))
     near = sum(known_language(language) in guess for guess in guesses)
     return len(guesses) >= _ENOUGH and near < 0.25 * len(guesses)
+
+
+def can_judge(language: str, texts: Sequence[str]) -> bool:
+    """Whether the identifier knows the language, and finds it in enough of these texts."""
+    share = likeness(language, texts)
+    return bool(_labels(language)) and (share is None or share >= 1 / 3)
+
+
+def is_in_another_language(text: str, language: str) -> bool:
+    """Whether one sentence plainly is. A short one gets the benefit of the doubt."""
+    text, labels = text[:_JUDGED], _labels(language)
+    label, confidence = _identifier().classify(text)
+    if label in labels:
+        return False
+    if not _is_prose(text):  # Then only its script can tell.
+        return in_script_of(language, [text], rare_too=True) is False and not is_latin([text])
+    return _ODDS * sum(p for each, p in _identifier().rank(text) if each in labels) < confidence
+
+
+@functools.cache
+def _labels(language: str) -> frozenset[str]:
+    code = known_language(language)
+    return frozenset(each for each in _identifier().labels if code and any_language(each) == code)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from sentencepiece import SentencePieceProcessor
 
@@ -21,6 +21,7 @@ class Numbering(TypedDict):
     unknown_id: int  # The model may write it, and it then stands for nothing.
     unwritable_ids: list[int]
     source_prefix: list[int]  # T5's task, or Marian's language token.
+    reserved: NotRequired[list[str]]  # The pieces that fine-tuning has taken as tokens and tags.
 
 
 class ImportedVocabulary(Vocabulary):
@@ -35,6 +36,9 @@ class ImportedVocabulary(Vocabulary):
         self.unwritable_ids = tuple(numbering["unwritable_ids"])
         self.unknown_id, self._prefix = numbering["unknown_id"], numbering["source_prefix"]
         self._ids = {piece: i for i, piece in enumerate(self.pieces)}
+        self._numbering = numbering
+        self.reserved = {token: self._ids[token] for token in numbering.get("reserved", ())}
+        self.unwritable_ids += tuple(self.reserved.values())
         self._source, self._target = (
             SentencePieceProcessor(model_proto=m) for m in self.tokenisers
         )
@@ -44,8 +48,16 @@ class ImportedVocabulary(Vocabulary):
         numbering, source, target = map(content_of, FILES)
         return cls(json.loads(numbering), source, target)
 
+    def reserving(self, tokens: Sequence[str]) -> Vocabulary:
+        if not (new := [token for token in tokens if token not in self.reserved]):
+            return self
+        numbering = self._numbering.copy()
+        numbering["pieces"] = self.pieces + [token for token in new if token not in self._ids]
+        numbering["reserved"] = [*self.reserved, *new]
+        return ImportedVocabulary(numbering, *self.tokenisers)
+
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self._prefix + ids for ids in self._encode(self._source, texts)]
+        return [[*self.marks, *self._prefix, *ids] for ids in self._encode(self._source, texts)]
 
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
         return self._encode(self._target, texts)

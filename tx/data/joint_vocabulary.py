@@ -1,12 +1,14 @@
 """The vocabulary that tx learns: one SentencePiece model for both sides."""
 
 import io
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
 
 import sentencepiece
 
+from tx.data.spm_schema import CONTROL, empty_model
 from tx.data.text import clean_target
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 
@@ -24,10 +26,23 @@ class JointVocabulary(Vocabulary):
         self.pieces = tokeniser.id_to_piece(list(range(tokeniser.vocab_size())))
         self.start_id, self.end_id = tokeniser.bos_id(), tokeniser.eos_id()
         self.unknown_id = tokeniser.unk_id()
-        self.unwritable_ids = tokeniser.pad_id(), self.unknown_id, self.start_id
+        added = itertools.takewhile(tokeniser.is_control, reversed(range(self.size)))
+        self.reserved = {self.pieces[i]: i for i in sorted(added)}
+        special = tokeniser.pad_id(), self.unknown_id, self.start_id
+        self.unwritable_ids = *special, *self.reserved.values()
+
+    def reserving(self, tokens: Sequence[str]) -> Vocabulary:
+        if not (new := [token for token in tokens if token not in self.reserved]):
+            return self
+        added = empty_model()
+        for token in new:
+            added.pieces.add(piece=token, type=CONTROL)
+        # Protocol buffers merge messages that follow each other, and so append to a list.
+        return JointVocabulary(self.files[FILE] + added.SerializeToString())
 
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._encode(texts)
+        rows = self._encode(texts)
+        return [[*self.marks, *row] for row in rows] if self.marks else rows
 
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
         return self._encode(texts)

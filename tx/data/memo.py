@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tx.config import languages
+from tx.config import directions, languages, specs
 from tx.runtime.cache import cached, checksum, find_cached
 
 Memo = dict[str, Any]  # Each value is a NumPy array, or something that JSON can hold.
@@ -27,7 +27,10 @@ _LIBRARIES = (  # Those that have a say in what a file's pairs are, or in how th
 # Taken on import, since the files may change under a process that goes on with the old code.
 _CODE = [
     checksum(path)
-    for path in (*sorted(Path(__file__).parent.rglob("[!.]*.py")), Path(languages.__file__))
+    for path in (
+        *sorted(Path(__file__).parent.rglob("[!.]*.py")),
+        *(Path(str(module.__file__)) for module in (directions, languages, specs)),
+    )
 ]
 
 

@@ -22,9 +22,21 @@ class Rows:
 
 
 def plan_rows(
-    lengths: Int[np.ndarray, "pairs 2"], kept: Int[np.ndarray, " kept"], batch_tokens: int
+    lengths: Int[np.ndarray, "pairs 2"],
+    kept: Int[np.ndarray, " kept"],
+    batch_tokens: int,
+    pools: Int[np.ndarray, " pairs"],
 ) -> list[Rows]:
-    """Rows of one shape, or of two where a few long pairs would make every row long and slow."""
+    """Rows of one shape, or of two where a few long pairs would make every row long and slow.
+
+    Only pairs of one pool share a row, and the rows are in the order of their pools.
+    """
+
+    def packed(pairs: np.ndarray, row_lengths: tuple[int, int]) -> Rows:
+        own = pools[pairs]
+        numbers = np.flatnonzero(np.bincount(own))
+        return _joined([pack(lengths, pairs[own == pool], row_lengths) for pool in numbers])
+
     kept = np.random.RandomState(0).permutation(kept)  # Neighbours in a file are often related.
     sizes = lengths[kept]
     means = sizes.mean(axis=0)
@@ -32,15 +44,21 @@ def plan_rows(
     usual = _row_lengths(np.maximum(np.quantile(sizes, _USUAL, axis=0), shortest), means)
     longest = _row_lengths(np.maximum(sizes.max(axis=0), usual), means)
     if sum(longest) <= 1.25 * sum(usual):
-        return [pack(lengths, kept, longest)]
+        return [packed(kept, longest)]
     is_long = (sizes > usual).any(axis=1)
     # Ordinary pairs join the long ones, to fill the gaps in their rows and at least one step.
     long_tokens = sizes[is_long, 1].sum()
     missing = max(long_tokens // 2, batch_tokens - long_tokens)
     is_long |= np.cumsum(sizes[:, 1] * ~is_long) <= missing
     if sizes[~is_long, 1].sum() < batch_tokens:
-        return [pack(lengths, kept, longest)]
-    return [pack(lengths, kept[~is_long], usual), pack(lengths, kept[is_long], longest)]
+        return [packed(kept, longest)]
+    return [packed(kept[~is_long], usual), packed(kept[is_long], longest)]
+
+
+def _joined(pools: list[Rows]) -> Rows:
+    members = np.concatenate([rows.members for rows in pools])
+    sizes = np.concatenate([[0], *(np.diff(rows.starts) for rows in pools)])
+    return Rows(pools[0].lengths, members, np.cumsum(sizes))
 
 
 def _row_lengths(least: np.ndarray, means: np.ndarray) -> tuple[int, int]:

@@ -1,77 +1,121 @@
-"""A corpus made ready for training: read in a stream, split, and tokenised once into the cache."""
+"""A corpus made ready for training: read in a stream, cleaned, and split."""
 
 import dataclasses
 import functools
 import hashlib
 import itertools
-import json
-from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, Int
 
+from tx.config import Config
+from tx.config.directions import Direction, in_common
 from tx.config.sections import DataConfig
+from tx.config.specs import listed
 from tx.data import memo
-from tx.data.clean_copy import CleanCopy, as_lines
+from tx.data.cleaning import Cleaning, clean_corpus, rules_of
 from tx.data.corpus import CORPUS_FORMAT, Pair, held_out_spec, identity, read_pairs
 from tx.data.fingerprints import Fingerprints, Sources
-from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary, suited_size
+from tx.data.held_out import HeldOut, joined, named, read_sets
+from tx.data.mixture import Part, directions_of, parts_of
 from tx.data.readers.direction import noting_remarks, tell_once
-from tx.data.splits import repeated, source_hash, split
-from tx.data.vocabulary import Vocabulary
+from tx.data.splits import repeated, split, subset
+from tx.data.survey import Mask, Survey, Text, content_of, take_survey
+from tx.data.text import reversed_pair
 from tx.errors import UserError
-from tx.runtime.cache import cached
-from tx.runtime.messages import say
+
+SPLITS = "valid", "test"
+Sets = dict[str, list[HeldOut]]  # For each of `SPLITS`.
 
 _CACHE_VERSION = 2  # Raise it when the same pairs and settings would give other files.
-_SAMPLE_CHARACTERS = 30_000_000  # Learning subwords from more only takes more time and memory.
-_SAMPLE_PAIRS = 5_000
-_CHUNK = 10_000
-_PREVIEW_PAIRS = 40_000
-_NO_PART_IN_READING = {"vocab_size", "max_length", "bleu_tokenizer"}  # Among the `data` settings.
+_NO_PART_IN_READING = {"vocab_size", "max_length", "bleu_tokenizer", "temperature"}
 
 
 @dataclass(frozen=True)
 class Corpus:
     """What one pass over the files tells. The training pairs stay on disk."""
 
-    data: DataConfig
-    format: int  # Whose rules read and split it.
-    trained_on: Bool[np.ndarray, " pairs"]
+    text: Text
+    parts: list[Part]
+    sizes: list[int]  # For each part, the pairs that are trained on.
+    trained_on: Mask
     fingerprints: Fingerprints  # Of the sources that are trained on.
-    valid: list[Pair]
-    test: list[Pair]
-    contents: dict[str, str]  # For each split, its size and checksum.
+    sets: Sets
+    contents: dict[str, str]  # For each split its size and checksum, and any `_mixture`.
     characters: int
     dropped: dict[str, Counter[str]]  # For each split, by reason.
+    cleaning: Cleaning
     first_pair: Pair
     overlaps: dict[str, int]  # For validation and test, the sources that are also trained on.
-    copy: CleanCopy | None = None  # Only if this launch has parsed the files.
 
-    def training_pairs(self, stride: int = 1) -> Iterator[Pair]:
-        """In the corpus's order: all of them, or the first of every `stride`."""
-        chosen = np.zeros_like(self.trained_on)
-        chosen[np.flatnonzero(self.trained_on)[::stride]] = True
-        return _select(self.data, self.format, self.copy, chosen, self.contents["train"])
+    @property
+    def data(self) -> DataConfig:
+        return self.text.data
+
+    @property
+    def valid(self) -> list[Pair]:
+        return joined(self.sets["valid"])
+
+    @property
+    def test(self) -> list[Pair]:
+        return joined(self.sets["test"])
+
+    @property
+    def directions(self) -> list[Direction]:
+        return directions_of(self.parts)
+
+    def training_pairs(self) -> Iterator[Pair]:
+        """Those of each part in turn."""
+        return self.selected(np.ones(sum(self.sizes), bool))
+
+    def selected(self, chosen: Mask) -> Iterator[Pair]:
+        """Those of `training_pairs` that are chosen."""
+        for is_reversed, half in enumerate(np.split(chosen, 1 + self.data.both_directions)):
+            mask = self.trained_on.copy()
+            mask[self.trained_on] = half
+            pairs = self.text.select(mask)
+            yield from map(reversed_pair, pairs) if is_reversed else pairs
 
     @functools.cached_property
     def key(self) -> tuple[object, ...]:
         chosen = hashlib.sha256(self.trained_on.tobytes()).hexdigest()
-        return _CACHE_VERSION, self.contents["train"], chosen
+        return _CACHE_VERSION, self.contents["train"], chosen, self.data.both_directions
 
 
-@dataclass(frozen=True)
-class TokenisedPairs:
-    """Each pair's source ids and then its target ids, all in one flat array."""
+def corpus(config: Config, dropped: Counter[str] | None = None) -> Iterator[Pair]:
+    """Reads the pairs of `data.train` as training does, to let you check them before a run.
 
-    ids: Int[np.ndarray, " tokens"]
-    lengths: Int[np.ndarray, "pairs 2"]
-    sample: Sequence[Pair] = ()  # Some of the pairs as text, from all over the corpus.
-    key: object = None  # What they are known by, if they lie in the cache.
+    The direction is settled, and the rules of `data.clean` are applied. Nothing is held out,
+    weighted, reversed, cut to `data.max_pairs` or dropped for its length: training does that later.
+
+    Args:
+        config: The settings. Only those under `data` matter.
+        dropped: A `collections.Counter`, to which the number of dropped pairs is added under
+            each reason, such as "blank side" or "duplicates". It is complete once all pairs have
+            been read.
+
+    Returns:
+        An iterator of (source, target) strings in the corpus's order. It reads the files as it
+        goes, so a corpus may be larger than memory. To clean, it first reads them to their end.
+
+    Raises:
+        UserError: A file is missing, broken or ambiguous. A fault inside a file is raised when
+            the iterator reaches it.
+
+    Example:
+        >>> config = tx.preset().override({"data.train": "train.en,train.de"})
+        >>> next(tx.corpus(config))
+        ('A dog runs along the beach.', 'Ein Hund rennt am Strand entlang.')
+    """
+    data, counts = config.data, Counter[str]() if dropped is None else dropped
+    if not rules_of(data.clean):
+        return read_pairs(data.train, data, counts)
+    drops = {"train": counts, **{name: Counter[str]() for name in SPLITS}}
+    survey, _, _, kept, cleaning = _cleaned(data, CORPUS_FORMAT, drops)
+    cleaning.report()
+    return survey.text.select(kept)
 
 
 def read_corpus(data: DataConfig, corpus_format: int = CORPUS_FORMAT) -> Corpus:
@@ -79,7 +123,8 @@ def read_corpus(data: DataConfig, corpus_format: int = CORPUS_FORMAT) -> Corpus:
 
     Bytes that have been read with these settings before are only hashed, and not parsed again.
     """
-    specs = [*data.train, *_held_out_specs(data).values()]
+    held_out = (held_out_spec(s, name) for name in SPLITS for s in listed(getattr(data, name)))
+    specs = [*data.train, *held_out]
     settings = {k: v for k, v in dataclasses.asdict(data).items() if k not in _NO_PART_IN_READING}
     before = list(map(identity, specs))
     if known := memo.recall("readings", (corpus_format, settings, before)):
@@ -87,172 +132,137 @@ def read_corpus(data: DataConfig, corpus_format: int = CORPUS_FORMAT) -> Corpus:
             tell_once(text, is_warning)
         return _from_memo(known, data, corpus_format)
     with noting_remarks() as remarks:
-        corpus = _parse(data, corpus_format)
+        parsed = _parse(data, corpus_format)
     # A file may have changed meanwhile, and TensorFlow Datasets may only now have its own.
     after = list(map(identity, specs))
     if all(now and then in (now, None) for then, now in zip(before, after, strict=True)):
-        found = {k: v for k, v in vars(corpus).items() if k not in ("data", "format", "copy")}
+        found = {k: v for k, v in vars(parsed).items() if k != "text"}
         memo.keep("readings", (corpus_format, settings, after), found | {"remarks": remarks})
-    return corpus
-
-
-def _held_out_specs(data: DataConfig) -> dict[str, str]:
-    specs = {"valid": data.valid, "test": data.test}
-    return {name: held_out_spec(spec, name) for name, spec in specs.items() if spec}
+    return parsed
 
 
 def _from_memo(known: memo.Memo, data: DataConfig, corpus_format: int) -> Corpus:
     """JSON has neither tuples nor counters."""
     restored: memo.Memo = {
-        "valid": list(map(tuple, known["valid"])),
-        "test": list(map(tuple, known["test"])),
+        "text": Text(data, corpus_format, known["contents"]["train"]),
+        "parts": list(map(Part.from_json, known["parts"])),
+        "sets": {name: list(map(HeldOut.from_json, own)) for name, own in known["sets"].items()},
+        "cleaning": Cleaning(*known["cleaning"]),
         "first_pair": tuple(known["first_pair"]),
         "dropped": {name: Counter(counts) for name, counts in known["dropped"].items()},
     }
-    return Corpus(data, corpus_format, **known | restored)
+    return Corpus(**known | restored)
+
+
+def _cleaned(
+    data: DataConfig, corpus_format: int, dropped: dict[str, Counter[str]]
+) -> tuple[Survey, list[Part], Sets, Mask, Cleaning]:
+    """The training files with their parts, the held-out files, and what cleaning keeps."""
+    specs = [[spec] for spec in data.train] or [[]]  # `read_pairs` refuses an empty list.
+    corpora = [read_pairs(spec, data, dropped["train"], corpus_format) for spec in specs]
+    parts = parts_of(data, corpus_format)
+    forward, directions = parts[: len(specs)], directions_of(parts)
+    usual = Direction(data.source, data.target).filled(in_common(directions_of(forward)))
+    read = functools.partial(read_sets, usual=usual, corpus_format=corpus_format)
+    sets = {
+        name: read(listed(getattr(data, name)), name, data, directions, dropped[name])
+        for name in SPLITS
+    }
+    if not sets["valid"] and all(part.tag for part in parts):
+        raise UserError(
+            "Every corpus has a tag, and tagged pairs are never held out. Give `data.valid`."
+        )
+    survey = take_survey(corpora, data, corpus_format)
+    kept, cleaning = clean_corpus(survey, forward, joined([*sets["valid"], *sets["test"]]))
+    dropped["train"].update({rule: count for rule, count in cleaning.dropped.items() if count})
+    return survey, parts, sets, kept, cleaning
 
 
 def _parse(data: DataConfig, corpus_format: int) -> Corpus:
-    dropped: dict[str, Counter[str]] = {name: Counter() for name in ("train", "valid", "test")}
-    pairs = read_pairs(data.train, data, dropped["train"], corpus_format)
-    held_out = {
-        name: list(read_pairs([spec], data, dropped[name], corpus_format))
-        for name, spec in _held_out_specs(data).items()
-    }
-    lots, pair_hashes, sources = array("Q"), array("q"), Sources()
-    first_pair, checksum, characters, copy = next(pairs), hashlib.sha256(), 0, CleanCopy()
-    for chunk in _chunks(itertools.chain([first_pair], pairs), 100):
-        for source, target in chunk:
-            lots.append(source_hash(source, data.seed))
-            sources.add(source)
-            characters += len(source) + len(target)
-        pair_hashes.extend(map(hash, chunk))
-        checksum.update(lines := as_lines(chunk))
-        copy.add(lines)
-    hashes, fingerprints = np.asarray(lots), sources.fingerprints
-    if corpus_format == 1:  # It held out repeats too, and set only letter case aside.
-        splits = split(hashes, hashes, np.zeros(len(hashes), bool), data)
-    else:
-        splits = split(hashes, fingerprints, repeated(np.asarray(pair_hashes)), data)
-    dropped["train"] += Counter({"repeat of a held-out pair": splits.repeats})
-    contents = {"train": _content(len(hashes), checksum.hexdigest())}
-    if (taken := splits.valid | splits.test).any():
-        taken_pairs = list(_select(data, corpus_format, copy, taken, contents["train"]))
-        for name, mask in ("valid", splits.valid), ("test", splits.test):
-            held_out.setdefault(name, list(itertools.compress(taken_pairs, mask[taken])))
-    held_out.setdefault("test", [])
-    fingerprints = fingerprints[splits.train]
+    dropped = {name: Counter[str]() for name in ("train", *SPLITS)}
+    survey, parts, sets, kept, cleaning = _cleaned(data, corpus_format, dropped)
+    train, taken = _held_out(survey, parts, kept, dropped["train"])
+    sets = {name: sets[name] or named(taken[name], name) for name in SPLITS}
+    if not train.any() or not sets["valid"]:
+        cleaning.report()
+        raise UserError("Cleaning and holding out leave no real pair. Take fewer in `data.clean`.")
+    train = subset(train, data)
+    sizes = [int(each.sum()) for each in np.split(train, survey.ends[:-1])]
+    sides = (survey.sources, survey.targets)[: 1 + data.both_directions]
+    fingerprints = np.concatenate([side.fingerprints[train] for side in sides])
+    contents = {"train": survey.text.content, **{n: content_of(joined(sets[n])) for n in SPLITS}}
     return Corpus(
-        data=data,
-        format=corpus_format,
-        trained_on=splits.train,
+        text=survey.text,
+        parts=parts,
+        sizes=sizes * len(sides),
+        trained_on=train,
         fingerprints=fingerprints,
-        valid=held_out["valid"],
-        test=held_out["test"],
-        contents=contents | {name: content_of(members) for name, members in held_out.items()},
-        characters=int(characters * splits.train.mean()),
+        sets=sets,
+        contents=contents | _mixture(parts, sizes * len(sides), sets, cleaning),
+        characters=int(survey.lengths.sum(dtype=np.int64) * train.mean()) * len(sides),
         dropped=dropped,
-        first_pair=first_pair,
+        cleaning=cleaning,
+        first_pair=next(survey.text.select(kept)) if not kept[0] else survey.first_pair,
         overlaps={
-            name: int(Sources(source for source, _ in members).among(fingerprints).sum())
-            for name, members in held_out.items()
+            name: int(Sources(source for source, _ in joined(own)).among(fingerprints).sum())
+            for name, own in sets.items()
         },
-        copy=copy,
     )
 
 
-def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
-    """The vocabulary of the training pairs, or of an even sample of a large corpus.
-
-    With `may_shrink`, a small corpus gets fewer pieces than `data.vocab_size`.
-    """
-    most = corpus.data.vocab_size
-
-    def build(folder: Path) -> None:
-        say("Learning the vocabulary.")
-        stride = corpus.characters // _SAMPLE_CHARACTERS + 1
-        sentences = [sentence for pair in corpus.training_pairs(stride) for sentence in pair]
-        size = min(suited_size(sentences), most) if may_shrink else most
-        (model,) = learn_vocabulary(sentences, size).files.values()
-        (folder / "model").write_bytes(model)
-
-    folder = cached("vocabularies", (corpus.key, most, may_shrink), build)
-    return JointVocabulary((folder / "model").read_bytes())
-
-
-def tokenise(
-    corpus: Corpus,
-    vocabulary: Vocabulary,
-    preview: Callable[[Int[np.ndarray, "pairs 2"]], object] | None = None,
-) -> TokenisedPairs:
-    """The training pairs' ids, memory-mapped from the cache. The corpus's clean copy then goes.
-
-    Where making them will take long, `preview` is first given the lengths of an even sample.
-    """
-    count = int(corpus.trained_on.sum())
-
-    def encoded(pairs: Sequence[Pair]) -> list[list[int]]:
-        sources, targets = zip(*pairs, strict=True)
-        sides = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
-        return [row for pair in zip(*sides, strict=True) for row in pair]
-
-    def build(folder: Path) -> None:
-        say("Tokenising the corpus.")
-        stride = count // _PREVIEW_PAIRS
-        if preview and stride >= 5 and corpus.copy and corpus.copy.is_whole:
-            chunks = _chunks(corpus.training_pairs(stride), _CHUNK)
-            preview(np.reshape([len(row) for chunk in chunks for row in encoded(chunk)], (-1, 2)))
-        sample: list[Pair] = []
-        share, random = _SAMPLE_PAIRS / count, np.random.RandomState(0)
-        with (folder / "ids").open("wb") as ids, (folder / "lengths").open("wb") as lengths:
-            for chunk in _chunks(corpus.training_pairs(), _CHUNK):
-                rows = encoded(chunk)
-                ids.write(_as_int32(itertools.chain.from_iterable(rows)))
-                lengths.write(_as_int32(map(len, rows)))
-                sample += itertools.compress(chunk, random.random(len(chunk)) < share)
-        (folder / "sample").write_text(json.dumps(sample))
-
-    folder = cached("corpora", key := (corpus.key, vocabulary.checksum), build)
-    if corpus.copy:
-        corpus.copy.discard()
-    lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
-    sample = list(map(tuple, json.loads((folder / "sample").read_text())))
-    return TokenisedPairs(np.memmap(folder / "ids", np.int32, "r"), lengths, sample, key)
+def _held_out(
+    survey: Survey, parts: Sequence[Part], kept: Mask, dropped: Counter[str]
+) -> tuple[Mask, Sets]:
+    """The pairs that are left to train on, and the sets that each direction's real ones give."""
+    data, forward, train = survey.text.data, parts[: len(survey.ends)], kept.copy()
+    masks: dict[tuple[str, Direction], np.ndarray] = {}
+    for direction in directions_of(forward):
+        pool = kept & survey.of_corpora([p.direction == direction and not p.tag for p in forward])
+        if not pool.any():
+            continue
+        lots = survey.lots[pool]
+        if survey.text.format == 1:  # It held out repeats too, and set only letter case aside.
+            splits = split(lots, lots, np.zeros(len(lots), bool), data)
+        else:
+            sources = survey.sources.fingerprints[pool]
+            splits = split(lots, sources, repeated(survey.hashes[pool]), data)
+        train[pool] = splits.train
+        dropped += Counter({"repeat of a held-out pair": splits.repeats})
+        masks |= {(n, direction): np.flatnonzero(pool)[getattr(splits, n)] for n in SPLITS}
+    taken = np.zeros_like(train)
+    taken[list(itertools.chain(*masks.values()))] = True
+    selected = survey.text.select(taken) if taken.any() else ()
+    pairs = dict(zip(np.flatnonzero(taken), selected, strict=True))
+    sets: Sets = {name: [] for name in SPLITS}
+    for (name, direction), indices in masks.items():
+        if own := [pairs[i] for i in indices]:
+            sets[name].append(HeldOut("", direction, own))
+            if data.both_directions and (name, direction.reverse) not in masks:
+                sets[name].append(HeldOut("", direction.reverse, list(map(reversed_pair, own))))
+    # Another direction or a synthetic corpus may hold the same sentences, on either side.
+    if len({(p.direction, p.tag) for p in parts}) > 1 or "overlap" in rules_of(data.clean):
+        shared = train & survey.sharing_a_sentence(list(pairs.values()))
+        dropped += Counter({"shares a sentence with a held-out pair": int(shared.sum())})
+        train &= ~shared
+    return train, sets
 
 
-def content_of(pairs: Sequence[Pair]) -> str:
-    """The size and checksum by which a split is known."""
-    return _content(len(pairs), hashlib.sha256(as_lines(pairs)).hexdigest())
-
-
-def _select(
-    data: DataConfig,
-    corpus_format: int,
-    copy: CleanCopy | None,
-    chosen: Bool[np.ndarray, " pairs"],
-    content: str,
-) -> Iterator[Pair]:
-    """The chosen pairs, from the copy or else from files that must still have this content."""
-    if copy and copy.is_whole:
-        yield from copy.pairs(chosen)
-        return
-    checksum = hashlib.sha256()
-    pairs = read_pairs(data.train, data, corpus_format=corpus_format)
-    for pair, is_chosen in zip(pairs, chosen, strict=False):
-        checksum.update(as_lines([pair]))
-        if is_chosen:
-            yield pair
-    if _content(len(chosen), checksum.hexdigest()) != content:
-        raise UserError(f"{' '.join(data.train)} changed while it was read. Run again.")
-
-
-def _chunks(pairs: Iterator[Pair], size: int) -> Iterator[list[Pair]]:
-    return iter(lambda: list(itertools.islice(pairs, size)), [])
-
-
-def _as_int32(values: Iterable[int]) -> bytes:
-    return np.fromiter(values, np.int32).tobytes()
-
-
-def _content(size: int, digest: str) -> str:
-    return f"{size} pairs with checksum {digest[:32]}"
+def _mixture(
+    parts: Sequence[Part], sizes: Sequence[int], sets: Sets, cleaning: Cleaning
+) -> dict[str, str]:
+    """What the checksums do not tell, where there is any: a run must resume with the same."""
+    has_several = len(directions_of(parts)) > 1
+    is_plain = len({(p.direction, p.weight, p.tag) for p in parts}) == 1
+    if is_plain and not any(cleaning.dropped.values()) and max(map(len, sets.values())) == 1:
+        return {}
+    described = [
+        f"{size} pairs{f' {part.direction}' * has_several} of weight {part.weight}"
+        + f" with the tag {part.tag}" * bool(part.tag)
+        for part, size in zip(parts, sizes, strict=True)
+    ]
+    described += [
+        f"{len(each.pairs)} {name} pairs{f' {each.direction}' * has_several}"
+        for name in SPLITS
+        for each in sets[name]
+    ]
+    return {"mixture": ", ".join(described)}

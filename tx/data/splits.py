@@ -51,10 +51,16 @@ def split(
             "Lower `data.valid_size` and `data.test_size`, or give `data.valid`."
         )
     repeats = int((is_repeat & ~train).sum())
-    if data.max_pairs is not None:
-        order = np.random.RandomState(data.seed).permutation(len(hashes))  # A frozen stream.
-        train[order[train[order]][data.max_pairs :]] = False
     return Splits(train, valid & ~is_repeat, test & ~is_repeat, repeats)
+
+
+def subset(train: Bool[np.ndarray, " pairs"], data: DataConfig) -> Bool[np.ndarray, " pairs"]:
+    """`data.max_pairs` of the training pairs. A smaller subset lies within a larger one."""
+    train = train.copy()
+    if data.max_pairs is not None:
+        order = np.random.RandomState(data.seed).permutation(len(train))  # A frozen stream.
+        train[order[train[order]][data.max_pairs :]] = False
+    return train
 
 
 def repeated(values: np.ndarray) -> Bool[np.ndarray, " values"]:

@@ -49,6 +49,11 @@ def clean_target(text: str) -> str:
     return clean(text) and "".join(parts)
 
 
+def reversed_pair(pair: Pair) -> Pair:
+    """A clean pair the other way round. Only a target keeps its no-break spaces."""
+    return clean(pair[1]), pair[0]
+
+
 def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 

@@ -1,13 +1,15 @@
 """What every vocabulary offers: text becomes ids here, and ids become text."""
 
 import abc
+import copy
 import functools
 import hashlib
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, Self, overload
 
+from tx.config.languages import standard_name
 from tx.data.text import clean, clean_target
 from tx.errors import UserError
 
@@ -15,6 +17,15 @@ Side = Literal["source", "target"]
 
 SPACE_MARK = "\u2581"  # SentencePiece writes a space so, and would turn a real one into a space.
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
+
+
+def language_token(language: str) -> str:
+    """As OPUS-MT spells it, so that transformers' tokeniser finds it in an exported model."""
+    return f">>{language}<<"
+
+
+def tag_token(tag: str) -> str:
+    return f"<tag:{tag}>"
 
 
 class Vocabulary(abc.ABC):
@@ -47,6 +58,8 @@ class Vocabulary(abc.ABC):
     unwritable_ids: tuple[int, ...]  # Decoding never chooses these.
     files: dict[str, bytes]  # All that a workdir must keep of it, by name.
     tokenisers: tuple[bytes, bytes]  # The SentencePiece models of the source and the target.
+    reserved: dict[str, int]  # The ids of languages' tokens and of tags. No text gives one.
+    marks: tuple[int, ...] = ()  # Those of them that this object puts before each source.
 
     @property
     def size(self) -> int:
@@ -65,8 +78,8 @@ class Vocabulary(abc.ABC):
             side: "source" or "target".
 
         Returns:
-            The sentence's ids, or a list of them for each sentence. The last is `end_id`. An
-            imported model's source begins with its task prefix or language token, if it has one.
+            The sentence's ids, or a list of them for each sentence. The last is `end_id`. A
+            source begins with the model's task prefix or its target language's token, if any.
 
         Example:
             >>> rows = vocabulary.encode(["我是学生。", "他是老师。"], side="target")
@@ -133,7 +146,8 @@ class Vocabulary(abc.ABC):
         ids = list(itertools.takewhile(lambda i: i != self.end_id, ids))
         for wrong in (i for i in ids if not isinstance(i, int) or not 0 <= i < self.size):
             raise UserError(f"An id is a whole number from 0 to {self.size - 1}, not {wrong!r}.")
-        written = [i for i in ids if i not in (self.start_id, self.unknown_id)]
+        silent = {self.start_id, self.unknown_id, *self.reserved.values()}
+        written = [i for i in ids if i not in silent]
         return self.decode_source(written) if side == "source" else self.decode_target(written)
 
     # What each kind of vocabulary supplies. tx calls these itself, on text that is clean already.
@@ -153,6 +167,26 @@ class Vocabulary(abc.ABC):
     @abc.abstractmethod
     def decode_target(self, ids: Sequence[int]) -> str:
         """One target as a clean line, even if the ids spell a line end in bytes."""
+
+    @abc.abstractmethod
+    def reserving(self, tokens: Sequence[str]) -> "Vocabulary":
+        """With an id for each of these tokens too. New ids come after all the others."""
+
+    @property
+    def languages(self) -> list[str]:
+        """Those that have a token. If any has, the model must be told the target's."""
+        return [token[2:-2] for token in self.reserved if token == language_token(token[2:-2])]
+
+    def marking(self, target: str | None, tag: str | None = None) -> Self:
+        """A view that begins each source with the tokens that it has for this language and tag."""
+        language = standard_name(target) if target and self.languages else None
+        tokens = language and language_token(language), tag and tag_token(tag)
+        marks = tuple(self.reserved[token] for token in tokens if token in self.reserved)
+        if marks == self.marks:
+            return self
+        view = copy.copy(self)
+        view.marks, view.known_corpora = marks, self.known_corpora
+        return view
 
     def lacking(self, text: str, side: int) -> str:
         """The characters of a source (side 0) or a target (side 1) that have no id."""

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from tx.data.prepared import TokenisedPairs
 from tx.data.readers.vectors import Vector, read_vectors
+from tx.data.tokenised import TokenisedPairs
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 from tx.errors import UserError
 from tx.runtime.extras import require

@@ -1,83 +1,63 @@
-"""Corpus BLEU and chrF, by sacreBLEU."""
+"""The built-in metrics: sacreBLEU's BLEU, chrF, chrF++ and TER, as its command computes them."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import regex
-
-from tx.config.languages import usual_script
+from tx.config.kinds import KINDS
 from tx.config.registry import register
-
-if TYPE_CHECKING:  # A run needs sacreBLEU only when it first validates.
-    from sacrebleu.metrics import BLEU
+from tx.evaluation.tokenizers import bleu_metric
 
 References = Sequence[Sequence[str | None]]  # One list a translator; None where one gave nothing.
 
-# Line_Break=SA is Thai, Lao, Khmer, Burmese and the Tai scripts. Korean has spaces, but not between
-# a word and its particles. sacreBLEU's word splitters for ja and ko need further packages.
-_UNSPACED = regex.compile(
-    r"[\p{Line_Break=SA}\p{Hani}\p{Hira}\p{Kana}\p{Hang}\p{Tibt}\p{Yiii}\p{Java}\p{Bali}]"
-)
-_BY_CHARACTER = {"Jpan", "Hira", "Kana", "Kore", "Hang", "Thai", "Laoo", "Khmr", "Mymr", "Tibt"}
-_HAN = {"Hans", "Hant", "Hani"}
+BUILT_IN = KINDS["metric"].built_in
+_TITLES = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
 
 
-def tokenizer_for(language: str | None, references: Sequence[str]) -> str:
-    """sacreBLEU's tokeniser for the script of a language (de, Thai, zho_Hans), or of this text."""
-    script = usual_script(language) if language else None
-    if script in _HAN | _BY_CHARACTER:
-        return "zh" if script in _HAN else "char"
-    text = "".join(references)
-    unspaced = "".join(_UNSPACED.findall(text))
-    if len(unspaced) <= len(text) / 3:
-        return "13a"
-    return "zh" if len(regex.findall(r"\p{Hani}", unspaced)) >= 0.9 * len(unspaced) else "char"
+def title(metric: str) -> str:
+    return _TITLES.get(metric, metric)
 
 
-def bleu_metric(tokenizer: str) -> "BLEU":
-    from sacrebleu.metrics import BLEU
-
-    return BLEU(tokenize=tokenizer, force=True)  # Unless forced, it warns of tokenised text.
-
-
-def bleu(translations: Sequence[str], references: References, tokenizer: str) -> tuple[float, str]:
-    """The score, and the signature that says how it was computed."""
-    metric = bleu_metric(tokenizer)
-    score = metric.corpus_score(translations, references)  # type: ignore[arg-type]
-    return min(score.score, 100.0), str(metric.get_signature())
+def merit(metric: str, value: float) -> float:
+    """The value, with a sign that makes higher better. It is its own inverse."""
+    return -value if metric in ("ter", "loss") else value
 
 
-def bleu_signature(references: References, tokenizer: str) -> str:
-    """The signature alone. Of the texts, it depends only on how many references each one has."""
+def scorer(metric: str, tokenizer: str) -> Any:
+    """sacreBLEU's object. Only BLEU has a use for the tokeniser."""
+    from sacrebleu.metrics import CHRF, TER
+
+    if metric == "bleu":
+        return bleu_metric(tokenizer)
+    return TER() if metric == "ter" else CHRF(word_order=metric.count("+"))
+
+
+def corpus_score(
+    metric: str, translations: Sequence[str], references: References, tokenizer: str = "13a"
+) -> float:
+    score = scorer(metric, tokenizer).corpus_score(translations, references).score
+    return score if metric == "ter" else min(score, 100.0)
+
+
+def signature(metric: str, references: References, tokenizer: str) -> str:
+    """How a score is computed. Of the texts, that takes only how many references each one has."""
     counts = {sum(text is not None for text in own) for own in zip(*references, strict=True)}
     stand_ins = [["a" if i < count else None for count in counts] for i in range(max(counts))]
-    return bleu(["a"] * len(counts), stand_ins, tokenizer)[1]
+    (own := scorer(metric, tokenizer)).corpus_score(["a"] * len(counts), stand_ins)
+    return str(own.get_signature())
 
 
-def chrf(translations: Sequence[str], references: References) -> float:
-    from sacrebleu.metrics import CHRF
+def _as_part(metric: str) -> Callable[..., float]:
+    def part(
+        sources: list[str],
+        translations: list[str],
+        references: list[str],
+        tokenizer: str,
+        further_references: References,
+    ) -> float:
+        return corpus_score(metric, translations, [references, *further_references], tokenizer)
 
-    return CHRF().corpus_score(translations, references).score  # type: ignore[arg-type]
-
-
-def _bleu_part(
-    sources: list[str],
-    translations: list[str],
-    references: list[str],
-    tokenizer: str,
-    further_references: References,
-) -> float:
-    return bleu(translations, [references, *further_references], tokenizer)[0]
+    return part
 
 
-def _chrf_part(
-    sources: list[str],
-    translations: list[str],
-    references: list[str],
-    further_references: References,
-) -> float:
-    return chrf(translations, [references, *further_references])
-
-
-register("metric", "bleu", _bleu_part)
-register("metric", "chrf", _chrf_part)
+for _name in BUILT_IN:
+    register("metric", _name, _as_part(_name))

@@ -5,18 +5,19 @@ The resampling draws what sacreBLEU's command draws, so its figures can be check
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import scipy.stats
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from sacrebleu.significance import estimate_ci
 
-from tx.evaluation.counts import CountedMetric, Counts
+from tx.evaluation.counts import Counts, Summed
 
 _SEED = 12345
 _RESAMPLES = 1_000
 _SHUFFLES = 10_000
+_JACKKNIFE_BLOCKS = 100  # Each costs one call of the metric.
 _BLOCK = 160  # Draws at a time. Bits come 32 to a word, so this leaves the stream as it is.
 
 
@@ -28,11 +29,35 @@ def by_source(system: Counts, sources: Shaped[np.ndarray, " sentences"]) -> Coun
     return sums[np.argsort(firsts)]
 
 
-def score(metric: CountedMetric, system: Counts) -> float:
+def blocks_of(sources: Shaped[np.ndarray, " sentences"]) -> Int[np.ndarray, " sentences"]:
+    """A number for each sentence, the same for equal sources, of which there are few enough."""
+    return np.unique(sources, return_inverse=True)[1] % _JACKKNIFE_BLOCKS
+
+
+def pseudo_values(
+    score_of: Callable[[Bool[np.ndarray, " sentences"]], float],
+    blocks: Int[np.ndarray, " sentences"],
+) -> Counts:
+    """Rows for `Mean`, of a metric that gives only a whole set's score: Tukey's jackknife.
+
+    A block's part in the score is what is lost without it. Where the score is a mean over
+    sentences, that is exactly their sum.
+    """
+    size, rows = len(blocks), np.ones((len(blocks), 2))
+    total = size * score_of(np.ones(size, bool))
+    for block in np.unique(blocks):
+        others = blocks != block
+        rest = others.sum() * score_of(others) if others.any() else 0.0
+        rows[~others, 0] = (total - rest) / (size - others.sum())
+    rows[:, 0] += total / size - rows[:, 0].mean()  # So that their mean is the score itself.
+    return rows
+
+
+def score(metric: Summed, system: Counts) -> float:
     return float(metric.scores(system.sum(axis=0, keepdims=True))[0])
 
 
-def resampled(metric: CountedMetric, system: Counts) -> Float[np.ndarray, " resamples"]:
+def resampled(metric: Summed, system: Counts) -> Float[np.ndarray, " resamples"]:
     """The scores on bootstrap resamples of the test set, which are the same for every system."""
     random, size = np.random.default_rng(_SEED), len(system)
     draws = (random.choice(size, size) for _ in range(_RESAMPLES))
@@ -44,9 +69,7 @@ def margin(scores: Float[np.ndarray, " resamples"]) -> float:
     return float(estimate_ci(scores)[1])
 
 
-def sentences_p(
-    metric: CountedMetric, first: Counts, other: Counts, shuffles: int = _SHUFFLES
-) -> float:
+def sentences_p(metric: Summed, first: Counts, other: Counts, shuffles: int = _SHUFFLES) -> float:
     """sacreBLEU's paired approximate randomisation: the two systems swap sentences at random.
 
     Unlike there, a tie counts as at least as large. Otherwise equal outputs would get p = 0.0001.

@@ -29,6 +29,8 @@ def write_ctranslate2(config: Config, vocabulary: Vocabulary, params: Params, fo
     for table in (*spec.encoder.embeddings, spec.decoder.embeddings, spec.decoder.projection):
         table.weight = params["embedding"]
     spec.config.add_source_eos = True
+    for mark in vocabulary.marks:  # The language's token. The decoder has a start of its own.
+        spec.config.add_source_bos, spec.config.bos_token = True, vocabulary.pieces[mark]
     spec.register_source_vocabulary(vocabulary.pieces)
     spec.register_target_vocabulary(vocabulary.pieces)
     spec.validate()

@@ -4,6 +4,7 @@ import os
 
 from tx.config import SETTINGS, Config
 from tx.config.combinations import variants
+from tx.config.directions import Direction, choose
 from tx.config.setting import shown
 from tx.errors import UserError
 from tx.interop import ctranslate2, marian_export
@@ -23,6 +24,8 @@ def export(
     output: str | os.PathLike[str],
     *,
     checkpoint: str | int | None = None,
+    source: str | None = None,
+    target: str | None = None,
 ) -> None:
     """Writes a workdir's model to a new folder, in a format that another library runs.
 
@@ -33,6 +36,8 @@ def export(
         output: The folder to write. It must be new or empty, and appears only when it is whole.
         checkpoint: Which weights to take, as in `tx.load`. By default, those that the workdir
             translates with.
+        source: With `target`, the direction to export, for a model that has several.
+        target: See `source`.
 
     Raises:
         UserError: The format cannot hold this model. The message names the settings in the way.
@@ -43,15 +48,18 @@ def export(
     if format.lower() not in _WRITERS:
         raise UserError(f"`format` must be {' or '.join(_WRITERS)}, not {format!r}.")
     require(_EXTRAS[format.lower()], f"`format`={format}")
-    write, source = _WRITERS[format.lower()], Workdir(workdir)
-    if misfits := _misfits(source.read_config(), format.lower()):
+    write, run = _WRITERS[format.lower()], Workdir(workdir)
+    if misfits := _misfits(run.read_config(), format.lower()):
         raise UserError(
             f"`format`={format} cannot hold this run's {', '.join(misfits)}. "
             "docs/pretrained.md lists the settings that export."
         )
+    direction = choose(run.read_directions(), Direction(source, target))
     with new_folder("output", output) as folder:
         local_devices()  # JAX must start with the devices that later calls expect.
-        write(*read_model(source, checkpoint), folder)
+        config, vocabulary, params = read_model(run, checkpoint)
+        config = config.override({"data": direction._asdict()})
+        write(config, vocabulary.marking(direction.target), params, folder)
 
 
 def _misfits(config: Config, format: str) -> list[str]:

@@ -9,9 +9,6 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tx.config import Config, known_settings, parse_settings
 from tx.config.presets import FINE_TUNING
-from tx.config.sections import DataConfig
-from tx.data.corpus import Pair, held_out_spec, read_pairs
-from tx.data.prepared import content_of
 from tx.errors import UserError
 from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Family
 from tx.interop.marian import Marian
@@ -26,9 +23,9 @@ from tx.runtime.messages import say
 from tx.storage import checkpoints
 from tx.storage.outputs import new_folder
 from tx.storage.progress import Progress
-from tx.storage.workdir import Origin, Workdir
+from tx.storage.workdir import Workdir
 from tx.translation.loading import load
-from tx.translation.scored_pairs import bleu_tokenizer
+from tx.translation.provenance import without_training
 from tx.translation.translator import Translator
 
 _FAMILIES = {"marian": Marian, "t5": T5}
@@ -84,23 +81,12 @@ def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike
         raise UserError(f"The tokeniser of {files.name} is damaged. Fetch it again.") from None
     data = {"source": source, "target": target, "vocab_size": vocabulary.size}
     config = asked.override({"model": shape, "data": data})
-    held_out = {split: _held_out(config.data, split) for split in ("valid", "test")}
+    origin, valid, test, *_ = without_training(config.data)
+    origin["pretrained"] = files.provenance
     local_devices()
     config, params = _weights(family, config)
-    origin = Origin(
-        preset=None,
-        asked={},
-        corpus={split: content_of(pairs) for split, pairs in {"train": [], **held_out}.items()},
-        bleu_tokenizers={
-            split: bleu_tokenizer(config.data, getattr(config.data, split), [t for _, t in pairs])
-            for split, pairs in held_out.items()
-            if pairs
-        },
-        launches=[],
-        pretrained=files.provenance,
-    )
     folder = Workdir(path)
-    folder.write_run(config, origin, vocabulary, held_out["valid"], held_out["test"])
+    folder.write_run(config, origin, vocabulary, valid, test)
     checkpoints.save(folder, Progress(choice="best"), params, training=None)
     direction = f", {source} → {target}" if source and target else ""
     say(f"Imported {files.name}: {count_parameters(config):,} parameters{direction}.")
@@ -113,11 +99,6 @@ def _family(files: Pretrained) -> Family:
             "of those, such as google-t5/t5-small or a model of Helsinki-NLP's OPUS-MT."
         )
     return _FAMILIES[kind](files)
-
-
-def _held_out(data: DataConfig, split: str) -> list[Pair]:
-    spec = getattr(data, split)
-    return list(read_pairs([held_out_spec(spec, split)], data)) if spec else []
 
 
 def _weights(family: Family, config: Config) -> tuple[Config, Params]:

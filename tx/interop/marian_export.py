@@ -10,6 +10,7 @@ from tx.data.vocabulary import Vocabulary
 from tx.interop.family import ACTIVATIONS, OUTPUT_BIAS
 from tx.interop.marian_layout import name_of, to_marian
 from tx.nn.types import Params
+from tx.runtime.messages import warn
 from tx.storage.files import write_json
 
 # What the format can hold, where that is not just the default.
@@ -33,6 +34,7 @@ def write_marian(config: Config, vocabulary: Vocabulary, params: Params, folder:
     }
     positions = max(_POSITIONS, decode.max_length)
     stack = {"attention_heads": model.heads, "ffn_dim": model.d_ff}
+    prefix = "".join(f"{pieces[mark]} " for mark in vocabulary.marks)
     files = {
         "vocab.json": {piece: i for i, piece in enumerate(pieces)},
         "config.json": {
@@ -45,6 +47,7 @@ def write_marian(config: Config, vocabulary: Vocabulary, params: Params, folder:
             **{f"{name}_{key}": x for name in ("encoder", "decoder") for key, x in stack.items()},
             "activation_function": {v: k for k, v in ACTIVATIONS.items()}[model.activation],
             "dropout": model.dropout,
+            **({"prefix": prefix} if prefix else {}),
             "scale_embedding": True,
             "max_position_embeddings": positions,
             **special,
@@ -67,3 +70,5 @@ def write_marian(config: Config, vocabulary: Vocabulary, params: Params, folder:
     }
     for name, content in files.items():
         write_json(folder / name, content)
+    if prefix:
+        warn(f'As with OPUS-MT, begin each source with its target\'s token: "{prefix}…".')

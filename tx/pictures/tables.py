@@ -3,9 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 Rows = Sequence[Sequence[str]]  # The header first.
+
+FORMATS = "text", "markdown", "latex", "csv"
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -17,19 +19,27 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",  # After a row's \\, these two would be read as its arguments.
     "*": "{*}",
     "±": r"$\pm$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+    "→": r"$\rightarrow$",
     "–": "--",
 }
 
 
 def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
     """A cell such as "31.20 ± 0.15". `figure` names what was measured: a loss has three digits."""
-    digits = {"bleu": 2, "chrf": 2, "loss": 3}.get(figure, 4)  # A metric may lie within 0 to 1.
+    digits = {"bleu": 2, "chrf": 2, "chrf++": 2, "ter": 2, "loss": 3}.get(
+        figure, 4
+    )  # A metric may lie within 0 to 1.
     return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
 
 
 def text(rows: Rows) -> str:
     """Aligned columns, in which a Chinese character takes two places and an accent none."""
-    return _tabulated([[_one_line(cell) for cell in row] for row in rows], "plain")
+    from tabulate import tabulate  # `tx --help` imports this module, and must stay quick.
+
+    cells = [[_one_line(cell) for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True)
 
 
 def markdown(rows: Rows) -> str:
@@ -40,13 +50,6 @@ def markdown(rows: Rows) -> str:
 def markdown_text(cell: str) -> str:
     escaped = re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", _one_line(cell))
     return escaped.replace("&", "&amp;").replace("<", "&lt;")
-
-
-def latex(rows: Rows) -> str:
-    # tabulate's own escapes miss "|", "[" and "*".
-    header, *body = ([latex_text(cell) for cell in row] for row in rows)
-    blank = [[""] * len(header)]  # With no row at all, it would declare no columns.
-    return _tabulated(body or blank, "latex_raw", header)
 
 
 def latex_text(cell: str) -> str:
@@ -60,20 +63,6 @@ def comma_separated(rows: Rows) -> str:
         [f"'{cell}" if _is_formula(cell) else cell for cell in map(_one_line, row)] for row in rows
     )
     return output.getvalue()
-
-
-FORMATS: dict[str, Callable[[Rows], str]] = {
-    "text": text,
-    "markdown": markdown,
-    "latex": latex,
-    "csv": comma_separated,
-}
-
-
-def _tabulated(rows: Rows, style: str, header: Sequence[str] = ()) -> str:
-    from tabulate import tabulate  # `tx --help` imports this module, and must stay quick.
-
-    return tabulate(rows, header, tablefmt=style, disable_numparse=True)
 
 
 def _is_formula(cell: str) -> bool:

@@ -12,12 +12,13 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 COLOURS = "#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#ca8a04", "#78350f"
 GREY = "#b6bfcc"
 
-_STYLE = {
+STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 9,
@@ -57,22 +58,28 @@ class Norms(NamedTuple):
     values: dict[float, float]
 
 
+def draw_curves(axes: Axes, lines: Sequence[Curve]) -> list[Line2D]:
+    drawn = []
+    for order, (name, colour, seeds) in enumerate(lines):
+        steps = sorted({step for seed in seeds for step in seed})
+        values = [[seed[step] for seed in seeds if step in seed] for step in steps]
+        style: dict[str, Any] = {"color": colour, "zorder": 3 - order / len(lines)}
+        marker = "o" if len(steps) < 30 else ""
+        means = list(map(np.mean, values))
+        drawn += axes.plot(steps, means, marker=marker, ms=3, gid=f"curve-{name}", **style)
+        if len(seeds) > 1 and steps:
+            band = list(map(min, values)), list(map(max, values))
+            axes.fill_between(steps, *band, alpha=0.18, lw=0, gid=f"band-{name}", **style)
+    axes.set_xlabel("step")
+    axes.set_xlim(left=0)
+    return drawn
+
+
 def curves(title: str, lines: Sequence[Curve], has_legend: bool = False) -> Chart:
     def draw(axes: Axes) -> None:
-        for order, (name, colour, seeds) in enumerate(lines):
-            steps = sorted({step for seed in seeds for step in seed})
-            values = [[seed[step] for seed in seeds if step in seed] for step in steps]
-            style: dict[str, Any] = {"color": colour, "zorder": 3 - order / len(lines)}
-            marker = "o" if len(steps) < 30 else ""
-            means = list(map(np.mean, values))
-            axes.plot(steps, means, marker=marker, ms=3, label=name, gid=f"curve-{name}", **style)
-            if len(seeds) > 1 and steps:
-                band = list(map(min, values)), list(map(max, values))
-                axes.fill_between(steps, *band, alpha=0.18, lw=0, gid=f"band-{name}", **style)
-        axes.set_xlabel("step")
-        axes.set_xlim(left=0)
+        drawn = draw_curves(axes, lines)
         if has_legend:
-            axes.legend()
+            axes.legend(drawn, [_shortened(line.name) for line in lines])
         elif len(lines) == 1 and axes.dataLim.ymin >= 0:
             axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
 
@@ -163,7 +170,7 @@ def effect_of_range(title: str, x: list[float], y: list[float], axis: str, log: 
 
 def _chart(title: str, draw: Callable[[Axes], None]) -> Chart:
     output = io.StringIO()
-    style = matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": title}])
+    style = matplotlib.style.context(["default", STYLE | {"svg.hashsalt": title}])
     with style, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # Matplotlib's font only measures the text.
         figure = Figure((4.9, 2.9), layout="constrained")

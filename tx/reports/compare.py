@@ -1,107 +1,158 @@
-"""`tx.compare`: scores every run on the same pairs."""
+"""`tx.compare`: scores every system on the same pairs."""
 
 import dataclasses
-import os
+import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
 
 from tx.config import Config
+from tx.config.directions import UNNAMED, Direction
 from tx.data.fingerprints import Sources
 from tx.errors import UserError
-from tx.evaluation.metrics import bleu_signature
 from tx.models import count_parameters
-from tx.reports.comparison import Comparison
+from tx.reports.comparison import UNLIKE_LOSSES, Comparison
 from tx.reports.differences import Measured, tested
-from tx.reports.systems import System, find_systems, possible_comparisons
+from tx.reports.systems import Operands, System, find_systems, possible_comparisons
 from tx.runtime.messages import say
 from tx.storage.workdir import Workdir
-from tx.translation.evaluator import Outcome, keyword_settings, run_on
+from tx.translation.chosen_metrics import metric_names, metric_settings, signature_of
+from tx.translation.evaluator import keyword_settings, scoring_config, warn_of_scoring
+from tx.translation.line_files import read_hypotheses
 from tx.translation.loading import load_with
-from tx.translation.scored_pairs import ScoredPairs, given_pairs, stored_pairs
+from tx.translation.outcomes import Outcome, run_on_sets
+from tx.translation.scored_pairs import Names, ScoredPairs, as_names, given_sets, stored_sets
 from tx.translation.training_sources import chose_checkpoint, seen_in_training
+
+Mask = Bool[np.ndarray, " pairs"]
+Kept = Mapping[int, Mask]  # Of some of the sets, by their index.
 
 
 def compare(
-    workdirs: Sequence[str | os.PathLike[str]],
-    test: str | os.PathLike[str] | None = None,
+    workdirs: Operands,
+    test: Names = None,
     *,
     split: str | None = None,
+    metrics: Sequence[str] = (),
+    source: str | None = None,
+    target: str | None = None,
     all_points: bool = False,
     devices: int | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Scores runs or sweeps on the same pairs, and tests whether each differs from the first.
+    """Scores systems on the same pairs, and tests whether each differs from the first.
 
     Args:
-        workdirs: Folders of runs or sweeps. Runs that differ only in `train.seed` count as the
-            seeds of one system. A sweep stands for its best point, or alone for all its points.
-        test: Pairs to score in place of the runs' own, such as "test.en,test.de".
+        workdirs: Folders of runs or sweeps, or files of translations. Runs that differ only in
+            `train.seed` count as the seeds of one system. A sweep stands for its best point, or
+            alone for all its points. "NAME=PATH" names a system, and so does a mapping.
+        test: Pairs to score in place of the runs' own, such as "test.en,test.de", or a list of
+            several sets.
         split: Which of the runs' own pairs to score: "valid" or "test". By default the test
             pairs, if there are any.
+        metrics: The metrics to show and to test, as in `tx.evaluate`. The first gives the
+            verdict, and by default that is BLEU.
+        source: With `target`, the direction to score, for models that have several.
+        target: See `source`.
         all_points: Whether every point of a sweep gets a row.
         devices: How many of this machine's devices to use. By default, all.
-        **settings: Settings of `decode.*`, such as `beam=5`, or `columns`, `encoding` and
-            `bleu_tokenizer`.
+        **settings: As in `tx.evaluate`.
 
     Returns:
         A `tx.Comparison`.
 
     Example:
         >>> print(tx.compare(["runs/default", "runs/idea"]))
+        >>> print(tx.compare({"Theirs": "theirs.de", "Ours": "runs/idea"}).format("latex"))
     """
+    test, asked, leading = as_names(test), Direction(source, target), metric_names(metrics)
     if split not in (None, "valid", "test") or (split and test):
         raise UserError("Give either `split`, as valid or test, or other pairs with `test`.")
-    paths = [workdirs] if isinstance(workdirs, str | os.PathLike) else list(workdirs)
-    systems, changes = find_systems(paths, all_points), keyword_settings(settings)
-    configs = {run: run.read_config().override(changes) for s in systems for run in s.runs}
-    pairs = _same_pairs(configs, test, split)
-    sources, results = pairs.sources, []
-    for system, differing in zip(systems, _differences(systems, changes), strict=True):
-        say(f"Translating {len(pairs.pairs):,} sentences with {system.name}.")
-        translators = (load_with(configs[run].decode, run, None, devices) for run in system.runs)
-        outcomes = [run_on(pairs.pairs, translator) for translator in translators]
-        results.append(_Result(system, differing, outcomes, seen_in_training(system.runs, sources)))
-    chose = chose_checkpoint(list(configs), sources)
+    systems = find_systems(workdirs, all_points)
+    runs = [run for system in systems for run in system.runs]
+    config, chosen = scoring_config(runs[0].read_config() if runs else Config(), settings, leading)
+    changes = keyword_settings(
+        {k: x for k, x in settings.items() if k not in metric_settings(settings)}
+    )
+    configs = {run: run.read_config().override(changes) for run in runs}
+    if not runs and not test:
+        raise UserError("Files of translations bring no references. Give the pairs as `test`.")
+    own_sets = _same_sets(configs, test, split, asked)
+    sets = own_sets[runs[0]] if runs else given_sets(config.data, [UNNAMED], test, asked)
+    warn_of_scoring(sets, chosen)
+    from_files = [
+        [
+            list(map(Outcome.of_lines, read_hypotheses(f, sets, config.data.encoding)))
+            for f in s.files
+        ]
+        for s in systems
+    ]
+    sources, results = [pairs.sources for pairs in sets], []
+    for system, differing, outcomes in zip(
+        systems, _differences(systems, changes), from_files, strict=True
+    ):
+        if system.runs:
+            say(f"Translating {sum(len(s.pairs) for s in sets):,} sentences with {system.name}.")
+        for run in system.runs:
+            translator = load_with(configs[run].decode, run, None, devices)
+            outcomes.append(run_on_sets(own_sets[run], translator))
+        seen = [seen_in_training(system.runs, each) for each in sources]
+        results.append(_Result(system, differing, outcomes, seen))
+    chose = [chose_checkpoint(runs, each) for each in sources]
     passed_over = possible_comparisons(systems) - (len(systems) - 1)
 
-    def on(kept: Bool[np.ndarray, " pairs"]) -> Comparison:
-        own, measured = pairs.only(kept), [result.measured(kept) for result in results]
-        signature = bleu_signature(own.references, own.tokenizer)
-        rows = tested(measured, own, passed_over, chose)
-        return Comparison(own.split, len(own.pairs), signature, rows, [], chose)
+    def on(kept: Kept) -> Comparison:
+        own, has_chosen = [sets[i].only(kept[i]) for i in kept], any(chose[i] for i in kept)
+        measured = [result.measured(kept) for result in results]
+        signatures = {name: signature_of(name, each, own) for name, each in chosen.items()}
+        return Comparison(
+            split=own[0].split,
+            sentences=sum(len(pairs.pairs) for pairs in own),
+            signature=signatures["bleu"],
+            systems=tested(measured, own, chosen, (*leading, "bleu")[0], passed_over, has_chosen),
+            notes=[],
+            chose_checkpoint=has_chosen,
+            name=own[0].name if len(own) == 1 else "mean",
+            metrics=leading,
+            signatures=signatures,
+            sets={sets[i].name: on({i: kept[i]}) for i in kept} if len(kept) > 1 else {},
+        )
 
-    everything = np.ones(len(pairs.pairs), bool)
-    known = [result.seen for result in results if result.seen is not None]
-    seen = np.any([~everything, *known], axis=0)
+    everything = {i: np.ones(len(pairs.pairs), bool) for i, pairs in enumerate(sets)}
+    known = [result.seen for result in results if result.seen[0] is not None]
+    seen_by_any = [np.any([~everything[i], *(own[i] for own in known)], axis=0) for i in everything]
+    unseen = {i: ~own for i, own in enumerate(seen_by_any) if not own.all()}
+    any_seen = np.concatenate(seen_by_any)
     return dataclasses.replace(
         on(everything),
-        notes=list(_notes(systems, sources, seen, chose)),
-        seen_in_training=int(seen.sum()) if known else None,
-        unseen=on(~seen) if seen.any() and not seen.all() else None,
+        notes=list(_notes(systems, sets, any_seen, any(chose))),
+        seen_in_training=int(any_seen.sum()) if known else None,
+        unseen=on(unseen) if unseen and any_seen.any() else None,
     )
 
 
 class _Result(NamedTuple):
     system: System
     settings: dict[str, Any]
-    outcomes: list[Outcome]  # One for each seed.
-    seen: Bool[np.ndarray, " pairs"] | None
+    outcomes: list[list[Outcome]]  # For each seed, of each set.
+    seen: list[Any]  # For each set a `Mask`, or None if the system cannot tell.
 
-    def measured(self, kept: Bool[np.ndarray, " pairs"]) -> Measured:
-        runs, outcomes = self.system.runs, [outcome.only(kept) for outcome in self.outcomes]
+    def measured(self, kept: Kept) -> Measured:
+        runs = self.system.runs
+        seeds = [[seed[i].only(kept[i]) for i in kept] for seed in self.outcomes]
+        seen = None if self.seen[0] is None else sum(self.seen[i][kept[i]].sum() for i in kept)
         return Measured(
             self.system.name,
             self.settings,
-            parameters=count_parameters(runs[0].read_config()),
-            translations=[outcome.translations for outcome in outcomes],
-            losses=[outcome.loss for outcome in outcomes],
+            parameters=count_parameters(runs[0].read_config()) if runs else None,
+            translations=[[line for own in seed for line in own.translations] for seed in seeds],
+            losses=[statistics.fmean(own.loss or 0 for own in seed) for seed in seeds if runs],
             seconds=[run.read_seconds() for run in runs],
-            is_imported=_is_imported(runs[0]),
-            seen_in_training=None if self.seen is None else int(self.seen[kept].sum()),
+            kind="file" if not runs else "imported" if _is_imported(runs[0]) else "run",
+            seen_in_training=None if seen is None else int(seen),
         )
 
 
@@ -112,7 +163,7 @@ def _is_imported(run: Workdir) -> bool:
 
 
 def _notes(
-    systems: list[System], sources: Sources, seen: Bool[np.ndarray, " pairs"], chose: bool
+    systems: list[System], sets: Sequence[ScoredPairs], seen: Mask, chose: bool
 ) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     if seen.any():
@@ -122,46 +173,62 @@ def _notes(
         )
     if chose:
         yield "These validation pairs chose the checkpoints, so the scores lean high."
+    sources = Sources(source for pairs in sets for source, _ in pairs.pairs)
     if (distinct := len(np.unique(sources.fingerprints))) < len(seen):
         yield f"Sources repeat, so the tests and intervals resample the {distinct:,} distinct ones."
-    if len({run.read_vocabulary().checksum for system in systems for run in system.runs}) > 1:
-        yield "The vocabularies differ, so the losses, which are per token, do not compare."
     if (possible := possible_comparisons(systems)) > len(systems) - 1:
         which = "both p-values are" if chose else "the seeds' p-value is"
         yield (
             f"A sweep's best point was chosen on validation, so {which} corrected for all "
             f"{possible} comparisons that could have come up."
         )
+    if len({run.read_vocabulary().checksum for system in systems for run in system.runs}) > 1:
+        yield UNLIKE_LOSSES
 
 
-def _same_pairs(
-    configs: dict[Workdir, Config], test: str | os.PathLike[str] | None, split: str | None
-) -> ScoredPairs:
-    (first, pairs), *others = (
-        (
-            run,
-            given_pairs(config.data, test) if test else stored_pairs(run, config.data, split),
-        )
+def _same_sets(
+    configs: dict[Workdir, Config], test: list[str], split: str | None, asked: Direction
+) -> dict[Workdir, list[ScoredPairs]]:
+    """For each run the first one's sets, in the directions by which it knows them itself."""
+    found = {
+        run: given_sets(config.data, run.read_directions(), test, asked)
+        if test
+        else stored_sets(run, config.data, split, asked)
         for run, config in configs.items()
+    }
+    for first, sets in list(found.items())[:1]:
+        for run, own in found.items():
+            by_pairs = {tuple(sorted(each.pairs)): each for each in own}
+            twins = [by_pairs.get(tuple(sorted(each.pairs))) for each in sets]
+            if None in twins or len(own) != len(sets):
+                raise _unlike_sets({first.name: sets, run.name: own}, bool(test))
+            found[run] = []
+            for pairs, twin in zip(sets, filter(None, twins), strict=True):
+                if twin.tokenizer != pairs.tokenizer:
+                    raise UserError(
+                        f"{first.name} is scored with the tokeniser {pairs.tokenizer}, and "
+                        f"{run.name} with {twin.tokenizer}. Give `data.bleu_tokenizer`."
+                    )
+                found[run].append(pairs._replace(direction=twin.direction))
+    return found
+
+
+def _unlike_sets(by_run: Mapping[str, list[ScoredPairs]], are_given: bool) -> UserError:
+    sizes = (
+        f"{' + '.join(f'{len(each.pairs):,}' for each in sets)} {sets[0].split}"
+        for sets in by_run.values()
     )
-    for run, own in others:
-        if sorted(own.pairs) != sorted(pairs.pairs):
-            advice = (
-                "They read `test` in different ways: check their languages and columns."
-                if test
-                else "Give `test` some pairs that none of them has trained on."
-            )
-            raise UserError(
-                f"{first.name} and {run.name} have different test sets ({len(pairs.pairs):,} "
-                f"{pairs.split} and {len(own.pairs):,} {own.split} pairs), so their scores do not "
-                f"compare.\n{advice}"
-            )
-        if own.tokenizer != pairs.tokenizer:
-            raise UserError(
-                f"{first.name} is scored with the tokeniser {pairs.tokenizer}, and {run.name} with "
-                f"{own.tokenizer}. Give `data.bleu_tokenizer`."
-            )
-    return pairs
+    advice = (
+        "They read `test` in different ways: check their languages and columns."
+        if are_given
+        else "Give `test` some pairs that none of them has trained on."
+    )
+    if not are_given and max(map(len, by_run.values())) > 1:
+        advice += " Or take the sets of one direction, with `data.target`."
+    return UserError(
+        f"{' and '.join(by_run)} have different test sets ({' and '.join(sizes)} pairs), so their "
+        f"scores do not compare.\n{advice}"
+    )
 
 
 def _differences(systems: list[System], overridden: dict[str, Any]) -> list[dict[str, Any]]:
@@ -170,7 +237,7 @@ def _differences(systems: list[System], overridden: dict[str, Any]) -> list[dict
     everyones = {"train.init_from", *(name for name in settings[0] if name.startswith("custom."))}
     values = defaultdict(set)
     for system, own in zip(systems, settings, strict=True):
-        for name in system.runs[0].read_settings().keys() | everyones:
+        for name in system.runs[0].read_settings().keys() | everyones if system.runs else ():
             values[name].add(own[name])
     names = [name for name in settings[0] if len(values[name]) > 1]
     if any(len(system.runs) > 1 for system in systems) and "train.seed" in names:

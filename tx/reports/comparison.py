@@ -2,19 +2,24 @@
 
 import dataclasses
 import json
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 from tx.config.setting import shown
 from tx.errors import UserError
+from tx.evaluation.metrics import BUILT_IN, title
 from tx.pictures import tables
 from tx.pictures.tables import with_spread
-from tx.reports.differences import LEVEL, Figure, Row
+from tx.reports import paper_table
+from tx.reports.differences import LEVEL, Difference, Figure, Row
+
+UNLIKE_LOSSES = "The vocabularies differ, so the losses, which are per token, do not compare."
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The scores of several systems on one test set, as `tx.compare` returns them.
+    """The scores of several systems on the same pairs, as `tx.compare` returns them.
 
     Printing it gives the tables and the verdicts. In a notebook it shows itself.
 
@@ -25,12 +30,17 @@ class Comparison:
         systems: A row for each system. It has `name`, `settings` (those that differ),
             `parameters`, and the figures `bleu`, `chrf`, `loss` and `seconds`, each with a `mean`,
             a `spread` and the seeds' `values`. Every row but the first has a `difference` from the
-            first, with `bleu`, `p_sentences`, `p_seeds` and `verdict`.
+            first, with `gain`, `bleu`, `p_sentences`, `p_seeds` and `verdict`. A row's `metrics`
+            and `differences` hold the same for each metric. A file has no loss and no seconds.
         notes: What a reader must know before trusting the figures.
         chose_checkpoint: Whether these are the pairs by which the weights were chosen.
         seen_in_training: How many pairs have a source that some system was trained on. None if
             none of them can tell.
         unseen: The same comparison on the other pairs, if some were seen and some were not.
+        name: That of the test set, or "mean" for several.
+        metrics: Those that were asked for. The first gives each row's `difference`.
+        signatures: How each metric was computed.
+        sets: Of several sets, the comparison on each. The figures above are then their means.
 
     Example:
         >>> comparison = tx.compare(["runs/default", "runs/idea"])
@@ -46,6 +56,10 @@ class Comparison:
     chose_checkpoint: bool = False
     seen_in_training: int | None = None
     unseen: "Comparison | None" = None
+    name: str = "test"
+    metrics: list[str] = field(default_factory=list)
+    signatures: dict[str, str] = field(default_factory=dict)
+    sets: "dict[str, Comparison]" = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """Returns every figure and verdict as plain data, ready for `json.dumps`.
@@ -54,9 +68,15 @@ class Comparison:
             >>> [system["bleu"]["mean"] for system in comparison.to_dict()["systems"]]
         """
         result: dict[str, Any] = dataclasses.asdict(self) | {"level": LEVEL}
-        for row, fields in zip(self.systems[1:], result["systems"][1:], strict=True):
-            assert row.difference
-            fields["difference"] |= {"verdict": row.difference.verdict, "words": self._words(row)}
+        for row, fields in zip(self.systems, result["systems"], strict=True):
+            for name, gain in row.differences.items():
+                fields["differences"][name] |= {
+                    "verdict": gain.verdict,
+                    "words": self._words(row, gain),
+                }
+            fields["difference"] = row.difference and fields["differences"][row.difference.metric]
+            fields |= {name: x for name, x in fields["metrics"].items() if name not in fields}
+        result["sets"] = {name: own.to_dict() for name, own in self.sets.items()}
         result["unseen"] = self.unseen and self.unseen.to_dict()
         return json.loads(json.dumps(result))
 
@@ -67,7 +87,8 @@ class Comparison:
             format: "text", "markdown", "latex" or "csv".
 
         Returns:
-            The tables with the verdicts and notes; for "csv", one row for each system.
+            The tables with the verdicts and notes. For "latex", one table of the systems by the
+            test sets, which needs the package booktabs. For "csv", a row for each system and set.
 
         Example:
             >>> Path("results.tex").write_text(comparison.format("latex"))
@@ -75,20 +96,22 @@ class Comparison:
         name = check_format(format)
         if name == "csv":
             return tables.comma_separated(self._numbers()).removesuffix("\n")
-        escape = {"markdown": tables.markdown_text, "latex": tables.latex_text}.get(name, str)
+        if name == "latex":
+            return self._latex()
+        is_joined = name == "markdown"
+        table, escape = (tables.markdown, tables.markdown_text) if is_joined else (tables.text, str)
 
-        def section(comparison: Comparison, first_table: int) -> list[str]:
-            is_joined = name == "markdown"
-            parts = (
-                [comparison._joined_table()] if is_joined else comparison._tables()[first_table:]
-            )
-            verdicts = map(comparison._words, comparison.systems[1:])
-            return [*map(tables.FORMATS[name], parts), *map(escape, verdicts)]
+        def section(own: Comparison, first_table: int) -> list[str]:
+            parts = [own._joined_table()] if is_joined else own._tables()[first_table:]
+            words = [own._words(r, r.differences[m]) for m in own._tested for r in own.systems[1:]]
+            if own.sets:
+                parts.append(paper_table.plain(own._columns(own), own._tested))
+                words.append(paper_table.key(own.systems[0].name))
+            return [*map(table, parts), *map(escape, words)]
 
         blocks = section(self, 0)
         if self.unseen:
-            blocks.append(f"On the {self.unseen.sentences:,} pairs that no system was trained on:")
-            blocks += section(self.unseen, 1)
+            blocks += [f"{self._unseen_heading}:", *section(self.unseen, 1)]
         return "\n\n".join([*blocks, *map(escape, [self._legend(), *self.notes])])
 
     def __str__(self) -> str:
@@ -97,63 +120,126 @@ class Comparison:
     def _repr_markdown_(self) -> str:
         return self.format("markdown")
 
+    @property
+    def _tested(self) -> list[str]:
+        return self.metrics or ["bleu"]
+
+    @property
+    def _unseen_heading(self) -> str:
+        assert self.unseen
+        return f"On the {self.unseen.sentences:,} pairs that no system was trained on"
+
+    def _columns(self, scored: "Comparison") -> paper_table.Columns:
+        """The rows of `scored` under this one's sets, some of which it may lack."""
+        own = scored.sets or {scored.name: scored}
+        columns = {name: own[name].systems if name in own else None for name in self.sets or own}
+        return columns | (
+            {"mean of the sets" if "mean" in columns else "mean": scored.systems}
+            if self.sets
+            else {}
+        )
+
+    def _latex(self) -> str:
+        sections = {"": self._columns(self)}
+        if self.unseen:
+            sections[self._unseen_heading] = self._columns(self.unseen)
+        shown, notes = (
+            self.metrics or ["bleu", "chrf"],
+            (n for n in self.notes if n != UNLIKE_LOSSES),
+        )
+        counts = sorted({len(row.bleu.values) for row in self.systems} - {1})
+        caption = [
+            f"Scores on {self._size}. The best is in bold.",
+            *[f"± is the standard deviation over {' or '.join(map(str, counts))} seeds."]
+            * bool(counts),
+            paper_table.key(self.systems[0].name),
+            *[f"That has {self._correction}."] * bool(self._correction),
+            *notes,
+            *(f"{title(name)}: {self.signatures[name].replace('|', ' | ')}." for name in shown),
+        ]
+        return paper_table.latex(sections, shown, " ".join(caption))
+
     def _tables(self) -> list[tables.Rows]:
         """What the systems are, their scores, and the tests. As one, they outgrow a page."""
-        systems = [["system", *self.systems[0].settings, "seeds", "parameters", "minutes"]]
-        scores = [["system", "BLEU", "BLEU 95% CI", "chrF", "chrF 95% CI", "loss"]]
-        tests = [["system", "BLEU gain", "gain 95% CI", "p sentences", "p seeds", "verdict"]]
+        first, mean = self.systems[0], "mean " * bool(self.sets)
+        systems = [["system", *first.settings, "seeds", "parameters", "minutes"]]
+        headings = (h for n in first.metrics for h in (mean + title(n), f"{title(n)} 95% CI"))
+        scores = [["system", *headings, "loss"]]
         for row in self.systems:
             # An imported or a saved model has no log that would tell.
-            minutes = f"{row.seconds.mean / 60:.1f}" if row.seconds.mean else "unknown"
-            sizes = str(len(row.bleu.values)), f"{row.parameters:,}", minutes
-            systems.append([row.name, *map(shown, row.settings.values()), *sizes])
-            loss = with_spread(row.loss.mean, row.loss.spread, "loss")
-            scores.append([row.name, *_score(row.bleu), *_score(row.chrf), loss])
-            if gain := row.difference:
-                size = f"{gain.bleu:+.2f}", _interval(gain.bleu, gain.margin)
-                tests.append(
-                    [row.name, *size, _p(gain.p_sentences), _p(gain.p_seeds), gain.verdict]
-                )
+            minutes = (
+                f"{row.seconds.mean / 60:.1f}" if row.seconds and row.seconds.mean else "unknown"
+            )
+            settings = [shown(x) if row.parameters else "" for x in row.settings.values()]
+            size = f"{row.parameters:,}" if row.parameters else "unknown"
+            systems.append([row.name, *settings, str(len(row.bleu.values)), size, minutes])
+            loss = with_spread(row.loss.mean, row.loss.spread, "loss") if row.loss else ""
+            cells = (cell for name, figure in row.metrics.items() for cell in _score(name, figure))
+            scores.append([row.name, *cells, loss])
         if self.seen_in_training:
             counts = (row.seen_in_training for row in self.systems)
             column = ["seen in training", *("unknown" if n is None else f"{n:,}" for n in counts)]
             systems = [[*cells, cell] for cells, cell in zip(systems, column, strict=True)]
-        return [systems, scores, tests]
+        return [systems, scores, *map(self._tests, self._tested)]
+
+    def _tests(self, metric: str) -> tables.Rows:
+        rows = [
+            ["system", f"{title(metric)} gain", "gain 95% CI", "p sentences", "p seeds", "verdict"]
+        ]
+        for row in self.systems[1:]:
+            gain = row.differences[metric]
+            size = "+" * (gain.gain >= 0) + with_spread(gain.gain, None, metric)
+            tests = _p(gain.p_sentences), _p(gain.p_seeds), gain.verdict
+            rows.append([row.name, size, _interval(metric, gain.gain, gain.margin), *tests])
+        return rows
 
     def _joined_table(self) -> tables.Rows:
-        systems, scores, (header, *tests) = self._tables()
-        rows = zip(systems, scores, [header, [""] * len(header), *tests], strict=True)
-        return [[*system, *score[1:], *test[1:]] for system, score, test in rows]
+        systems, scores, *tests = self._tables()
+        padded = ([header, [""] * len(header), *rows] for header, *rows in tests)
+        rows = zip(systems, scores, *padded, strict=True)
+        return [[*system, *(cell for part in rest for cell in part[1:])] for system, *rest in rows]
 
     def _numbers(self) -> tables.Rows:
         """One number a cell, for programs."""
-        records = []
-        for place, row in enumerate(self.systems):
-            record = {"system": row.name, **row.settings, "seeds": len(row.bleu.values)}
-            for name in "bleu", "chrf", "loss", "seconds":
-                figure = getattr(row, name)
-                record |= {name: figure.mean, f"{name}_spread": figure.spread}
-                record |= {} if figure.margin is None else {f"{name}_margin": figure.margin}
-            record["parameters"] = row.parameters
-            if gain := row.difference:
-                record |= {"gain": gain.bleu, "gain_margin": gain.margin, "verdict": gain.verdict}
-                record |= {"p_sentences": gain.p_sentences, "p_seeds": gain.p_seeds}
-            record |= {"split": self.split, "signature": self.signature}
-            record |= {"notes": " ".join(self.notes), "seen_in_training": row.seen_in_training}
-            if self.unseen:
-                rest = self.unseen.systems[place]
-                record |= {f"{n}_unseen": getattr(rest, n).mean for n in ("bleu", "chrf", "loss")}
-                record["verdict_unseen"] = rest.difference and rest.difference.verdict
-            records.append(record)
-        header = list(records[-1])
+        unseen = {} if not self.unseen else self.unseen.sets | {self.unseen.name: self.unseen}
+        records = [
+            ({"set": own.name} if self.sets else {})
+            | own._record(i, self.notes, unseen.get(own.name))
+            for own in (self, *self.sets.values())
+            for i in range(len(self.systems))
+        ]
+        header = list(dict.fromkeys(k for r in sorted(records, key=len, reverse=True) for k in r))
         cells = ([record.get(name) for name in header] for record in records)
         return [header, *(["" if x is None else shown(x) for x in row] for row in cells)]
 
-    def _words(self, row: Row) -> str:
-        first, gain = self.systems[0], row.difference
-        assert gain
-        side = "above" if gain.bleu > 0 else "below"
-        size = f"{abs(gain.bleu):.2f} BLEU {side}" if gain.bleu else "the same BLEU as"
+    def _record(self, place: int, notes: list[str], unseen: "Comparison | None") -> dict[str, Any]:
+        row = self.systems[place]
+        record = {"system": row.name, **row.settings, "seeds": len(row.bleu.values)}
+        for name, figure in (row.metrics | {"loss": row.loss, "seconds": row.seconds}).items():
+            record |= {name: figure and figure.mean, f"{name}_spread": figure and figure.spread}
+            record |= {f"{name}_margin": figure.margin} if figure and name in row.metrics else {}
+        record["parameters"] = row.parameters
+        for order, name in enumerate(self._tested if row.differences else ()):
+            gain, prefix = row.differences[name], f"{name}_" * bool(order)
+            fields = {"gain": gain.gain, "gain_margin": gain.margin, "verdict": gain.verdict}
+            fields |= {"p_sentences": gain.p_sentences, "p_seeds": gain.p_seeds}
+            record |= {prefix + key: value for key, value in fields.items()}
+        record |= {"split": self.split, "signature": self.signature}
+        record |= {"notes": " ".join(notes), "seen_in_training": row.seen_in_training}
+        if unseen:
+            rest = unseen.systems[place]
+            figures = rest.metrics | {"loss": rest.loss}
+            record |= {f"{name}_unseen": figure and figure.mean for name, figure in figures.items()}
+            record["verdict_unseen"] = rest.difference and rest.difference.verdict
+        return record
+
+    def _words(self, row: Row, gain: Difference) -> str:
+        first, name = self.systems[0], "mean " * bool(self.sets) + title(gain.metric)
+        amount, side = (
+            with_spread(abs(gain.gain), None, gain.metric),
+            "above" if gain.gain > 0 else "below",
+        )
+        size = f"{amount} {name} {side}" if gain.gain else f"the same {name} as"
         sentences, seeds = (
             "stands out from" if (p or 0) < LEVEL else "is within"
             for p in (gain.p_sentences, gain.p_seeds)
@@ -169,13 +255,22 @@ class Comparison:
         )
         return f"{text}, and {seeds} the seeds' noise: {ending}."
 
-    def _legend(self) -> str:
+    @property
+    def _size(self) -> str:
+        pairs = f"{self.sentences:,} {'validation' if self.split == 'valid' else 'test'} pairs"
+        return pairs + f" in {len(self.sets)} sets" * bool(self.sets)
+
+    @property
+    def _correction(self) -> str:
         count = len(self.systems) - 1
-        corrected = f", with Holm's correction for {count} comparisons" if count > 1 else ""
+        return f"Holm's correction for {count} comparisons" if count > 1 else ""
+
+    def _legend(self) -> str:
+        further = (f"; {title(n)} {self.signatures[n]}" for n in self.metrics if n != "bleu")
         return (
-            f"{self.sentences:,} {'validation' if self.split == 'valid' else 'test'} pairs; "
-            f"{self.signature}. ± is the standard deviation over seeds; intervals are over "
-            f"resampled sources. The level is {LEVEL:.0%}{corrected}."
+            f"{self._size}; {self.signature}{''.join(further)}. ± is the standard deviation over "
+            f"seeds; intervals are over resampled sources. The level is {LEVEL:.0%}"
+            f"{f', with {self._correction}' * bool(self._correction)}."
         )
 
 
@@ -185,13 +280,16 @@ def check_format(format: str) -> str:
     return format.lower()
 
 
-def _score(figure: Figure) -> tuple[str, str]:
-    mean = with_spread(figure.mean, figure.spread, "bleu")
-    return mean, _interval(figure.mean, figure.margin or 0, lowest=0)
+def _score(metric: str, figure: Figure) -> tuple[str, str]:
+    mean = with_spread(figure.mean, figure.spread, metric)
+    return mean, _interval(metric, figure.mean, figure.margin or 0, lowest=0)
 
 
-def _interval(centre: float, margin: float, lowest: float = -100) -> str:
-    return f"{max(centre - margin, lowest):.1f} to {min(centre + margin, 100):.1f}"
+def _interval(metric: str, centre: float, margin: float, lowest: float = -math.inf) -> str:
+    low, high = centre - margin, centre + margin
+    if metric not in BUILT_IN:
+        return f"{low:.4f} to {high:.4f}"
+    return f"{max(low, lowest):.1f} to {high if metric == 'ter' else min(high, 100):.1f}"
 
 
 def _p(p: float | None) -> str:

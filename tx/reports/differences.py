@@ -1,18 +1,20 @@
 """Each system's figures, and whether its difference from the first could be luck."""
 
-import dataclasses
+import itertools
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
-from tx.data.fingerprints import Fingerprints
+from tx.config.parts import Choice
+from tx.data.fingerprints import Sources
 from tx.evaluation import significance
-from tx.evaluation.counts import CountedBleu, CountedChrf, CountedMetric, Counts
-from tx.evaluation.metrics import References
+from tx.evaluation.counts import Counts, Mean, MeanOfSets, Summed, counted
+from tx.evaluation.metrics import BUILT_IN, merit
+from tx.translation.chosen_metrics import Metrics, measure
 from tx.translation.scored_pairs import ScoredPairs
 
 LEVEL = 0.05
@@ -23,11 +25,11 @@ class Measured(NamedTuple):
 
     name: str
     settings: dict[str, Any]  # Only those that differ among the systems.
-    parameters: int
-    translations: list[list[str]]
-    losses: list[float]
+    parameters: int | None
+    translations: list[list[str]]  # Of all the sets in turn.
+    losses: list[float]  # A file of translations has neither these nor times.
     seconds: list[float]
-    is_imported: bool = False
+    kind: Literal["run", "imported", "file"] = "run"
     seen_in_training: int | None = None
 
 
@@ -46,9 +48,11 @@ class Figure:
 
 @dataclass(frozen=True)
 class Difference:
-    """In BLEU, against the first system. `p_*` are corrected for the number of comparisons."""
+    """In one metric, against the first system. `p_*` are corrected for the number of systems."""
 
-    bleu: float
+    metric: str
+    gain: float  # This system's score minus the first's, so in TER a better one's is negative.
+    bleu: float  # The same in BLEU.
     margin: float
     p_sentences: float
     p_seeds: float | None
@@ -59,68 +63,139 @@ class Difference:
     def verdict(self) -> str:
         if self.p_sentences >= LEVEL or (self.p_seeds or 0) >= LEVEL:
             return "within noise"
-        return "needs seeds" if self.p_seeds is None else "better" if self.bleu > 0 else "worse"
+        if self.p_seeds is None:
+            return "needs seeds"
+        return "better" if merit(self.metric, self.gain) > 0 else "worse"
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     settings: dict[str, Any]
-    parameters: int
+    parameters: int | None
     bleu: Figure
     chrf: Figure
-    loss: Figure
-    seconds: Figure
-    difference: Difference | None = None
+    loss: Figure | None
+    seconds: Figure | None
+    difference: Difference | None = None  # In the metric that leads.
     seen_in_training: int | None = None  # None where its training text is not known.
+    metrics: dict[str, Figure] = field(default_factory=dict)
+    differences: dict[str, Difference] = field(default_factory=dict)
+
+
+class _Scored(NamedTuple):
+    figure: Figure
+    pooled: Counts
+    resampled: Float[np.ndarray, " resamples"]
 
 
 def tested(
-    systems: Sequence[Measured], pairs: ScoredPairs, passed_over: int = 0, chose: bool = False
+    systems: Sequence[Measured],
+    sets: Sequence[ScoredPairs],
+    metrics: Metrics,
+    leading: str = "bleu",
+    passed_over: int = 0,
+    chose: bool = False,
 ) -> list[Row]:
-    """The systems' figures, and each one's difference from the first.
+    """The systems' means over the sets, and each one's differences from the first.
 
     Choosing on validation has `passed_over` other comparisons. The winner's lucky seeds stay
     lucky on any pairs, but the luck of the sentences counts only with those that `chose`.
     """
-    bleu, against = CountedBleu(pairs.tokenizer), (pairs.references, pairs.sources.fingerprints)
-    bleus, pooled, resampled = zip(*(_scored(bleu, s, *against) for s in systems), strict=True)
-    rows = [
+    sources = Sources(source for pairs in sets for source, _ in pairs.pairs).fingerprints
+    figures: list[dict[str, Figure]] = [{} for _ in systems]
+    differences: list[dict[str, Difference]] = [{} for _ in systems]
+    for name, metric in metrics.items():
+        units = sources if name in BUILT_IN else significance.blocks_of(sources)
+        (summed, *_), scored = zip(
+            *(_scored(name, metric, s, sets, units) for s in systems), strict=True
+        )
+        for own, each in zip(figures, scored, strict=True):
+            own[name] = each.figure
+        first, *others = scored
+        by_sentences = [significance.sentences_p(summed, first.pooled, o.pooled) for o in others]
+        by_seeds = [
+            _seeds_p([systems[0], system], [first.figure, other.figure])
+            for system, other in zip(systems[1:], others, strict=True)
+        ]
+        tests: list[list] = [
+            significance.holm(by_sentences, passed_over * chose),
+            significance.holm(by_seeds, passed_over),
+            by_sentences,
+            by_seeds,
+        ]
+        for i, p_values in enumerate(zip(*tests, strict=True), 1):
+            gain, bleu = (figures[i][n].mean - figures[0][n].mean for n in (name, "bleu"))
+            margin = significance.margin(scored[i].resampled - first.resampled)
+            differences[i][name] = Difference(name, gain, bleu, margin, *p_values)
+    return [
         Row(
             system.name,
             system.settings,
             system.parameters,
-            bleu=figure,
-            chrf=_scored(CountedChrf(), system, *against)[0],
-            loss=Figure.of(system.losses),
-            seconds=Figure.of(system.seconds),
+            bleu=own["bleu"],
+            chrf=own["chrf"],
+            loss=Figure.of(system.losses) if system.losses else None,
+            seconds=Figure.of(system.seconds) if system.seconds else None,
+            difference=gains.get(leading),
             seen_in_training=system.seen_in_training,
+            metrics=own,
+            differences=gains,
         )
-        for system, figure in zip(systems, bleus, strict=True)
+        for system, own, gains in zip(systems, figures, differences, strict=True)
     ]
-    by_sentences = [significance.sentences_p(bleu, pooled[0], other) for other in pooled[1:]]
-    # An imported model has its one score whatever the seed. Welch's test is then a one-sample test.
-    seeds = [each.values * (1 + s.is_imported) for each, s in zip(bleus, systems, strict=True)]
-    by_seeds = [significance.seeds_p(seeds[0], other) for other in seeds[1:]]
-    tests: list[list] = [
-        significance.holm(by_sentences, passed_over * chose),
-        significance.holm(by_seeds, passed_over),
-        by_sentences,
-        by_seeds,
-    ]
-    for i, p_values in enumerate(zip(*tests, strict=True), 1):
-        gain = rows[i].bleu.mean - rows[0].bleu.mean
-        margin = significance.margin(resampled[i] - resampled[0])
-        rows[i] = dataclasses.replace(rows[i], difference=Difference(gain, margin, *p_values))
-    return rows
+
+
+def _seeds_p(systems: Sequence[Measured], figures: Sequence[Figure]) -> float | None:
+    """A score that no seed could change is given twice, which makes Welch's a one-sample test.
+
+    A single file has such a score only beside several seeds. Otherwise it is one run's output.
+    """
+    has_seeds = any(len(figure.values) > 1 for figure in figures)
+    fixed = ("imported", "file") if has_seeds else ("imported",)
+    first, other = (
+        figure.values * (2 if system.kind in fixed and len(figure.values) == 1 else 1)
+        for system, figure in zip(systems, figures, strict=True)
+    )
+    return significance.seeds_p(first, other)
 
 
 def _scored(
-    metric: CountedMetric, system: Measured, references: References, sources: Fingerprints
-) -> tuple[Figure, Counts, Float[np.ndarray, " resamples"]]:
+    name: str, metric: Choice, system: Measured, sets: Sequence[ScoredPairs], units: np.ndarray
+) -> tuple[Summed, _Scored]:
     """A system's seeds are pooled sentence by sentence, so more seeds make no more sentences."""
-    seeds = [metric.counts(lines, references) for lines in system.translations]
-    pooled = significance.by_source(np.mean(seeds, axis=0), sources)
-    resampled = significance.resampled(metric, pooled)
-    values = [significance.score(metric, seed) for seed in seeds]
-    return Figure.of(values, significance.margin(resampled)), pooled, resampled
+    parts, columns, values = [], [], []
+    for pairs, own in zip(sets, _spans(sets), strict=True):
+        seeds = [
+            _counts(name, metric, pairs, lines[own], units[own]) for lines in system.translations
+        ]
+        parts.append(part := counted(name, pairs.tokenizer) if name in BUILT_IN else Mean())
+        values.append([significance.score(part, seed) for seed in seeds])
+        rows = np.zeros((len(units), seeds[0].shape[1]))
+        rows[own] = np.mean(seeds, axis=0)
+        columns.append(significance.by_source(rows, units))
+    summed = MeanOfSets(parts, [each.shape[1] for each in columns])
+    resampled = significance.resampled(summed, pooled := np.hstack(columns))
+    figure = Figure.of(np.mean(values, axis=0).tolist(), significance.margin(resampled))
+    return summed, _Scored(figure, pooled, resampled)
+
+
+def _counts(
+    name: str,
+    metric: Choice,
+    pairs: ScoredPairs,
+    lines: list[str],
+    blocks: Int[np.ndarray, " pairs"],
+) -> Counts:
+    if name in BUILT_IN:
+        return counted(name, pairs.tokenizer).counts(lines, pairs.references)
+
+    def score_of(kept: Bool[np.ndarray, " pairs"]) -> float:
+        return measure(name, metric, pairs.only(kept), list(itertools.compress(lines, kept)))
+
+    return significance.pseudo_values(score_of, blocks)
+
+
+def _spans(sets: Sequence[ScoredPairs]) -> Iterator[slice]:
+    ends = itertools.accumulate((len(pairs.pairs) for pairs in sets), initial=0)
+    return itertools.starmap(slice, itertools.pairwise(ends))

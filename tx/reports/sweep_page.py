@@ -5,20 +5,18 @@ from typing import Any
 
 from tx.config import flatten, known_settings
 from tx.config.setting import shown
+from tx.evaluation.metrics import title
 from tx.pictures import tables
 from tx.pictures.pages import page
 from tx.reports import charts
+from tx.reports.curves_figure import Panel
 from tx.reports.page_parts import series, settings_rows
+from tx.reports.run_curves import validated_figures
 from tx.sweeps.folder import SweepFolder
 from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.results import Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
 
-_CURVES = {
-    "valid_bleu": "Validation BLEU, greedy",
-    "valid_loss": "Validation loss",
-    "loss": "Training objective",
-}
 _MOST_DRAWN = 40  # Points, from the best.
 
 
@@ -40,7 +38,7 @@ def sweep_page(folder: SweepFolder) -> str:
         points=points,
         colours=defaultdict(lambda: charts.GREY, colours),
         command=sweep.command if has_winner else None,
-        curves=_curves(folder, points[:_MOST_DRAWN], colours),
+        curves=_curves(folder, points[:_MOST_DRAWN], colours, sweep.config.train.metric),
         effects=[_effect(sweep, name, space.get(name)) for name in sweep.varied if has_winner],
         settings=settings_rows(_shared_settings(sweep), basis["preset"]),
         tally=tally,
@@ -48,22 +46,51 @@ def sweep_page(folder: SweepFolder) -> str:
     )
 
 
+def sweep_panels(folder: SweepFolder) -> list[Panel]:
+    """Of as many points as there are colours, from the best, each named by its settings."""
+    sweep = folder.results()
+    points = sweep.points[: len(charts.COLOURS)]
+    colours = dict(zip((point.name for point in points), charts.COLOURS, strict=False))
+    names = {
+        point.name: ", ".join(
+            f"{k.partition('.')[2]} {shown(x)}" for k, x in point.settings.items()
+        )
+        for point in points
+    }
+    figure = validated_figures(sweep.config.train.metric)[0]
+    axes = "training loss", "validation loss", f"validation {title(figure)}"
+    lines = _lines(folder, points, colours, ["loss", "valid_loss", f"valid_{figure}"])
+    return [
+        Panel(axis, [curve._replace(name=names[curve.name]) for curve in own])
+        for axis, own in zip(axes, lines, strict=True)
+    ]
+
+
 def _curves(
-    folder: SweepFolder, points: list[Point], colours: dict[str, str]
+    folder: SweepFolder, points: list[Point], colours: dict[str, str], metric: str
 ) -> list[charts.Chart]:
+    titles = {f"valid_{f}": f"Validation {title(f)}, greedy" for f in validated_figures(metric)}
+    titles |= {"valid_loss": "Validation loss", "loss": "Training objective"}
+    lines = _lines(folder, points, colours, list(titles))
+    return [charts.curves(t, own) for t, own in zip(titles.values(), lines, strict=True) if own]
+
+
+def _lines(
+    folder: SweepFolder, points: list[Point], colours: dict[str, str], keys: list[str]
+) -> list[list[charts.Curve]]:
+    """For each of these names in the log, a curve for each point that has it."""
     logs = {
         point.name: [folder.trial(t).read_metrics() for t in point.trials if t.state != "failed"]
         for point in points
     }
-    drawn = []
-    for figure, title in _CURVES.items():
-        lines = [
+    return [
+        [
             charts.Curve(name, colours.get(name, charts.GREY), seeds)
             for name, own in logs.items()
-            if any(seeds := [series(log, figure) for log in own])
+            if any(seeds := [series(log, key) for log in own])
         ]
-        drawn += [charts.curves(title, lines)] if lines else []
-    return drawn
+        for key in keys
+    ]
 
 
 def _effect(sweep: Sweep, name: str, dimension: Range | list | None) -> charts.Chart:

@@ -1,9 +1,9 @@
-"""From the folders that a user names to systems: settings, each with one run for every seed."""
+"""From the paths that a user names to systems, each with a run or a file for every seed."""
 
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +11,14 @@ from tx.config import known_settings
 from tx.errors import UserError
 from tx.runtime.messages import say, warn
 from tx.storage import checkpoints
+from tx.storage.files import local_path
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
+from tx.translation.scored_pairs import Name, Names, as_names
 from tx.translation.training_sources import warn_if_backwards
+
+Operands = Names | Iterable[Name] | Mapping[str, Names]
 
 
 class System(NamedTuple):
@@ -22,23 +26,54 @@ class System(NamedTuple):
     runs: list[Workdir]
     stands_for: int = 1  # A sweep's winner: the number of points that it was chosen from.
     leads: int = 1  # The same, where the other points follow as systems of their own.
+    files: Sequence[list[str]] = ()  # In place of runs: for each seed, its translations.
+    is_named: bool = False  # By the user.
 
     def settings(self) -> dict[str, Any]:
-        return dict.fromkeys(known_settings()) | self.runs[0].read_settings()
+        return dict.fromkeys(known_settings()) | (self.runs[0].read_settings() if self.runs else {})
 
 
-def find_systems(paths: Sequence[str | os.PathLike[str]], all_points: bool) -> list[System]:
+def find_systems(operands: Operands, all_points: bool) -> list[System]:
     """A sweep stands for its winner, or for all its points. Runs that share settings are seeds."""
     found: list[System] = []
-    for path in paths:
+    for name, path in (named := list(_named(operands))):
         if (folder := SweepFolder(path)).holds_sweep():
-            found += _points(folder, all_points or len(paths) == 1)
+            systems = _points(folder, all_points or len(named) == 1)
         else:
-            found.append(_run(Workdir(path)))
-    if len(found) < 2:
-        raise UserError("A comparison takes two runs or more, or a sweep with two points or more.")
+            systems = [_files(path) or _run(Workdir(path))]
+        for system in systems:
+            point = f":{system.name.rpartition(':')[2]}" * (len(systems) > 1)
+            found.append(system._replace(name=name + point, is_named=True) if name else system)
     merged = _merged(found)
+    if len(merged) < 2 and (len(found) < 2 or found[0].is_named):
+        raise UserError("A comparison takes two runs or more, or a sweep with two points or more.")
     return merged if len(merged) > 1 else found
+
+
+def _named(operands: Operands) -> Iterator[tuple[str, str]]:
+    """Each path, after its name or "". A path that exists has no name, though it hold an =."""
+    if isinstance(operands, Mapping):
+        yield from ((str(name), p) for name, own in operands.items() for p in as_names(own))
+        return
+    for text in as_names(
+        operands if isinstance(operands, str | os.PathLike) else list(operands or ())
+    ):
+        cuts = [(text[:i], text[i + 1 :]) for i, sign in enumerate(text) if sign == "=" and i]
+        ways = [("", text), *cuts]
+        name, path = next((way for way in ways if _exists(way[1])), ways[bool(cuts)])
+        yield name.strip(), path
+
+
+def _exists(path: str) -> bool:
+    return any(local_path(name).exists() for name in (path, path.partition(",")[0]))
+
+
+def _files(path: str) -> System | None:
+    """A file of translations, or one for each set with commas between them."""
+    names = [path] if local_path(path).exists() else path.split(",")
+    if not _exists(path) or local_path(names[0]).is_dir():
+        return None
+    return System(os.path.normpath(path), [], files=[names])
 
 
 def possible_comparisons(systems: list[System]) -> int:
@@ -50,7 +85,7 @@ def possible_comparisons(systems: list[System]) -> int:
 
 def _run(folder: Workdir) -> System:
     if not folder.holds_run():
-        raise UserError(f"{folder.name} holds no run and no sweep.")
+        raise UserError(f"{folder.name} holds no run and no sweep, and is no file of translations.")
     if (progress := checkpoints.newest(folder)) is None:
         raise UserError(f"{folder.name} has no checkpoint yet. Train it further.")
     if not progress.choice:
@@ -82,19 +117,45 @@ def _points(folder: SweepFolder, all_points: bool) -> list[System]:
 
 def _merged(systems: list[System]) -> list[System]:
     groups: dict[object, list[System]] = defaultdict(list)
-    for system in systems:
-        settings = frozenset((system.settings() | {"train.seed": 0}).items())
-        corpus = system.runs[0].read_origin()["corpus"]["train"]
-        is_chosen = system.stands_for > 1 or system.leads > 1  # A sweep's best keeps its own row.
-        groups[system.name if is_chosen else (settings, corpus)].append(system)
+    for place, system in enumerate(systems):
+        if system.is_named or not system.runs:
+            groups[("named", system.name) if system.is_named else place].append(system)
+        else:
+            is_chosen = system.stands_for > 1 or system.leads > 1  # It keeps its own row.
+            groups[system.name if is_chosen else _recipe(system)].append(system)
     merged = []
     for group in groups.values():
         runs = [run for system in group for run in system.runs]
-        if len({run.read_config().train.seed for run in runs}) == len(runs) == len(group):
+        if group[0].is_named or not runs:
+            merged.append(_as_seeds(group))
+        elif len({run.read_config().train.seed for run in runs}) == len(runs) == len(group):
             merged.append(group[0]._replace(name=_joint_name(group), runs=runs))
         else:  # With a seed twice, something other than settings tells them apart.
             merged += group
     return merged
+
+
+def _recipe(system: System) -> object:
+    """Equal for the seeds of one system."""
+    settings = frozenset((system.settings() | {"train.seed": 0}).items())
+    return settings, system.runs[0].read_origin()["corpus"]["train"]
+
+
+def _as_seeds(group: list[System]) -> System:
+    """What the user has given one name. Each seed may have synthetic data of its own."""
+    runs, files = [r for s in group for r in s.runs], [f for s in group for f in s.files]
+    paths = [run.path.resolve() for run in runs] + [Path(own[0]).resolve() for own in files]
+    if (runs and files) or len(set(paths)) < len(paths):
+        raise UserError(
+            f"The paths named {group[0].name} are its seeds, so they must be different runs or "
+            "different files. Give each system a name of its own."
+        )
+    settings = [system.settings() for system in group]
+    if unlike := [
+        n for n in settings[0] if len({own[n] for own in settings}) > 1 and n != "train.seed"
+    ]:
+        warn(f"The runs named {group[0].name} count as seeds, but differ in {', '.join(unlike)}.")
+    return group[0]._replace(runs=runs, files=files, stands_for=max(s.stands_for for s in group))
 
 
 def _joint_name(group: list[System]) -> str:

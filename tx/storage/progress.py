@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 class Validation(NamedTuple):
     step: int
-    bleu: float
+    merit: float  # The score by `train.metric`, with a sign that makes higher better.
     loss: float
 
     def beats(self, other: "Validation | None") -> bool:
-        """By BLEU, and by loss where that is level, as it is at 0 early in a run."""
-        return other is None or (self.bleu, -self.loss) > (other.bleu, -other.loss)
+        """By merit, and by loss where that is level, as BLEU is at 0 early in a run."""
+        return other is None or (self.merit, -self.loss) > (other.merit, -other.loss)
 
 
 @dataclass(frozen=True)

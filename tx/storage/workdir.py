@@ -14,6 +14,8 @@ from typing import Any, NotRequired, TypedDict
 from filelock import FileLock, Timeout
 
 from tx.config import Config, flatten, from_stored, known_settings
+from tx.config.directions import Direction
+from tx.config.sections import DataConfig
 from tx.data import imported_vocabulary, joint_vocabulary
 from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary
@@ -38,6 +40,15 @@ class Saved(TypedDict):
     chosen_on_validation: bool
 
 
+class StoredSet(TypedDict):
+    """One of the sets whose pairs follow each other in `valid.jsonl` or `test.jsonl`."""
+
+    name: str
+    size: int
+    direction: list[str | None]
+    tokenizer: str
+
+
 class Origin(TypedDict):
     """What `config.json` does not tell about how a run came to be."""
 
@@ -51,6 +62,12 @@ class Origin(TypedDict):
     saved: NotRequired[Saved]  # Only in a folder that `Translator.save` has written.
     corpus_format: NotRequired[int]  # Whose rules read and split its corpus. Format 1 names none.
     training_text: NotRequired[dict[str, Any]]  # What the training pairs are like.
+    directions: NotRequired[list[list[str | None]]]  # Unless it has only that of its settings.
+    sets: NotRequired[dict[str, list[StoredSet]]]  # Unless a split is one set in that direction.
+
+
+def directions_in(origin: Origin, data: DataConfig) -> list[Direction]:
+    return [Direction(*each) for each in origin.get("directions", [[data.source, data.target]])]
 
 
 class Workdir:
@@ -187,6 +204,9 @@ class Workdir:
         fields.pop("checksums", None)
         fields.setdefault("corpus_format", 1)
         return fields
+
+    def read_directions(self) -> list[Direction]:
+        return directions_in(self.read_origin(), self.read_config().data)
 
     def _is_format_1(self) -> bool:
         return self._read_stored_config()["format"] == 1

@@ -4,11 +4,12 @@ from tx.config import SETTINGS, Config, known_settings
 from tx.config.registry import names_of, part_named
 from tx.data.prepared import read_corpus
 from tx.errors import MissingPlugin, UserError
+from tx.evaluation.tokenizers import check_tokenizer
 from tx.runtime.messages import warn
 from tx.sweeps.plan import MOST_TRIALS, Plan
 from tx.sweeps.results import FIGURES
 from tx.training.fine_tuning import source_of
-from tx.translation.chosen_metrics import chosen_metrics
+from tx.translation.chosen_metrics import chosen_metrics, validation_metrics
 
 MOST_AT_ONCE = 256  # Workers, devices, or trials in a step.
 
@@ -27,6 +28,14 @@ def check_objective(name: str, config: Config) -> None:
         raise MissingPlugin(mistake, f"the metric {name}")
     if name in metrics:
         chosen_metrics(name, config)  # It refuses a name that means something else, such as loss.
+
+
+def check_validation(plan: Plan) -> None:
+    """With each value that is listed."""
+    names = plan.lists.keys() & {"train.metric", "data.bleu_tokenizer"}
+    for changes in [{name: value} for name in names for value in plan.lists[name]] or [{}]:
+        validation_metrics(config := plan.config.override(changes))
+        check_tokenizer(config.data.bleu_tokenizer)
 
 
 def check_workers_see_plugins(plan: Plan) -> None:
@@ -67,9 +76,10 @@ def corpus_contents(plan: Plan) -> dict[str, str]:
 def warn_of_unlike_scores(plan: Plan) -> None:
     has_own_valid = plan.config.data.valid and "data.valid" in plan.request.given
     unlike = [name for name, setting in SETTINGS.items() if setting.changes_scale]
-    unlike += ["data.train"] * (not has_own_valid)
+    unlike += ["data.train", "data.clean", "data.both_directions"] * (not has_own_valid)
     if plan.objective == "loss":  # It is per token, so it depends on the vocabulary.
         unlike += "data.vocab_size", "data.max_pairs", "data.train", "train.init_from"
+        unlike += "data.clean", "data.both_directions", "data.temperature"
     if plan.objective not in FIGURES:
         unlike += part_named("metric", plan.objective).custom
     for name in plan.space:

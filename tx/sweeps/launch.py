@@ -60,8 +60,8 @@ def sweep(
         space: A TOML file that holds the same as `vary`, which overrides it.
         seeds: How many seeds each point gets, counting up from `train.seed`. One by default.
         trials: How many trials in all: points times seeds. A range needs it.
-        objective: What ranks the points: "bleu" (the default), "chrf", "loss", or the name of a
-            metric from `tx.register`, for which higher is better.
+        objective: What ranks the points: "bleu", "chrf", "chrf++", "ter", "loss", or the name of
+            a metric from `tx.register`, for which higher is better. By default `train.metric`.
         sampler: How ranges are searched: "tpe" (the default) learns from the results so far, and
             "random" does not.
         prune: Whether to stop a trial that falls below the median of the complete ones. It goes
@@ -121,6 +121,7 @@ def sweep(
         checks.check_workers_see_plugins(plan)
     if not earlier:  # Trials that have begun stand without their source.
         checks.check_sources(plan)
+    checks.check_validation(plan)
     checks.warn_of_unlike_scores(plan)
     for name in (name for name in before["space"] if name not in plan.space):
         warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")
@@ -130,8 +131,11 @@ def sweep(
         _check_new(folder, before)
     store = Database(folder, storage, launch["study"]) if storage else Store(folder)
     plan = _join(store, known, launch, lambda x: _plan(x, launch, request, objective), retry_failed)
-    if launch["prune"] and plan.objective not in ("bleu", "loss"):
-        say(f"Pruning goes by greedy BLEU, as {plan.objective} is measured only after training.")
+    if launch["prune"] and plan.pruned_by != plan.objective:
+        say(
+            f"Pruning goes by greedy BLEU, as {plan.objective} is measured only after training. "
+            f"With `train.metric`={plan.objective}, training measures it too."
+        )
     run_all(Runner(plan, store, devices, launch["prune"], vectorise), workers)
     with store.locked() as record:
         folder.write(record)  # Other machines may have ended the last trials.
@@ -193,7 +197,7 @@ def _known(
         preset=request.preset,
         given=sorted(request.given),
         corpus={},
-        objective=(objective or "bleu").lower(),
+        objective=(objective or request.config.train.metric).lower(),
         corpus_format=CORPUS_FORMAT,
     )
     launch = Launch(

@@ -33,7 +33,8 @@ def migrated(record: Record, store: Store) -> Record:
     _add_study(record, store)
     for name, trial in record.trials.items():
         if trial.state == "complete" and (log := store.folder.trial(trial).read_metrics()):
-            record.curves[name] = pruning.curve(log, record.basis["objective"])
+            figure = "loss" if record.basis["objective"] == "loss" else "bleu"
+            record.curves[name] = pruning.curve(log, figure)
     return record
 
 

@@ -16,7 +16,8 @@ from tx.config import Config, Request, dotted, flatten, known_settings
 from tx.config.registry import is_shared, part_named, plugins_for
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
-from tx.sweeps.results import ENDED, FIGURES, Point, Settings, Sweep, Trial, key, merit
+from tx.evaluation.metrics import BUILT_IN, merit
+from tx.sweeps.results import ENDED, Point, Settings, Sweep, Trial, key
 from tx.sweeps.space import Range, Space
 from tx.training.recipe import fitted_settings
 
@@ -78,8 +79,14 @@ class Plan:
         """The registered names that any trial may need, each with its file."""
         listed = ((name, value) for name, values in self.lists.items() for value in values)
         needed = plugins_for([*dotted(self.config).items(), *listed, *self.ranges.items()])
-        metrics = [] if self.objective in FIGURES else [self.objective]
+        metrics = [] if self.objective in (*BUILT_IN, "loss") else [self.objective]
         return [*needed.items(), *((name, part_named("metric", name).file) for name in metrics)]
+
+    @property
+    def pruned_by(self) -> str:
+        """The objective if training measures it in every trial, and else BLEU."""
+        metric = None if "train.metric" in self.space else self.config.train.metric
+        return self.objective if self.objective in ("loss", metric) else "bleu"
 
     def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
         varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])

@@ -3,18 +3,15 @@
 import statistics
 from collections.abc import Iterable, Mapping
 
+from tx.evaluation.metrics import merit
 from tx.sweeps.record import Curve, Record
-from tx.sweeps.results import Trial, merit
+from tx.sweeps.results import Trial
 
 _FEWEST_TO_COMPARE = 3  # Complete trials.
 
 
-def curve(log: Iterable[Mapping[str, float]], objective: str) -> Curve:
-    """The validations in a run's log, so that higher is better.
-
-    Training validates by loss and greedy BLEU only, so BLEU stands in for any other objective.
-    """
-    figure = "loss" if objective == "loss" else "bleu"
+def curve(log: Iterable[Mapping[str, float]], figure: str) -> Curve:
+    """One figure of the validations in a run's log, so that higher is better."""
     key = f"valid_{figure}"
     return {int(line["step"]): merit(figure, line[key]) for line in log if key in line}
 

@@ -12,6 +12,7 @@ from typing import Any
 from tx.config import Config, Request, flatten, known_settings, parse_settings
 from tx.config.setting import shown
 from tx.errors import UserError
+from tx.evaluation.metrics import merit, title
 from tx.pictures import tables
 from tx.sweeps.command import train_command
 
@@ -36,7 +37,7 @@ class Trial:
         chrf: chrF on those pairs.
         loss: Their cross-entropy, in nats a target token.
         seconds: How long it trained.
-        metric: The score of the sweep's objective, if that is a plug-in's metric.
+        metric: The score of the sweep's objective, if that is none of those.
     """
 
     name: str
@@ -89,15 +90,6 @@ class Point:
     def complete(self) -> list[Trial]:
         """Its trials that ran to the end, and so have scores."""
         return [trial for trial in self.trials if trial.state == "complete"]
-
-
-def title(objective: str) -> str:
-    return FIGURES.get(objective, objective)
-
-
-def merit(objective: str, value: float) -> float:
-    """The objective's value, with a sign that makes higher better."""
-    return -value if objective == "loss" else value
 
 
 def key(settings: Settings) -> frozenset[tuple[str, Any]]:

@@ -17,7 +17,6 @@ from tx.config.setting import shown
 from tx.errors import UserError
 from tx.pictures import tables
 from tx.runtime.messages import say, silenced
-from tx.storage.progress import Validation
 from tx.sweeps import pruning
 from tx.sweeps.checks import MOST_AT_ONCE
 from tx.sweeps.claims import Claim, claim, unended
@@ -123,14 +122,13 @@ class Runner:
         plan, trial, folder = self.plan, claimed.trial, self.store.folder
         workdir = folder.trial(trial)
 
-        def should_prune(validation: Validation) -> bool:
+        def should_prune(line: dict[str, Any]) -> bool:
             claimed.check_lock()
             if not self.prune:
                 return False
-            step, bleu, loss = validation
-            log = [*workdir.read_metrics(), {"step": step, "valid_bleu": bleu, "valid_loss": loss}]
+            log = [*workdir.read_metrics(), line]
             with self.store.locked() as record:
-                return pruning.should_prune(record, trial, pruning.curve(log, plan.objective))
+                return pruning.should_prune(record, trial, pruning.curve(log, plan.pruned_by))
 
         values = plan.results("", [trial]).points[0].settings | {"seed": trial.seed}
         say(f"Trial {trial.name}: " + ", ".join(f"{k}={shown(v)}" for k, v in values.items()))
@@ -154,7 +152,7 @@ class Runner:
             is_counted = any(twin.name in record.curves for twin in twins)  # One model, one curve.
             if trial.state == "complete" and not is_counted:
                 log = self.store.folder.trial(trial).read_metrics()
-                record.curves[trial.name] = pruning.curve(log, objective)
+                record.curves[trial.name] = pruning.curve(log, self.plan.pruned_by)
             self.store.write(record)
         score = tables.with_spread(trial.score(objective), None, objective)
         outcome = trial.reason or f"validation {title(objective)} {score}."

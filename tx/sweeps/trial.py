@@ -10,7 +10,6 @@ from tx.config import Config, Request
 from tx.errors import UserError, WorkdirError
 from tx.runtime.devices import computing, local_devices
 from tx.runtime.messages import say, warn, warnings_about
-from tx.storage.progress import Validation
 from tx.storage.workdir import Workdir
 from tx.sweeps.plan import Plan
 from tx.sweeps.results import FIGURES, Trial
@@ -21,9 +20,9 @@ from tx.training.interrupts import Interrupts
 from tx.training.jobs import Aside, Halt, Job
 from tx.training.launch import Options, check_trainable, training
 from tx.translation.chosen_metrics import chosen_metrics
-from tx.translation.evaluator import run_on, scores
 from tx.translation.loading import load_with
-from tx.translation.scored_pairs import stored_pairs
+from tx.translation.outcomes import mean_scores, run_on_sets, scores
+from tx.translation.scored_pairs import stored_sets
 
 
 class Setup(NamedTuple):
@@ -32,7 +31,7 @@ class Setup(NamedTuple):
     plan: Plan
     devices: int | None
     interrupts: Interrupts
-    should_prune: Callable[[Validation], bool]
+    should_prune: Callable[[dict[str, Any]], bool]  # Given a line of the log.
     twins: list[tuple[Trial, Workdir]]  # Ended trials that differ only in how they decode.
 
 
@@ -50,15 +49,12 @@ def run_trial(request: Request, folder: Workdir, setup: Setup) -> Job[dict[str, 
     def prune(event: Event) -> None:
         if "valid_loss" not in event.metrics or event.step == event.total_steps:
             return
-        validation = Validation(
-            event.step, event.metrics["valid_bleu"], event.metrics["valid_loss"]
-        )
         try:
-            is_pruned = setup.should_prune(validation)
+            is_pruned = setup.should_prune({"step": event.step, **event.metrics})
         except Exception as error:
             raise _StorageFailed from error
         if is_pruned:
-            raise _Pruned(f"Its point was below the median by step {validation.step}.")
+            raise _Pruned(f"Its point was below the median by step {event.step}.")
 
     plan, started = setup.plan, time.monotonic()
     local_devices(setup.devices)  # Too many is a mistake of the launch, and not of this trial.
@@ -112,8 +108,8 @@ def _fate_of_twins(setup: Setup) -> dict[str, Any] | None:
 
 def _figures(config: Config, folder: Workdir, setup: Setup) -> dict[str, float]:
     metrics = [] if setup.plan.objective in FIGURES else [setup.plan.objective]
-    pairs = stored_pairs(folder, config.data, "valid")
+    sets, chosen = stored_sets(folder, config.data, "valid"), chosen_metrics(metrics, config)
     with warnings_about(f"Trial {folder.path.name}"):
-        outcome = run_on(pairs.pairs, load_with(config.decode, folder, None, setup.devices))
-    result = scores(pairs, outcome, chosen_metrics(metrics, config))
+        outcomes = run_on_sets(sets, load_with(config.decode, folder, None, setup.devices))
+    result = mean_scores(scores(*each, chosen) for each in zip(sets, outcomes, strict=True))
     return {name if name in FIGURES else "metric": result[name] for name in (*FIGURES, *metrics)}

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from tx.config.directions import Direction
 from tx.data.corpus import describe_dropped
-from tx.data.prepared import TokenisedPairs
+from tx.data.tokenised import TokenisedPairs
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import parameter_counts
@@ -30,15 +31,18 @@ def report_corpus(run: Run) -> None:
     corpus, limit = run.corpus, f"longer than `data.max_length`={run.config.data.max_length}"
     dropped = {**corpus.dropped["train"], limit: run.batches.too_long}
     (source, target), data = corpus.first_pair, run.config.data
+    languages = corpus.directions[0].filled(Direction(data.source, data.target))
     say(f"Read {len(corpus.trained_on):,} pairs from `data.train`. {describe_dropped(dropped)}")
+    corpus.cleaning.report()
     quote(
-        f"The first: [{data.source or 'source'}] {source[:80]} "
-        f"→ [{data.target or 'target'}] {target[:80]}"
+        f"The first: [{languages.source or 'source'}] {source[:80]} "
+        f"→ [{languages.target or 'target'}] {target[:80]}"
     )
     say(
         f"Using {run.batches.pair_count:,} pairs for training, {len(corpus.valid):,} for "
         f"validation and {len(corpus.test):,} for testing."
     )
+    _report_parts(run)
     if run.config.train.init_from:
         _warn_of_unknown_text(run.pairs, run.vocabulary)
     for split, count in corpus.overlaps.items():
@@ -46,6 +50,21 @@ def report_corpus(run: Run) -> None:
             warn(f"In `data.{split}`: {describe_dropped(corpus.dropped[split])}")
         if count:
             warn(f"{count:,} of the sources in `data.{split}` also occur in training.")
+
+
+def _report_parts(run: Run) -> None:
+    """Each corpus and each held-out set, where there are several."""
+    corpus, has_several = run.corpus, len(run.corpus.directions) > 1
+    for part, (pairs, share) in zip(corpus.parts, run.batches.shares(), strict=True):
+        traits = [str(part.direction)] * has_several + [f"tag {part.tag}"] * bool(part.tag)
+        if len(corpus.parts) > 1:
+            name = ", ".join([part.name, *traits])
+            quote(f"  {name}: {pairs:,} pairs, {share:.1%} of the target tokens")
+        if not pairs:
+            warn(f"No pair of {part.name} is left to train on.")
+    for split, sets in corpus.sets.items():
+        for each in sets if len(sets) > 1 or has_several else ():
+            quote(f"  {split} set {each.name}, {each.direction}: {len(each.pairs):,} pairs")
 
 
 def _warn_of_unknown_text(pairs: TokenisedPairs, vocabulary: Vocabulary) -> None:

@@ -85,9 +85,10 @@ class Callbacks:
 
     def call(self, step: int, line: Line, fetch_params: Callable[[], Params]) -> None:
         """Calls each in turn, and adds what it returns to `line`."""
+        own = set(line)
         for function in self._functions:
             event = Event(self, step, line, fetch_params)
-            line |= _as_figures(function(event))
+            line |= _as_figures(function(event), own)
             # The next step overwrites the weights, so an event that is being kept takes them now.
             reference = weakref.ref(event)
             del event
@@ -100,14 +101,14 @@ def check_callbacks(callbacks: object) -> None:
         raise UserError(f"callbacks takes a list of functions, not {callbacks!r}.")
 
 
-def _as_figures(result: object) -> Line:
+def _as_figures(result: object, taken: set[str]) -> Line:
     if result is None:
         return {}
     if not isinstance(result, Mapping) or not all(isinstance(name, str) for name in result):
         raise UserError(
             f"A callback returns None, or a mapping from names to values: not {result!r}."
         )
-    check_names(result, "A callback returns")
+    check_names(result, "A callback returns", taken)
     return {name: _as_json(name, value) for name, value in result.items()}
 
 

@@ -8,7 +8,10 @@ from typing import Protocol
 from tqdm.auto import tqdm
 
 from tx.runtime.messages import may_show_bar, quote, say
-from tx.storage.progress import Progress, Validation
+from tx.storage.progress import Progress
+from tx.training.figures import Figures, describe_validation
+
+Samples = Sequence[tuple[str, ...]]  # Each a source, its translation and its reference.
 
 
 class Display(Protocol):
@@ -16,7 +19,7 @@ class Display(Protocol):
 
     def step(self, progress: Progress) -> None: ...
     def loss(self, loss: float) -> None: ...
-    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None: ...
+    def validation(self, step: int, figures: Figures, samples: Samples) -> None: ...
     def ending(self, text: str) -> None: ...
     def close(self) -> None: ...
 
@@ -54,9 +57,8 @@ class RunDisplay:
         else:
             self._bar.set_postfix_str(status)
 
-    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
-        step, bleu, loss = validation
-        say(f"step {step}: validation loss {loss:.3f}, BLEU {bleu:.2f}")
+    def validation(self, step: int, figures: Figures, samples: Samples) -> None:
+        quote(f"step {step}: {describe_validation(figures)}")
         for source, translation, reference in samples:
             quote(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
         self._shown = self._latest[0], time.monotonic()  # Validation is no part of the speed.
@@ -134,9 +136,8 @@ class _Member:
         if self is self._group.members[-1]:  # Once for each line that all have logged.
             self._group.show_status()
 
-    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
-        step, bleu, loss = validation
-        say(f"Trial {self._name}, step {step}: validation loss {loss:.3f}, BLEU {bleu:.2f}")
+    def validation(self, step: int, figures: Figures, samples: Samples) -> None:
+        quote(f"Trial {self._name}, step {step}: {describe_validation(figures)}")
 
     def ending(self, text: str) -> None:
         say(f"Trial {self._name}: {text}")

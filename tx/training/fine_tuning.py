@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tx.config import Config, Request, dotted, flatten, known_settings
+from tx.config.directions import Direction, in_common
 from tx.config.languages import same_language
 from tx.config.sections import DataConfig
 from tx.config.setting import shown
+from tx.config.specs import parse_spec
 from tx.data.corpus import read_pairs, stated_languages
 from tx.data.identification import contradicts, in_script_of
 from tx.data.imported_vocabulary import ImportedVocabulary
@@ -46,19 +48,22 @@ def inherited(asked: Request) -> dict[str, Any]:
                 f"{source.name} has `{name}`={shown(fixed[name])}, and fine-tuning keeps its shape "
                 f"and vocabulary. Leave out `{name}`={shown(own[name])}."
             )
-    languages = _open_languages(asked, parent.data)
-    for name in _LANGUAGES:
-        language = languages.get(name, own[name])
-        is_known = theirs[name] and (language or name in languages)
-        if is_known and not _alike([language], [theirs[name]]):
-            has_prefix = isinstance(source.read_vocabulary(), ImportedVocabulary)
+    languages = _open_languages(asked, source)
+    vocabulary, data = source.read_vocabulary(), asked.config.data
+    before, spec = _usual_direction(source), parse_spec(data.train[0] if data.train else "")
+    for name, then, stated in zip(_LANGUAGES, before, (spec.source, spec.target), strict=True):
+        language = stated or languages.get(name, own[name])
+        is_known = then and (language or name in languages) and not vocabulary.languages
+        if is_known and not _alike([language], [then]):
             advice = (
                 " A task prefix or language token stays as it is: for another, "
                 "run `tx.import_model` anew."
             )
             warn(
-                f"{source.name} has `{name}`={theirs[name]}, and this run has "
-                f"{language or 'another language'}.{advice * has_prefix}"
+                f"{source.name} has `{name}`={then}, and this run has "
+                f"{language or 'another language'}."
+                + advice
+                * isinstance(vocabulary, ImportedVocabulary)
             )
     usual = (
         name for name in theirs if declared[name].inherited != "never" and name not in asked.given
@@ -69,17 +74,31 @@ def inherited(asked: Request) -> dict[str, Any]:
 def with_inherited_languages(asked: Request) -> Request:
     """All of the source that bears on how the corpus is read."""
     source = source_of(asked.config)
-    return asked.override(_open_languages(asked, source.read_config().data)) if source else asked
+    return asked.override(_open_languages(asked, source)) if source else asked
 
 
-def _open_languages(asked: Request, parent: DataConfig) -> dict[str, str | None]:
+def _usual_direction(parent: Workdir) -> Direction:
+    """Of several, only the languages that they all have."""
+    return in_common(parent.read_directions())
+
+
+def _open_languages(asked: Request, parent: Workdir) -> dict[str, str | None]:
     """Those that were not given: the parent's, unless the corpus is in others."""
     data = asked.config.data
-    own, theirs = (data.source, data.target), (parent.source, parent.target)
+    own, theirs = (data.source, data.target), _usual_direction(parent)
     is_open = [
         own[side] is None and name not in asked.given for side, name in enumerate(_LANGUAGES)
     ]
-    found = _corpus_languages(data, theirs) if any(is_open) and data.train else theirs
+    found: _Direction = theirs
+    if any(is_open) and data.train:
+        each = [
+            _corpus_languages(dataclasses.replace(data, train=(s,)), theirs) for s in data.train
+        ]
+        # A language in which the corpora differ is left to each one's own name for it.
+        found = [
+            side[0] if len(set(filter(None, side))) < 2 else None
+            for side in zip(*each, strict=True)
+        ]
     return dict(itertools.compress(zip(_LANGUAGES, found, strict=True), is_open))
 
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from tx.errors import UserError, WorkdirError
+from tx.evaluation.metrics import merit
 from tx.nn.types import Params
 from tx.runtime import hardware
 from tx.runtime.hosts import from_leader, is_leader, largest
@@ -20,6 +21,7 @@ from tx.storage.progress import Progress, Validation
 from tx.storage.workdir import Workdir
 from tx.training.callbacks import Callbacks, Line
 from tx.training.compiled_step import CompiledStep
+from tx.training.figures import described
 from tx.training.group import Place
 from tx.training.interrupts import Interrupts
 from tx.training.jobs import Aside, Halt, Job
@@ -199,10 +201,10 @@ class Loop:
     def _validate(self) -> Job[Validation]:
         if 3 * size_in_bytes(self.layout.whole_shapes) > hardware.memory():
             self.recorder.wait()  # The host has no room for weights beside the state being saved.
-        validation, samples = yield self._scoring(self._weights())
+        validation, figures, samples = yield self._scoring(self._weights())
         self._check_finite("validation loss", math.isfinite(validation.loss))
-        self.recorder.validation(validation, samples)
-        self._log({"valid_loss": validation.loss, "valid_bleu": validation.bleu})
+        self.recorder.validation(validation.step, figures, samples)
+        self._log(dict(figures))
         return validation
 
     def _scoring(self, weights: Params) -> Aside:
@@ -229,7 +231,7 @@ class Loop:
         if len(steps) > 1:
             if is_leader():
                 weights = checkpoints.load_weights(self.workdir, steps, weights)
-            average, _ = yield self._scoring(weights)
+            average, *_ = yield self._scoring(weights)
             if average.beats(best):
                 choice, chosen = "average", average
         self._end(replace(progress, best=best, choice=choice), chosen)
@@ -238,12 +240,13 @@ class Loop:
         self.progress = self._timed(progress)
         self.recorder.amend(self.progress)
         self.recorder.wait()
+        metric = self.config.train.metric
         ending = "Stopped early" if progress.step < self.total_steps else "Finished"
         mean = f"the mean of {len(progress.averaged_steps)} checkpoints"
         name = mean if progress.choice == "average" else f"checkpoint {chosen.step}"
         self.recorder.ending(
             f"{ending} at step {progress.step}, after {self.progress.seconds:,.0f} s. "
-            f"Chose {name}, with validation BLEU {chosen.bleu:.2f}."
+            f"Chose {name}, with validation {described(metric, merit(metric, chosen.merit))}."
         )
 
     def _lost_steps(self, progress: Progress) -> set[int]:

@@ -10,20 +10,26 @@ import numpy as np
 from tx.config import Config, Request, flatten, known_settings
 from tx.config.changes import preset_values
 from tx.config.combinations import idle_settings
+from tx.config.directions import UNNAMED
 from tx.config.request import as_request
 from tx.config.sections import MAX_TOKENS
+from tx.config.specs import parse_spec
 from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches, likely_batches
 from tx.data.corpus import CORPUS_FORMAT, languages
-from tx.data.prepared import Corpus, TokenisedPairs, corpus_vocabulary, read_corpus, tokenise
+from tx.data.mixture import rates
+from tx.data.prepared import Corpus, read_corpus
+from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, extended_vocabulary, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
+from tx.evaluation.tokenizers import check_tokenizer
 from tx.nn.types import Batch
-from tx.runtime.messages import say, warn
+from tx.runtime.messages import quote, say, warn
 from tx.storage.workdir import Origin, Workdir
 from tx.training.fine_tuning import inherited, source_of
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
+from tx.translation.chosen_metrics import validation_metrics
 from tx.translation.provenance import Provenance, describe_pairs, of_corpus
 from tx.translation.training_sources import warn_if_backwards
 
@@ -75,13 +81,14 @@ def prepare_run(
 def _resumed_run(asked: Config | Request, workdir: Workdir, on_shapes: OnShapes | None) -> Run:
     stored, origin = workdir.read_config(), workdir.read_origin()
     config = resumed_config(stored, origin, asked)
+    _check_scoring(config)
     corpus = _read_again(config, origin["corpus_format"])
     check_same_corpus(origin["corpus"], corpus.contents)
     vocabulary = workdir.read_vocabulary()
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
-    batches = _batches(config, pairs, vocabulary)
+    batches = _batches(config, corpus, pairs, vocabulary)
     if "training_text" not in origin:  # Format 1 kept none.
-        origin["training_text"] = describe_pairs(config, pairs)._asdict()
+        origin["training_text"] = describe_pairs(config, corpus, pairs)._asdict()
     try:
         sources = workdir.read_fingerprints()
     except WorkdirError:
@@ -96,7 +103,7 @@ def _resumed_run(asked: Config | Request, workdir: Workdir, on_shapes: OnShapes 
 def new_run(
     request: Request, corpus_format: int = CORPUS_FORMAT, on_shapes: OnShapes | None = None
 ) -> Run:
-    asked = request.config
+    _check_scoring(asked := request.config)
     if asked.model.word_vectors:
         word_vectors.check_source(asked.model.word_vectors)
     source, taken_over = source_of(asked), inherited(request)
@@ -108,11 +115,14 @@ def new_run(
     corpus = read_corpus(config.data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
-    vocabulary = source.read_vocabulary() if source else corpus_vocabulary(corpus, may_shrink)
+    if source:
+        vocabulary = extended_vocabulary(corpus, source.read_vocabulary())
+    else:
+        vocabulary = corpus_vocabulary(corpus, may_shrink)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
-    batches = _batches(config, pairs, vocabulary)
+    batches = _batches(config, corpus, pairs, vocabulary)
     settled = taken_over | _settled_by_corpus(request, corpus, vocabulary)
     settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts else {}
     if adapts and "data.max_length" in request.given and "decode.max_length" not in request.given:
@@ -142,9 +152,22 @@ def _tokenised(
     return tokenise(corpus, vocabulary, preview if on_shapes else None)
 
 
-def _batches(config: Config, pairs: TokenisedPairs, vocabulary: Vocabulary) -> Batches:
-    train, longest = config.train, config.data.max_length
-    return Batches(pairs, vocabulary.start_id, longest, train.batch_tokens, train.seed)
+def _batches(
+    config: Config, corpus: Corpus, pairs: TokenisedPairs, vocabulary: Vocabulary
+) -> Batches:
+    train, data = config.train, config.data
+    parts = list(
+        zip(corpus.sizes, rates(corpus.parts, corpus.sizes, data.temperature), strict=True)
+    )
+    return Batches(
+        pairs, vocabulary.start_id, data.max_length, train.batch_tokens, train.seed, parts
+    )
+
+
+def _check_scoring(config: Config) -> None:
+    """The first validation may be hours away."""
+    validation_metrics(config)
+    check_tokenizer(config.data.bleu_tokenizer)
 
 
 def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
@@ -177,7 +200,9 @@ def _read_again(config: Config, corpus_format: int) -> Corpus:
 def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:
     data = corpus.data
     settled: dict[str, Any] = {"data.vocab_size": vocabulary.size}
-    if vocabulary.size != data.vocab_size:
+    if asked.config.train.init_from and vocabulary.size != data.vocab_size:
+        quote(f"The vocabulary gains {' '.join(vocabulary.pieces[data.vocab_size :])}.")
+    elif vocabulary.size != data.vocab_size:
         say(
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
             f"not {data.vocab_size:,}."
@@ -186,10 +211,11 @@ def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -
         "data.train" in asked.given
         and asked.config.data.target
         and "data.target" not in asked.given
+        and not all(parse_spec(spec).target for spec in data.train)
     ):
         warn(
             f"The target language is the preset's, {data.target}. If it is not, give `data.target`."
         )
-    if not (data.source or data.target) and (direction := languages(data.train[0])):
+    if corpus.directions == [UNNAMED] and (direction := languages(data.train[0])):
         settled["data.source"], settled["data.target"] = direction
     return settled

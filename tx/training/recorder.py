@@ -1,16 +1,17 @@
 """Everything that a run writes as it goes: the progress bar, the logs and the checkpoints."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tx.storage import checkpoints
 from tx.storage.metrics_log import continued_log
-from tx.storage.progress import Progress, Validation
+from tx.storage.progress import Progress
 from tx.storage.tensorboard_events import EventFile
 from tx.storage.workdir import Workdir
-from tx.training.display import Display
+from tx.training.display import Display, Samples
+from tx.training.figures import Figures
 from tx.training.state import State
 
 
@@ -20,7 +21,7 @@ class Recorder:
     def step(self, progress: Progress) -> None: ...
     def log(self, step: int, values: Mapping[str, Any]) -> None: ...
     def loss(self, loss: float) -> None: ...
-    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None: ...
+    def validation(self, step: int, figures: Figures, samples: Samples) -> None: ...
     def ending(self, text: str) -> None: ...
     def save(self, progress: Progress, state: State) -> None: ...
     def amend(self, progress: Progress) -> None: ...
@@ -62,8 +63,8 @@ class _Leader(Recorder):
     def loss(self, loss: float) -> None:
         self._display.loss(loss)
 
-    def validation(self, validation: Validation, samples: Sequence[tuple[str, ...]]) -> None:
-        self._display.validation(validation, samples)
+    def validation(self, step: int, figures: Figures, samples: Samples) -> None:
+        self._display.validation(step, figures, samples)
 
     def ending(self, text: str) -> None:
         self._display.ending(text)

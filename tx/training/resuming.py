@@ -49,9 +49,15 @@ def _given_at_first(origin: Origin, first: Config) -> Iterable[str]:
 
 def check_same_corpus(first: dict[str, str], contents: dict[str, str]) -> None:
     for split, content in contents.items():
-        if content != first[split]:
+        if split != "mixture" and content != first[split]:
             other = ", score others with `tx.evaluate`," if split == "test" else ""
             raise UserError(
                 f"The corpus has changed: `data.{split}` had {first[split]}, and now "
                 f"has {content}.\nResume with the same pairs{other} or give a new `workdir`."
             )
+    before, now = (each.get("mixture", "plain pairs") for each in (first, contents))
+    if contents and before != now:
+        raise UserError(
+            f"The corpora's options or their cleaning have changed. They gave {before}, and now "
+            f"give {now}.\nResume with the same SPECs, or give a new `workdir`."
+        )

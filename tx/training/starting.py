@@ -5,7 +5,7 @@ import numpy as np
 
 from tx.data.word_vectors import start_from_vectors
 from tx.errors import UserError
-from tx.models import Model, init_params
+from tx.models import Model, init_params, param_shapes
 from tx.nn.types import Params
 from tx.runtime.hosts import arrays_from_leader, largest
 from tx.runtime.memory import where_there_is_room
@@ -44,17 +44,30 @@ def _first_params(model: Model, run: Run, layout: Layout) -> Params:
     config = run.config
     if pretrained := source_of(config):
         _, vocabulary, params = read_model(pretrained, None)
-        if vocabulary.checksum != run.vocabulary.checksum:
+        if vocabulary.reserving(list(run.vocabulary.reserved)) != run.vocabulary:
             raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
-        return params
+        random = np.random.RandomState(config.train.seed)
+        return jax.tree.map(lambda x, y: _grown(x, y.shape, random), params, param_shapes(model))
     with where_there_is_room(layout.weight_shapes, layout.peers.devices):
         params = jax.device_get(init_params(model, jax.random.key(config.train.seed)))
     if source := config.model.word_vectors:
-        random = params["embedding"]
-        table = start_from_vectors(random, source, run.vocabulary, run.pairs, config.train.seed)
+        table = params["embedding"]
+        table = start_from_vectors(table, source, run.vocabulary, run.pairs, config.train.seed)
         params = {**params, "embedding": arrays_from_leader(table)}
     # A plug-in may have drawn other numbers on each host, and copies must be alike.
     return params if layout.is_split else arrays_from_leader(params)
+
+
+def _grown(
+    weights: np.ndarray, shape: tuple[int, ...], random: np.random.RandomState
+) -> np.ndarray:
+    """With entries for the vocabulary's new tokens, drawn from a normal fit to the old ones."""
+    for axis in np.flatnonzero(np.subtract(shape, weights.shape)).tolist():
+        mean, spread = weights.mean(axis, keepdims=True), weights.std(axis, keepdims=True)
+        missing = (*shape[:axis], shape[axis] - weights.shape[axis], *weights.shape[axis + 1 :])
+        new = random.normal(mean, spread, missing).astype(weights.dtype)
+        weights = np.concatenate([weights, new], axis)
+    return weights
 
 
 def _has_nan(state: State) -> bool:

@@ -7,23 +7,34 @@ from typing import Any
 
 from tx.config import Config, known_settings, registered
 from tx.config.parts import Choice
-from tx.errors import UserError
+from tx.config.registry import names_of
+from tx.config.setting import shown
+from tx.errors import MissingPlugin, UserError
+from tx.evaluation.metrics import BUILT_IN, signature
 from tx.translation.scored_pairs import ScoredPairs
 
 Metrics = Mapping[str, Choice]  # By name, each with its settings.
 
 USUAL = "bleu", "chrf"  # Every evaluation has these.
-_OTHER_FIELDS = "loss", "sentences", "signature", "split", "chose_checkpoint", "seen_in_training"
+_OTHER_FIELDS = (
+    *("loss", "sentences", "signature", "signatures", "split", "sets", "source", "target"),
+    *("chose_checkpoint", "seen_in_training"),
+)
 
 
-def chosen_metrics(names: str | Iterable[str], config: Config) -> Metrics:
-    """The usual metrics and then the named ones. A string may name several, as in "a,b"."""
+def metric_names(names: str | Iterable[str]) -> list[str]:
+    """A string may name several, as in "a,b"."""
     texts = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     for wrong in (text for text in texts if not isinstance(text, str)):
         raise UserError(
             f"`metrics` takes names, not {wrong!r}. Give a function its name with tx.register."
         )
-    asked = [name for text in texts for name in text.lower().replace(",", " ").split()]
+    return list(dict.fromkeys(n for text in texts for n in text.lower().replace(",", " ").split()))
+
+
+def chosen_metrics(names: str | Iterable[str], config: Config) -> Metrics:
+    """The usual metrics and then the named ones."""
+    asked = metric_names(names)
     for name in asked:
         if name in _OTHER_FIELDS or name.endswith("_unseen"):
             raise UserError(
@@ -31,6 +42,34 @@ def chosen_metrics(names: str | Iterable[str], config: Config) -> Metrics:
                 "of its own. Leave it out of `metrics`, or register yours under another name."
             )
     return {name: registered("metric", name, config) for name in (*USUAL, *asked)}
+
+
+def validation_metrics(config: Config) -> Metrics:
+    """What training measures besides the loss: BLEU, and whatever chooses the checkpoint."""
+    name, known = config.train.metric, [*names_of("metric"), "loss"]
+    if name not in known:
+        mistake = f"`train.metric` must be one of {', '.join(known)}, not {name!r}."
+        raise MissingPlugin(mistake, f"the metric {name}")
+    metrics = chosen_metrics(() if name == "loss" else name, config)
+    return {each: metrics[each] for each in metrics if each in ("bleu", name)}
+
+
+def signature_of(name: str, metric: Choice, sets: Sequence[ScoredPairs]) -> str:
+    """How a metric is computed: by sacreBLEU's record, or for a plug-in's by its settings."""
+
+    def on(pairs: ScoredPairs) -> str:
+        if name in BUILT_IN:
+            return signature(name, pairs.references, pairs.tokenizer)
+        count = len(pairs.references) if "further_references" in metric.keywords else 1
+        tokenizer = [f"tok:{pairs.tokenizer}"] * ("tokenizer" in metric.keywords)
+        settings = (f"{key.partition('.')[2]}:{shown(value)}" for key, value in metric.settings)
+        return "|".join([f"nrefs:{count}", *tokenizer, *settings, f"plugin:{name}"])
+
+    return joint_signature(map(on, sets))
+
+
+def joint_signature(by_set: Iterable[str]) -> str:
+    return " and ".join(dict.fromkeys(by_set))
 
 
 def metric_settings(keywords: Mapping[str, Any]) -> dict[str, str]:

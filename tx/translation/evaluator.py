@@ -1,68 +1,58 @@
-"""Scores a model on held-out pairs: for `tx evaluate`, and for validation in training."""
+"""`tx.evaluate`: scores a model, or another system's translations, on held-out pairs."""
 
-import itertools
-import math
-import os
-from collections.abc import Container, Sequence
+import contextlib
+import statistics
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool
 
 from tx.config import Config
-from tx.data.text import Pair
+from tx.config.directions import UNNAMED, Direction
+from tx.data.corpus import files_of
 from tx.errors import UserError
-from tx.evaluation.metrics import bleu_signature
-from tx.runtime.messages import silenced, warn
+from tx.evaluation.tokenizers import check_tokenizer
+from tx.runtime.messages import warn
 from tx.storage.workdir import Workdir
+from tx.translation import line_files
 from tx.translation.chosen_metrics import (
     Metrics,
     check_settings_apply,
     chosen_metrics,
-    measure,
+    joint_signature,
     metric_settings,
+    signature_of,
 )
-from tx.translation.lines import name_lines, warn_of_lost_characters
-from tx.translation.loading import Workdirs, load_with, members
+from tx.translation.loading import Workdirs, load_with, members, shared_directions
+from tx.translation.outcomes import Outcome, mean_scores, run_on_sets, scores
 from tx.translation.scored_pairs import (
+    Names,
     ScoredPairs,
-    bleu_tokenizer,
-    given_pairs,
-    stored_pairs,
+    as_names,
+    given_sets,
+    stored_sets,
     warn_of_stored_layout,
 )
 from tx.translation.training_sources import chose_checkpoint, seen_in_training
-from tx.translation.translator import Translator
 
 DATA_SETTINGS = ("columns", "encoding", "bleu_tokenizer")  # Those that bear on an evaluation.
 
-
 Evaluation = dict[str, Any]  # `evaluate` lists its fields.
-
-
-class Outcome(NamedTuple):
-    """What a model makes of each pair. One that is too long to be scored has no tokens."""
-
-    translations: list[str]
-    log_probs: Float[np.ndarray, " pairs"]
-    tokens: Int[np.ndarray, " pairs"]
-
-    @property
-    def loss(self) -> float:
-        return float(-self.log_probs.sum() / self.tokens.sum()) if self.tokens.any() else math.nan
-
-    def only(self, kept: Bool[np.ndarray, " pairs"]) -> "Outcome":
-        translations = list(itertools.compress(self.translations, kept))
-        return Outcome(translations, self.log_probs[kept], self.tokens[kept])
+Seen = Bool[np.ndarray, " pairs"] | None
 
 
 def evaluate(
-    workdir: Workdirs,
-    test: str | os.PathLike[str] | None = None,
+    workdir: Workdirs | None = None,
+    test: Names = None,
     *,
-    references: Sequence[str | os.PathLike[str]] = (),
+    references: Names = (),
     metrics: Sequence[str] = (),
+    hypotheses: Names = (),
+    output: Names = (),
+    source: str | None = None,
+    target: str | None = None,
     checkpoint: str | int | None = None,
     devices: int | None = None,
     **settings: Any,
@@ -71,10 +61,15 @@ def evaluate(
 
     Args:
         workdir: The folder of a run. A list of them is scored as an ensemble, on the first's pairs.
-        test: The pairs to score, such as "test.en,test.de". By default the run's test pairs, or
-            its validation pairs if it has none.
+        test: The pairs to score, such as "test.en,test.de", or a list of several sets. By default
+            the run's test pairs, or its validation pairs if it has none.
         references: Files of further translations, each with one line for every pair.
-        metrics: The names of further metrics, which `tx.register` has added.
+        metrics: Further metrics: "chrf++", "ter", or any that `tx.register` has added.
+        hypotheses: A file of translations to score in place of a model's, or one for each set.
+            It needs no `workdir`, given `test` or `references`.
+        output: A file for the translations, or one for each set.
+        source: With `target`, the direction to score, for a model that has several.
+        target: See `source`.
         checkpoint: Which weights, as in `tx.load`.
         devices: How many of this machine's devices to use. By default, all.
         **settings: Settings of `decode.*`, such as `beam=5`; `columns`, `encoding` and
@@ -82,71 +77,111 @@ def evaluate(
 
     Returns:
         A dictionary with:
-            bleu, chrf, and each of `metrics`: The scores.
+            bleu, chrf, and each of `metrics`: The scores. Of several sets, their means.
             loss: The cross-entropy in nats a target token, without smoothing.
             sentences, split: How many pairs were scored, and whether "test" or "valid" ones.
             signature: sacreBLEU's record of how BLEU was computed.
+            signatures: That of each metric, by name. Only if `metrics` is given.
             chose_checkpoint: Whether these are the pairs by which the weights were chosen.
             seen_in_training: How many of the sources the model was trained on; None if that is
                 not known. If there are any, `bleu_unseen`, `loss_unseen` and so on score the rest.
+            sets: Only of several sets: by its name, each one's own fields and languages.
 
     Example:
         >>> tx.evaluate("runs/de", "test.en,test.de", beam=5)["bleu"]
+        >>> tx.evaluate(test="test.en,test.de", hypotheses="theirs.de", metrics=["ter"])["ter"]
     """
-    first, *others = runs = members(workdir)
+    test, references, hypotheses, output = map(as_names, (test, references, hypotheses, output))
+    if workdir is None and not (hypotheses and (test or references)):
+        raise UserError("Give a `workdir`, or `hypotheses` with `test` or `references`.")
+    runs = [] if workdir is None else members(workdir)
+    config, chosen = scoring_config(runs[0].read_config() if runs else Config(), settings, metrics)
+    sets = _sets_to_score(runs, config, test, references, Direction(source, target), settings)
+    warn_of_scoring(sets, chosen)
+    read = [Path(name).expanduser() for name in (*references, *hypotheses)]
+    if hypotheses:
+        lines = line_files.read_hypotheses(hypotheses, sets, config.data.encoding)
+        outcomes, runs = list(map(Outcome.of_lines, lines)), []
+    line_files.check_outputs(output, sets, [*read, *_files_behind(test, config)])
+    seen = [seen_in_training(runs, pairs.sources) for pairs in sets]
+    if runs:
+        translator = load_with(config.decode, runs[0], checkpoint, devices, runs[1:])
+        outcomes = run_on_sets(sets, translator)
+    line_files.write_hypotheses(output, sets, [outcome.translations for outcome in outcomes])
+    chose = [chose_checkpoint(runs, pairs.sources, checkpoint) for pairs in sets]
+    _warn_of_leaks(any(chose), seen)
+    results = [
+        _evaluation(*each, chosen, bool(metrics))
+        for each in zip(sets, outcomes, chose, seen, strict=True)
+    ]
+    return results[0] if len(sets) == 1 else _of_several(sets, results, [*chosen, "loss"])
+
+
+def scoring_config(
+    stored: Config, settings: dict[str, Any], metrics: Sequence[str]
+) -> tuple[Config, Metrics]:
+    """The settings with a caller's keywords laid over them, and the metrics that follow."""
     custom = metric_settings(settings)
     changes = keyword_settings({key: x for key, x in settings.items() if key not in custom})
-    config = first.read_config().override(changes | {custom[key]: settings[key] for key in custom})
-    chosen = chosen_metrics(metrics, config)
-    check_settings_apply(custom.values(), chosen)
-    pairs = _pairs_to_score(runs, config, test, references, settings)
-    for name in chosen if len(pairs.references) > 1 else ():
-        if "further_references" not in chosen[name].keywords:
+    config = stored.override(changes | {custom[key]: settings[key] for key in custom})
+    check_settings_apply(custom.values(), chosen := chosen_metrics(metrics, config))
+    return config, chosen
+
+
+def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Keywords such as `beam` and `encoding`, under their settings' dotted names."""
+    return {f"{'data' if k in DATA_SETTINGS else 'decode'}.{k}": v for k, v in keywords.items()}
+
+
+def warn_of_scoring(sets: Sequence[ScoredPairs], metrics: Metrics) -> None:
+    """Before anything is translated. A tokeniser that is not at hand is refused."""
+    for tokenizer in dict.fromkeys(pairs.tokenizer for pairs in sets):
+        check_tokenizer(tokenizer)
+        if "ter" in metrics and tokenizer in ("zh", "char"):
+            warn("TER edits words between spaces, so it says little of text that has no spaces.")
+    for name in metrics if len(sets[0].references) > 1 else ():
+        if "further_references" not in metrics[name].keywords:
             warn(f"The metric {name} takes no further_references, so it does not see `references`.")
-    sources = pairs.sources
-    seen = seen_in_training(runs, sources)
-    outcome = run_on(pairs.pairs, load_with(config.decode, first, checkpoint, devices, others))
-    result = scores(pairs, outcome, chosen)
-    result["chose_checkpoint"] = chose_checkpoint(runs, sources, checkpoint)
-    if result["chose_checkpoint"]:
-        warn(
-            "These validation pairs chose the checkpoint, so the scores lean high. For a figure "
-            "to quote, give other pairs with `test`."
-        )
-    result["seen_in_training"] = None if seen is None else int(seen.sum())
-    if seen is not None and seen.any():
-        rest = {} if seen.all() else scores(pairs.only(~seen), outcome.only(~seen), chosen)
-        result |= {f"{name}_unseen": rest.get(name) for name in (*chosen, "loss")}
-        advice = "bleu_unseen leaves them out" if rest else "the scores say nothing of new text"
-        warn(f"The model was trained on {seen.sum():,} of the {len(seen):,} sources; {advice}.")
-    return result
 
 
-def _pairs_to_score(
+def _sets_to_score(
     runs: list[Workdir],
     config: Config,
-    test: str | os.PathLike[str] | None,
-    references: Sequence[str | os.PathLike[str]],
+    test: list[str],
+    references: list[str],
+    asked: Direction,
     given: Container[str],  # The caller's keywords.
-) -> ScoredPairs:
-    (first, *others), data = runs, config.data
-    files = [references] if isinstance(references, str | os.PathLike) else references
-    paths = list(map(Path, files))
-    pairs = given_pairs(data, test, paths) if test else stored_pairs(first, data, None, paths)
-    if not test:
-        _check_held_out_by_all(first, others, pairs.split)
-    if "bleu_tokenizer" in given:
-        spec, targets = test or getattr(data, pairs.split), [target for _, target in pairs.pairs]
-        pairs = pairs._replace(tokenizer=bleu_tokenizer(data, spec and os.fspath(spec), targets))
-    if test or paths:
-        warn_of_stored_layout(data, given)
-    ends = [target.endswith(" .") for _, target in pairs.pairs]
-    if pairs.tokenizer != "none" and sum(ends) > len(ends) / 2:
-        warn(
-            "The references look tokenised. Scores published on such text use "
-            "`data.bleu_tokenizer`=none."
+) -> list[ScoredPairs]:
+    data = config.data
+    if test:
+        sets = given_sets(data, shared_directions(runs) if runs else [UNNAMED], test, asked)
+    elif runs:
+        sets = stored_sets(runs[0], data, None, asked)
+        _check_held_out_by_all(runs[0], runs[1:], sets[0].split)
+    else:
+        sets, references = (
+            [line_files.set_of_references(references[0], data, asked)],
+            references[1:],
         )
-    return pairs
+    if test or references:
+        warn_of_stored_layout(data, given)
+    for pairs in sets:
+        ends = [target.endswith(" .") for _, target in pairs.pairs]
+        if pairs.tokenizer != "none" and sum(ends) > len(ends) / 2:
+            warn(
+                "The references look tokenised. Scores published on such text use "
+                "`data.bleu_tokenizer`=none."
+            )
+            break
+    return line_files.with_references(sets, references, data.encoding)
+
+
+def _files_behind(test: list[str], config: Config) -> Iterable[Path]:
+    """Those of the SPECs, and any of the run's own that are still there."""
+    data = config.data
+    for spec in *test, *data.train, *as_names(data.valid), *as_names(data.test):
+        with contextlib.suppress(UserError):
+            yield from files_of(spec)
 
 
 def _check_held_out_by_all(first: Workdir, others: list[Workdir], split: str) -> None:
@@ -160,41 +195,61 @@ def _check_held_out_by_all(first: Workdir, others: list[Workdir], split: str) ->
             )
 
 
-def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
-    """Keywords such as `beam` and `encoding`, under their settings' dotted names."""
-    return {f"{'data' if k in DATA_SETTINGS else 'decode'}.{k}": v for k, v in keywords.items()}
-
-
-def run_on(pairs: Sequence[Pair], translator: Translator) -> Outcome:
-    """Translates each source as `translate` would, and scores each target as `score` would."""
-    sources, targets = zip(*pairs, strict=True)
-    with silenced():  # Translating warns of the same sources and settings.
-        log_probs = translator.score(sources, targets)
-    ids = translator.vocabulary.encode_target(targets)
-    numbered = list(zip(itertools.count(1), targets, ids))
-    warn_of_lost_characters(translator.vocabulary, numbered, side=1)
-    too_long = [number for number, log_prob in enumerate(log_probs, 1) if log_prob is None]
-    if len(too_long) == len(pairs):
-        raise UserError("Every pair is too long to be scored. Give shorter ones.")
-    if too_long:
+def _warn_of_leaks(chose: bool, seen: Sequence[Seen]) -> None:
+    if chose:
         warn(
-            f"{name_lines(too_long)}: too long to be scored, and so left out of the loss. "
-            "Split such pairs, or raise `decode.max_length` above their length."
+            "These validation pairs chose the checkpoint, so the scores lean high. For a figure "
+            "to quote, give other pairs with `test`."
         )
-    tokens = [0 if x is None else len(each) for x, each in zip(log_probs, ids, strict=True)]
-    translations = list(translator.stream(sources, len(pairs)))
-    return Outcome(translations, np.array([x or 0.0 for x in log_probs]), np.array(tokens))
+    if (known := np.concatenate([[], *(each for each in seen if each is not None)])).any():
+        count, total = int(known.sum()), len(known)
+        advice = (
+            "bleu_unseen leaves them out" if count < total else "the scores say nothing of new text"
+        )
+        warn(f"The model was trained on {count:,} of the {total:,} sources; {advice}.")
 
 
-def scores(pairs: ScoredPairs, outcome: Outcome, metrics: Metrics | None = None) -> Evaluation:
-    """The figures of an outcome. `metrics` come from `chosen_metrics`: by default, the usual."""
-    metrics = metrics or chosen_metrics((), Config())
-    return {
-        **{
-            name: measure(name, each, pairs, outcome.translations) for name, each in metrics.items()
-        },
-        "loss": outcome.loss,
+def _evaluation(
+    pairs: ScoredPairs, outcome: Outcome, chose: bool, seen: Seen, metrics: Metrics, signs_all: bool
+) -> Evaluation:
+    signatures = {name: signature_of(name, each, [pairs]) for name, each in metrics.items()}
+    result = scores(pairs, outcome, metrics) | {
         "sentences": len(pairs.pairs),
-        "signature": bleu_signature(pairs.references, pairs.tokenizer),
+        "signature": signatures["bleu"],
+        **({"signatures": signatures} if signs_all else {}),
         "split": pairs.split,
+        "chose_checkpoint": chose,
+        "seen_in_training": None if seen is None else int(seen.sum()),
     }
+    if seen is not None and seen.any():
+        rest = {} if seen.all() else scores(pairs.only(~seen), outcome.only(~seen), metrics)
+        result |= {f"{name}_unseen": rest.get(name) for name in (*metrics, "loss")}
+    return result
+
+
+def _of_several(
+    sets: list[ScoredPairs], results: list[Evaluation], figures: list[str]
+) -> Evaluation:
+    def each(field: str) -> list[Any]:
+        return [result[field] for result in results]
+
+    whole = results[0] | mean_scores({name: own[name] for name in figures} for own in results)
+    whole = {field: value for field, value in whole.items() if not field.endswith("_unseen")}
+    whole |= {
+        "sentences": sum(each("sentences")),
+        "signature": joint_signature(each("signature")),
+        "chose_checkpoint": any(each("chose_checkpoint")),
+        "seen_in_training": None
+        if None in each("seen_in_training")
+        else sum(each("seen_in_training")),
+    }
+    if "signatures" in whole:
+        whole["signatures"] = whole["signatures"] | {"bleu": whole["signature"]}
+    for name in figures if whole["seen_in_training"] else ():
+        values: list[Any] = [own.get(f"{name}_unseen", own[name]) for own in results]
+        whole[f"{name}_unseen"] = None if None in values else statistics.fmean(values)
+    by_name = {
+        pairs.name: pairs.direction._asdict() | result
+        for pairs, result in zip(sets, results, strict=True)
+    }
+    return whole | {"sets": by_name}

@@ -30,6 +30,7 @@ class _Part(NamedTuple):
 @dataclass(frozen=True)
 class LineTranslator:
     inference: Inference
+    vocabulary: Vocabulary  # It marks each source with the direction.
     decode: DecodeConfig
     language: str | None  # The source's.
 
@@ -41,11 +42,11 @@ class LineTranslator:
         parts = list(self._parts({n: pair for n, pair in lines.items() if pair[0]}))
         asked = [(part, part.query) for part in parts if part.query]
         warn_of_lost_characters(
-            self.inference.vocabulary, [(part.line, part.text, q.source) for part, q in asked]
+            self.vocabulary, [(part.line, part.text, q.source) for part, q in asked]
         )
         found = hypotheses(self.inference, [query for _, query in asked], self.decode)
         best = [(p.line, q.size, each[0].ids) for (p, q), each in zip(asked, found, strict=True)]
-        limit, unknown_id = self.inference.limit, self.inference.vocabulary.unknown_id
+        limit, unknown_id = self.inference.limit, self.vocabulary.unknown_id
         self._warn_of_limit(
             [n for n, size, ids in best if len(ids) + 1 >= limit(size, self.decode)]
         )
@@ -58,7 +59,7 @@ class LineTranslator:
         return [_joined(lists, self.decode) for lists in by_line.values()]
 
     def prefix_ids(self, prefix: str) -> Ids:
-        vocabulary, most = self.inference.vocabulary, self.decode.max_length
+        vocabulary, most = self.vocabulary, self.decode.max_length
         ids = vocabulary.encode_target([prefix])[0][:-1] if prefix else []
         if vocabulary.unknown_id in ids:
             raise UserError(f"The prefix {prefix[:40]!r} has a character that this model lacks.")
@@ -75,7 +76,7 @@ class LineTranslator:
             for number, (line, prefix) in lines.items()
             for pair in _with_prefixes(self._sentences(line), prefix)
         ]
-        sources = self.inference.vocabulary.encode_source([clean(t) for _, t, _ in sentences])
+        sources = self.vocabulary.encode_source([clean(t) for _, t, _ in sentences])
         too_long = []
         for (number, text, prefix), source in zip(sentences, sources, strict=True):
             if not prefix and wordless(text) not in (None, *self.inference.trained_on.translates):
@@ -107,7 +108,7 @@ class LineTranslator:
         return min(max(int(most / trained_on.length_ratio), trained_on.longest_source), most)
 
     def _fitting_parts(self, number: int, text: str, prefix: str) -> Iterator[_Part]:
-        encode = self.inference.vocabulary.encode_source
+        encode = self.vocabulary.encode_source
         texts = split_to_fit(text, self.language, lambda part: len(encode([part])[0]) <= self._room)
         for part, source in zip(texts, encode(texts), strict=True):
             yield _Part(number, part, Query(source, self.prefix_ids(prefix)))
@@ -115,7 +116,7 @@ class LineTranslator:
 
     def _copy(self, text: str) -> list[Hypothesis]:
         """It is certain, and so every sample is the same."""
-        ids = self.inference.vocabulary.encode_target([text])[0][:-1]
+        ids = self.vocabulary.encode_target([text])[0][:-1]
         copy = Hypothesis(text, score=100.0 if self.decode.mbr else 0.0, log_prob=0.0, ids=ids)
         return [copy] * (self.decode.nbest or 1) if _lists_samples(self.decode) else [copy]
 

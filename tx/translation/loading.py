@@ -1,11 +1,13 @@
 """From a workdir, or from several as an ensemble, to a translator."""
 
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 
 import jax
 
 from tx.config import Config
+from tx.config.directions import Direction
 from tx.config.languages import same_language
 from tx.config.sections import DecodeConfig
 from tx.data.vocabulary import Vocabulary
@@ -50,21 +52,29 @@ def members(workdir: Workdirs) -> list[Workdir]:
     if not paths:
         raise UserError("The list of workdirs is empty.")
     folders = list(map(Workdir, paths))
-    first, data = folders[0], folders[0].read_config().data
+    first = folders[0]
     for other in folders[1:]:
-        own = other.read_config().data
         if other.read_vocabulary().checksum != first.read_vocabulary().checksum:
             raise UserError(
                 f"{first.name} and {other.name} have different vocabularies, so they make no "
                 "ensemble. Train on the same pairs with the same `data.vocab_size`."
             )
-        if own.target and data.target and not same_language(own.target, data.target):
-            raise UserError(
-                f"{first.name} translates into {data.target}, and {other.name} into {own.target}."
-            )
+    shared_directions(folders)
     for folder in folders:
         warn_if_backwards(folder)
     return folders
+
+
+def shared_directions(folders: Sequence[Workdir]) -> list[Direction]:
+    """Those of the first run whose target all the others have too."""
+    first, directions = folders[0], folders[0].read_directions()
+    for other in folders[1:]:
+        own, theirs = ([each.target for each in x] for x in (directions, other.read_directions()))
+        is_shared = [any(not (a and b) or same_language(a, b) for b in theirs) for a in own]
+        if not (directions := list(itertools.compress(directions, is_shared))):
+            mine, others = (", ".join(sorted(set(map(str, x)))) for x in (own, theirs))
+            raise UserError(f"{first.name} translates into {mine}, and {other.name} into {others}.")
+    return directions
 
 
 def load_with(
@@ -85,6 +95,9 @@ def load_with(
     vocabulary = models[0][1]
     provenance = of_run(folder, config, vocabulary, checkpoint)
     remember(config, vocabulary, provenance)
+    if others:
+        directions = list(map(list, shared_directions([folder, *others])))
+        provenance = provenance._replace(origin=provenance.origin | {"directions": directions})
     return Translator(config, vocabulary, params, local, rest, provenance=provenance)
 
 

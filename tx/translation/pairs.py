@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tx.config.sections import DecodeConfig
 from tx.data.text import Pair, clean, clean_target
+from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.runtime.messages import warn
 from tx.translation.attention import Attention
@@ -25,6 +26,7 @@ class PairReader:
     """Its methods take numbered pairs, and leave out those that are blank or too long."""
 
     inference: Inference
+    vocabulary: Vocabulary  # It marks each source with the direction.
     decode: DecodeConfig
     position_limits: list[int]  # Of those members whose positions are learned, and so end.
 
@@ -57,7 +59,7 @@ class PairReader:
         return Attention(*self._labelled(text, *pairs[1]), *maps)
 
     def _encoded(self, lines: Mapping[int, Pair]) -> _Encoded:
-        vocabulary = self.inference.vocabulary
+        vocabulary = self.vocabulary
         texts = [clean(s) for s, _ in lines.values()], [t for _, t in lines.values()]
         ids = vocabulary.encode_source(texts[0]), vocabulary.encode_target(texts[1])
         for side in 0, 1:
@@ -79,13 +81,13 @@ class PairReader:
     def _translated(self, pairs: _Encoded) -> _Encoded:
         found = hypotheses(self.inference, [Query(ids) for ids, _ in pairs.values()], self.decode)
         return {
-            number: (pairs[number][0], [*best.ids, self.inference.vocabulary.end_id])
+            number: (pairs[number][0], [*best.ids, self.vocabulary.end_id])
             for number, (best, *_) in zip(pairs, found, strict=True)
         }
 
     def _labelled(self, text: str, source: Ids, target: Ids) -> tuple[str, str, list, list]:
         """A pair as its two texts, and then as its two lists of pieces."""
-        vocabulary = self.inference.vocabulary
+        vocabulary = self.vocabulary
         texts = clean(text), vocabulary.decode_target(target)
         return *texts, vocabulary.labels(source), vocabulary.labels(target)
 

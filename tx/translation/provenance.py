@@ -4,17 +4,22 @@ A translator needs this to treat a line as its training pairs were treated, and 
 """
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tx.config import Config
+from tx.config.directions import Direction, in_common
 from tx.config.sections import DataConfig
+from tx.config.specs import listed
 from tx.data import fingerprints
-from tx.data.corpus import held_out_spec, read_pairs
-from tx.data.prepared import Corpus, TokenisedPairs, content_of, read_corpus, tokenise
+from tx.data.held_out import joined, read_sets
+from tx.data.prepared import SPLITS, Corpus, Sets, read_corpus
+from tx.data.survey import content_of
 from tx.data.text import Pair
+from tx.data.tokenised import TokenisedPairs, tokenise
 from tx.data.training_text import TrainingText, describe_training_text
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
@@ -24,7 +29,7 @@ from tx.storage import checkpoints
 from tx.storage.outputs import new_folder
 from tx.storage.progress import Progress
 from tx.storage.workdir import Origin, Saved, Workdir
-from tx.translation.scored_pairs import bleu_tokenizer
+from tx.translation.scored_pairs import record_sets
 from tx.translation.training_sources import training_sources, was_chosen_on_validation
 
 
@@ -77,17 +82,27 @@ def of_run(
 
 def of_corpus(config: Config, corpus: Corpus, pairs: TokenisedPairs) -> Provenance:
     """What a run records of its corpus."""
-    text = describe_pairs(config, pairs)
-    origin = _new_origin(corpus.data, corpus.contents, corpus.valid, corpus.test, text)
-    origin["corpus_format"] = corpus.format
+    origin = _new_origin(corpus.data, corpus.contents, corpus.directions, corpus.sets)
+    origin["training_text"] = describe_pairs(config, corpus, pairs)._asdict()
+    origin["corpus_format"] = corpus.text.format
     sources = np.concatenate([corpus.fingerprints, *_inherited_sources(config)])
     return Provenance(origin, corpus.valid, corpus.test, fingerprints.to_bytes(sources))
 
 
-def describe_pairs(config: Config, pairs: TokenisedPairs) -> TrainingText:
+def describe_pairs(config: Config, corpus: Corpus, pairs: TokenisedPairs) -> TrainingText:
     """What the pairs are like that are short enough to be trained on."""
     kept = pairs.lengths[pairs.lengths.max(axis=1) <= config.data.max_length]
-    return describe_training_text(pairs.sample, kept, config.data.source)
+    return describe_training_text(
+        pairs.sample, kept, in_common(corpus.directions).source or config.data.source
+    )
+
+
+def without_training(data: DataConfig) -> Provenance:
+    """For weights whose training pairs are not at hand: the held-out pairs that `data` names."""
+    directions = [Direction(data.source, data.target)]
+    sets = {n: read_sets(listed(getattr(data, n)), n, data, directions, Counter()) for n in SPLITS}
+    origin = _new_origin(data, {"train": content_of([])}, directions, sets)
+    return Provenance(origin, joined(sets["valid"]), joined(sets["test"]), b"")
 
 
 def write_workdir(
@@ -124,33 +139,17 @@ def _read_from_settings(config: Config, vocabulary: Vocabulary) -> Provenance:
 
 
 def _without_corpus(data: DataConfig, vocabulary: Vocabulary) -> Provenance:
-    valid, test = (
-        list(read_pairs([held_out_spec(spec, split)], data)) if spec else []
-        for split, spec in (("valid", data.valid), ("test", data.test))
-    )
-    contents = {"train": content_of([]), "valid": content_of(valid), "test": content_of(test)}
-    text = _text_like(valid, vocabulary, data.source)
-    return Provenance(_new_origin(data, contents, valid, test, text), valid, test, b"")
+    known = without_training(data)
+    known.origin["training_text"] = _text_like(known.valid, vocabulary, data.source)._asdict()
+    return known
 
 
 def _new_origin(
-    data: DataConfig,
-    contents: dict[str, str],
-    valid: Sequence[Pair],
-    test: Sequence[Pair],
-    text: TrainingText,
+    data: DataConfig, contents: dict[str, str], directions: Sequence[Direction], sets: Sets
 ) -> Origin:
-    return Origin(
-        preset=None,
-        asked={},
-        corpus=contents,
-        bleu_tokenizers={
-            split: bleu_tokenizer(data, getattr(data, split), [target for _, target in pairs])
-            for split, pairs in (("valid", valid), ("test", test))
-        },
-        launches=[],
-        training_text=text._asdict(),
-    )
+    origin = Origin(preset=None, asked={}, corpus=dict(contents), bleu_tokenizers={}, launches=[])
+    record_sets(origin, data, directions, sets)
+    return origin
 
 
 def _inherited_sources(config: Config) -> list[fingerprints.Fingerprints]:

@@ -1,22 +1,27 @@
-"""The pairs that a run is scored on: its own, or the user's files."""
+"""The sets of pairs that a model is scored on: its run's own, or the user's files."""
 
 import itertools
 import os
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
+from tx.config.directions import UNNAMED, Direction, fitting
 from tx.config.sections import DataConfig
-from tx.data.corpus import BLANK, Pair, held_out_spec, is_tokenised, read_pairs
+from tx.config.specs import listed
+from tx.data.corpus import is_tokenised
 from tx.data.fingerprints import Sources
-from tx.data.prepared import content_of
-from tx.data.readers.sgml import read_sentences
-from tx.data.text import clean
+from tx.data.held_out import HeldOut, joined, named, read_sets
+from tx.data.survey import content_of
+from tx.data.text import Pair, reversed_pair
 from tx.errors import UserError
-from tx.evaluation import metrics
+from tx.evaluation.metrics import References
+from tx.evaluation.tokenizers import tokenizer_for
 from tx.runtime.messages import warn
-from tx.storage.workdir import Workdir
+from tx.storage.workdir import Origin, StoredSet, Workdir, directions_in
+
+Name = str | os.PathLike[str]
+Names = Name | Sequence[Name] | None  # Of files or SPECs: none, one or several.
 
 
 class ScoredPairs(NamedTuple):
@@ -24,12 +29,25 @@ class ScoredPairs(NamedTuple):
 
     split: str
     pairs: list[Pair]
-    references: metrics.References  # The pairs' targets, then any further translations.
+    references: References  # The pairs' targets, then any further translations.
     tokenizer: str  # sacreBLEU's.
+    name: str = ""
+    direction: Direction = UNNAMED
+    blank_rows: Sequence[int] = ()  # As in `HeldOut`.
 
     @property
     def sources(self) -> Sources:
         return Sources(source for source, _ in self.pairs)
+
+    @property
+    def rows(self) -> list[int]:
+        """Each pair's row in its files, from 0."""
+        blank = set(self.blank_rows)
+        return [row for row in range(self.row_count) if row not in blank]
+
+    @property
+    def row_count(self) -> int:
+        return len(self.pairs) + len(self.blank_rows)
 
     def only(self, kept: Iterable[bool]) -> "ScoredPairs":
         pairs, *references = (
@@ -38,10 +56,63 @@ class ScoredPairs(NamedTuple):
         return self._replace(pairs=pairs, references=references)  # type: ignore[arg-type]
 
 
-def stored_pairs(
-    folder: Workdir, data: DataConfig, split: str | None = None, references: Sequence[Path] = ()
-) -> ScoredPairs:
-    """A split that the workdir keeps: by default its test pairs, or else its validation pairs."""
+def as_names(names: Names) -> list[str]:
+    names = [names] if isinstance(names, str | os.PathLike) else names or ()
+    return [os.fspath(name) for name in names if name]
+
+
+def record_sets(
+    origin: Origin,
+    data: DataConfig,
+    directions: Sequence[Direction],
+    sets: dict[str, list[HeldOut]],
+) -> None:
+    """Adds what `recorded_sets` needs to take each split's pairs apart again."""
+    if list(directions) != [(data.source, data.target)]:
+        origin["directions"] = list(map(list, directions))
+    for split, own in sets.items():
+        scored = [_scored(each, split, data) for each in own]
+        origin["corpus"][split] = content_of(joined(own))
+        if own:
+            origin["bleu_tokenizers"][split] = scored[0].tokenizer
+        if len(own) > 1 or len(directions) > 1:
+            origin.setdefault("sets", {})[split] = [
+                StoredSet(
+                    name=s.name,
+                    size=len(s.pairs),
+                    direction=list(s.direction),
+                    tokenizer=s.tokenizer,
+                )
+                for s in scored
+            ]
+
+
+def recorded_sets(
+    origin: Origin, data: DataConfig, split: str, pairs: Sequence[Pair]
+) -> list[ScoredPairs]:
+    """The sets among all the pairs of a split."""
+    if not (stored := origin.get("sets", {}).get(split)):
+        spec, direction = (
+            next(iter(listed(getattr(data, split))), None),
+            directions_in(origin, data)[0],
+        )
+        (only,) = named([HeldOut("", direction, list(pairs), spec)], split)
+        return [_scored(only, split, data)._replace(tokenizer=origin["bleu_tokenizers"][split])]
+    rest, sets = iter(pairs), []
+    for each in stored:
+        own = list(itertools.islice(rest, each["size"]))
+        held_out = HeldOut(each["name"], Direction(*each["direction"]), own)
+        sets.append(_scored(held_out, split, data)._replace(tokenizer=each["tokenizer"]))
+    return sets
+
+
+def stored_sets(
+    folder: Workdir, data: DataConfig, split: str | None = None, asked: Direction = UNNAMED
+) -> list[ScoredPairs]:
+    """A split that the workdir keeps: by default its test pairs, or else its validation pairs.
+
+    Of its sets, those with the languages that are `asked` for, turned round if need be.
+    """
     origin = folder.read_origin()
     has_test = origin["corpus"]["test"] != content_of([])
     split = split or ("test" if has_test else "valid")
@@ -54,20 +125,26 @@ def stored_pairs(
         raise UserError(
             f"{split}.jsonl in {folder.name} has changed. Give `test` some pairs to score."
         )
-    texts = _all_references(dict(enumerate(pairs)), len(pairs), references, data)
-    if (tokenizer := origin["bleu_tokenizers"][split]) == "13a":  # Format 1 took it for Thai, too.
-        tokenizer = metrics.tokenizer_for(data.target, [target for _, target in pairs])
-    return ScoredPairs(split, pairs, texts, data.bleu_tokenizer or tokenizer)
+    sets = [_retokenised(each, data) for each in recorded_sets(origin, data, split, pairs)]
+    turnable = [each for each in sets if each.direction.reverse in directions_in(origin, data)]
+    for candidates in sets, [_turned(each, data) for each in turnable] if any(asked) else []:
+        if wanted := candidates and fitting([each.direction for each in candidates], asked):
+            return [each for each in candidates if each.direction in wanted]
+    kept = ", ".join(dict.fromkeys(str(each.direction) for each in sets))
+    raise UserError(
+        f"{folder.name} keeps {split} pairs of {kept}, and none of {asked}. Give `test`."
+    )
 
 
-def given_pairs(
-    data: DataConfig, test: str | os.PathLike[str], references: Sequence[Path] = ()
-) -> ScoredPairs:
-    """The pairs of the SPEC `test`."""
-    rows, row_count = read_rows(os.fspath(test), data)
-    pairs, texts = list(rows.values()), _all_references(rows, row_count, references, data)
-    tokenizer = bleu_tokenizer(data, os.fspath(test), [target for _, target in pairs])
-    return ScoredPairs("test", pairs, texts, tokenizer)
+def given_sets(
+    data: DataConfig, directions: Sequence[Direction], test: Names, asked: Direction = UNNAMED
+) -> list[ScoredPairs]:
+    """The pairs of each SPEC in `test`, for a model with these directions."""
+    dropped: Counter[str] = Counter()
+    sets = read_sets(specs := as_names(test), "test", data, directions, dropped, asked=asked)
+    for reason, count in dropped.items():
+        warn(f"{' '.join(specs)}: {count:,} dropped ({reason}), and not scored.")
+    return [_scored(each, "test", data) for each in sets]
 
 
 def warn_of_stored_layout(data: DataConfig, given: Container[str]) -> None:
@@ -79,41 +156,22 @@ def warn_of_stored_layout(data: DataConfig, given: Container[str]) -> None:
             )
 
 
-def bleu_tokenizer(data: DataConfig, spec: str | None, references: Sequence[str]) -> str:
-    """sacreBLEU's tokeniser for pairs from `spec` or, without one, from the training corpus."""
-    if data.bleu_tokenizer:
-        return data.bleu_tokenizer
-    if all(map(is_tokenised, [spec] if spec else data.train)):
-        return "none"
-    return metrics.tokenizer_for(data.target, references)
+def _scored(held_out: HeldOut, split: str, data: DataConfig) -> ScoredPairs:
+    name, direction, pairs, spec, blank_rows = held_out
+    targets, specs = [target for _, target in pairs], [spec] if spec else data.train
+    is_in_tokens = bool(specs) and all(map(is_tokenised, specs))
+    usual = "none" if is_in_tokens else tokenizer_for(direction.target, targets)
+    tokenizer = data.bleu_tokenizer or usual
+    return ScoredPairs(split, pairs, [targets], tokenizer, name, direction, blank_rows)
 
 
-def _all_references(
-    rows: dict[int, Pair], row_count: int, paths: Sequence[Path], data: DataConfig
-) -> metrics.References:
-    further = (_read_references(path, list(rows), row_count, data) for path in paths)
-    return [[target for _, target in rows.values()], *further]
+def _retokenised(stored: ScoredPairs, data: DataConfig) -> ScoredPairs:
+    if (tokenizer := stored.tokenizer) == "13a":  # Format 1 took it for Thai, too.
+        tokenizer = tokenizer_for(stored.direction.target, [target for _, target in stored.pairs])
+    return stored._replace(tokenizer=data.bleu_tokenizer or tokenizer)
 
 
-def read_rows(spec: str, data: DataConfig) -> tuple[dict[int, Pair], int]:
-    """The pairs under their row's index, which counts blank rows too, and the number of rows."""
-    dropped: Counter[str] = Counter()
-    pairs = read_pairs([held_out_spec(spec, "test")], data, dropped)
-    rows = {i + dropped[BLANK]: pair for i, pair in enumerate(pairs)}
-    for reason, count in dropped.items():
-        warn(f"{spec}: {count:,} dropped ({reason}), and not scored.")
-    return rows, len(rows) + dropped[BLANK]
-
-
-def _read_references(
-    path: Path, kept: list[int], row_count: int, data: DataConfig
-) -> list[str | None]:
-    lines = [clean(line) or None for line in read_sentences(path.expanduser(), data.encoding)]
-    while len(lines) > row_count and lines[-1] is None:
-        lines.pop()
-    if len(lines) != row_count:
-        raise UserError(
-            f"`references`={path} has {len(lines):,} lines for {row_count:,} pairs. Give one line "
-            "for each; if the test files have blank lines, name those files with `test`."
-        )
-    return [lines[i] for i in kept]
+def _turned(stored: ScoredPairs, data: DataConfig) -> ScoredPairs:
+    direction, pairs = stored.direction.reverse, list(map(reversed_pair, stored.pairs))
+    turned = _scored(HeldOut(f"{stored.name} reversed", direction, pairs), stored.split, data)
+    return turned._replace(tokenizer="none") if stored.tokenizer == "none" else turned

@@ -1,5 +1,6 @@
 """The Translator: a model with its weights and vocabulary. Strings in, strings out."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
@@ -8,6 +9,7 @@ from flax.core import freeze
 
 from tx.config import SETTINGS, Config, dotted
 from tx.config.combinations import idle_settings
+from tx.config.directions import Direction, choose, fitting, in_common
 from tx.config.sections import DecodeConfig
 from tx.data.text import clean, clean_target
 from tx.data.vocabulary import Vocabulary
@@ -16,6 +18,7 @@ from tx.models import build_model
 from tx.nn.types import Params
 from tx.runtime.devices import Devices, local_devices
 from tx.runtime.messages import warn
+from tx.storage.workdir import directions_in
 from tx.translation.attention import Attention
 from tx.translation.hidden_states import HiddenStates
 from tx.translation.hypotheses import Hypothesis
@@ -78,6 +81,34 @@ class Translator:
             devices,
             self._provenance.training_text,
         )
+        self._directions = directions_in(self._provenance.origin, config.data)
+        self._chosen: Direction | None = None  # By `with_direction`.
+
+    @property
+    def directions(self) -> list[tuple[str | None, str | None]]:
+        """The (source, target) languages that it was trained on. None is one that has no name."""
+        return [(source, target) for source, target in self._directions]
+
+    def with_direction(self, source: str | None = None, target: str | None = None) -> "Translator":
+        """Returns this model for one of its directions. The two share their weights.
+
+        Every method but `attention` also takes `source=` and `target=` for a single call.
+
+        Args:
+            source: The language to translate from, if the target leaves a doubt.
+            target: The language to translate into.
+
+        Example:
+            >>> translator.with_direction(target="cs").attention("A dog runs.")
+        """
+        asked, directed = Direction(source, target), copy.copy(self)
+        for wrong in (each for each in asked if not isinstance(each, str | None)):
+            raise UserError(f"A language is a code or a name, such as de, not {wrong!r}.")
+        if any(asked) or not self._chosen:
+            directed._chosen = chosen = choose(self._directions, asked)
+            if len(self._directions) > 1 and not fitting(self._directions, chosen):
+                warn(f"This model was not trained on {chosen}, and may write another language.")
+        return directed
 
     @property
     def config(self) -> Config:
@@ -93,7 +124,8 @@ class Translator:
             >>> translator.vocabulary.decode(ids)
             'I am a student.'
         """
-        return self._inference.vocabulary
+        target = (self._chosen or in_common(self._directions)).target
+        return self._inference.vocabulary.marking(target)
 
     @property
     def params(self) -> Params:
@@ -130,7 +162,8 @@ class Translator:
         Args:
             sentences: The lines, or a single one. A line may hold several sentences.
             prefix: How every translation must begin, or a list with one beginning for each line.
-            **decode: Settings of `decode.*` for this call, such as `beam=5`.
+            **decode: Settings of `decode.*` for this call, such as `beam=5`. For a model with
+                several directions also `source` and `target`, such as `target="cs"`.
 
         Returns:
             One translation for each line, in order; for a single string, a string. A blank line
@@ -211,7 +244,7 @@ class Translator:
             >>> for hypotheses in translator.stream_nbest(open("big.en", encoding="utf-8"), 3):
             ...     print([hypothesis.text for hypothesis in hypotheses])
         """
-        usual = self.config.override({"decode": decode}).decode
+        usual = self.config.override({"decode": _without_direction(decode)}).decode
         count = usual.nbest or usual.mbr or usual.beam if nbest is None else nbest
         return self._find(sentences, chunk, prefix, decode | {"nbest": count})
 
@@ -222,6 +255,7 @@ class Translator:
             sources: The sentences, or a single one.
             targets: A translation of each.
             **decode: `precision`, `batch_size`, and `max_length` for sides of over 4,096 subwords.
+                Also `source` and `target`, as in `translate`.
 
         Returns:
             For each pair, log P(target | source) in nats, end token included. It is None if a side
@@ -257,6 +291,13 @@ class Translator:
             >>> attention.save("heads.png")
         """
         self._check_is_one_model("has no attention of its own")
+        if "source" in decode or (
+            not self._chosen and len({d.target for d in self._directions}) > 1
+        ):
+            raise UserError(
+                "Here target is a translation, and no language. Choose the direction first: "
+                "translator.with_direction(source, target).attention(text)."
+            )
         for flag, sentence in ("text", text), ("target", text if target is None else target):
             if not isinstance(sentence, str) or not clean(sentence):
                 raise UserError(f"`{flag}` must be one sentence, not {sentence!r}.")
@@ -318,7 +359,8 @@ class Translator:
     ) -> Iterator[list[Hypothesis]]:
         if isinstance(sentences, str) or chunk < 1:
             raise UserError("A stream takes an iterable of sentences, and a chunk of at least 1.")
-        translate = LineTranslator(self._inference, self._settings(decode), self.config.data.source)
+        vocabulary, language = self._directed(decode)
+        translate = LineTranslator(self._inference, vocabulary, self._settings(decode), language)
         chunks = numbered_chunks(sentences, "" if prefix is None else prefix, "prefix", chunk)
         for text in prefix if isinstance(prefix, list) else [prefix]:
             if isinstance(text, str):  # Checked now, before anything is translated or written.
@@ -328,11 +370,17 @@ class Translator:
     def _reader(self, decode: dict[str, Any]) -> PairReader:
         models = (config.model for config in self._configs)
         limits = [model.max_positions for model in models if model.positions == "learned"]
-        return PairReader(self._inference, self._settings(decode | _ONE_BEST), limits)
+        vocabulary, _ = self._directed(decode)
+        return PairReader(self._inference, vocabulary, self._settings(decode | _ONE_BEST), limits)
+
+    def _directed(self, decode: dict[str, Any]) -> tuple[Vocabulary, str | None]:
+        """The vocabulary for the direction among these keywords, and the source's language."""
+        directed = self.with_direction(decode.get("source"), decode.get("target"))
+        return directed.vocabulary, directed._chosen and directed._chosen.source
 
     def _settings(self, decode: dict[str, Any]) -> DecodeConfig:
         """The keywords laid over `decode.*`, if they suit every member."""
-        asked = self.config.override({"decode": decode})
+        asked = self.config.override({"decode": _without_direction(decode)})
         settings, values = asked.decode, dotted(asked)
         for config in self._configs[1:]:
             config.override({"decode": vars(settings)})
@@ -361,6 +409,10 @@ def _check_vocabulary(configs: Sequence[Config], vocabulary: Vocabulary) -> None
                 f"`data.vocab_size`={config.data.vocab_size}. Use the config that came with the "
                 "vocabulary, such as tx.prepare(…).config, also to build the model."
             )
+
+
+def _without_direction(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name not in Direction._fields}
 
 
 def _one_or_all(members: list[Any]) -> Any:

@@ -1,0 +1,103 @@
+"""The corpora of `data.train`: each one's languages, its tag, and how often its pairs come up."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tx.config.directions import Direction, in_common
+from tx.config.sections import DataConfig
+from tx.config.specs import parse_spec
+from tx.data.corpus import stated_languages
+from tx.errors import UserError
+
+
+class Part(NamedTuple):
+    """One corpus, in one direction."""
+
+    spec: str
+    direction: Direction
+    weight: float = 1.0
+    tag: str | None = None
+    is_reversed: bool = False  # By `data.both_directions`.
+
+    @property
+    def name(self) -> str:
+        spec = parse_spec(self.spec)
+        return spec.name or spec.place
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> "Part":
+        return cls(stored[0], Direction(*stored[1]), *stored[2:])
+
+
+def parts_of(data: DataConfig, corpus_format: int) -> list[Part]:
+    """A part for each SPEC, and then with `data.both_directions` one for the reverse of each."""
+    specs = list(map(parse_spec, data.train))
+    directions = [
+        Direction(spec.source, spec.target).filled(Direction(data.source, data.target))
+        for spec in specs
+    ]
+    # Before format 3, corpora were joined whatever languages their files named.
+    if data.both_directions or (len(specs) > 1 and (corpus_format > 2 or len(set(directions)) > 1)):
+        directions = _told_apart(directions, data)
+    parts = [
+        Part(text, direction, spec.weight or 1.0, spec.tag and spec.tag.casefold())
+        for text, spec, direction in zip(data.train, specs, directions, strict=True)
+    ]
+    reverses = [part._replace(direction=part.direction.reverse, is_reversed=True) for part in parts]
+    return parts + reverses * data.both_directions
+
+
+def directions_of(parts: Sequence[Part]) -> list[Direction]:
+    return list(dict.fromkeys(part.direction for part in parts))
+
+
+def tags_of(parts: Sequence[Part]) -> list[str]:
+    """Those that the model is shown. One that all pairs have would only be missed in real text."""
+    tags = dict.fromkeys(part.tag for part in parts)
+    return sorted(filter(None, tags)) if len(tags) > 1 else []
+
+
+def rates(parts: Sequence[Part], sizes: Sequence[int], temperature: float) -> list[float]:
+    """How often a pair of each part comes up, relative to the others.
+
+    A part's share, which is its rate times its size, goes as weight × size^(1/temperature).
+    """
+    largest = max(sizes)
+    return [
+        part.weight * (largest / (size or largest)) ** (1 - 1 / temperature)
+        for part, size in zip(parts, sizes, strict=True)
+    ]
+
+
+def _told_apart(given: list[Direction], data: DataConfig) -> list[Direction]:
+    """One direction for all if none differs, and else each one's own, in standard names."""
+    own = [
+        _with_names(direction, spec, data).standard
+        for spec, direction in zip(data.train, given, strict=True)
+    ]
+    named = [set(filter(None, side)) for side in zip(*own, strict=True)]
+    if not data.both_directions and all(len(languages) < 2 for languages in named):
+        return [
+            Direction(*(next(filter(None, side), None) for side in zip(*given, strict=True)))
+        ] * len(given)
+    for spec, direction in zip(data.train, own, strict=True):
+        if not all(direction):
+            missing = "".join(f"@{k}=…" for k, x in direction._asdict().items() if not x)
+            raise UserError(
+                f"A model of several directions must know each corpus's languages. Give "
+                f"`data.source` and `data.target`, or {spec}{missing}."
+            )
+    if data.both_directions and len({*own, *(each.reverse for each in own)}) == 1:
+        raise UserError(
+            f"`data.both_directions` needs two languages, and this is {in_common(own)}. "
+            "Name the sides apart, with any two words."
+        )
+    return own
+
+
+def _with_names(given: Direction, spec: str, data: DataConfig) -> Direction:
+    """Filled with the languages that the files name, turned as the reader will turn them."""
+    if all(given) or not (stated := stated_languages(spec, data)):
+        return given
+    way = max(Direction(*stated), Direction(*stated).reverse, key=given.likeness)
+    return given.filled(way) if given.likeness(way) or not any(given) else given

@@ -1,0 +1,34 @@
+"""The fields of SentencePiece's format that tx writes.
+
+The classes that come with that library import only beside the very newest protobuf.
+"""
+
+from typing import Any
+
+NORMAL, UNKNOWN, CONTROL = 1, 2, 3  # The types of piece. No text gives a control piece.
+
+_SCHEMA = """
+name: "model.proto"
+message_type {
+  name: "Piece"
+  field { name: "piece" number: 1 type: TYPE_STRING }
+  field { name: "score" number: 2 type: TYPE_FLOAT }
+  field { name: "type" number: 3 type: TYPE_INT32 }
+}
+message_type {
+  name: "Normalizer"
+  field { name: "precompiled_charsmap" number: 2 type: TYPE_BYTES }
+}
+message_type {
+  name: "Model"
+  field { name: "pieces" number: 1 type: TYPE_MESSAGE type_name: ".Piece" label: LABEL_REPEATED }
+  field { name: "normalizer_spec" number: 3 type: TYPE_MESSAGE type_name: ".Normalizer" }
+}
+"""
+
+
+def empty_model() -> Any:
+    from google.protobuf import descriptor_pb2, message_factory, text_format
+
+    schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+    return message_factory.GetMessages([schema])["Model"]()

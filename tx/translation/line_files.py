@@ -1,0 +1,111 @@
+"""Files with a line for each row of a test set: further references, and a system's translations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tx.config.directions import Direction
+from tx.config.sections import DataConfig
+from tx.data.readers.sgml import read_sentences
+from tx.data.text import clean, clean_target
+from tx.errors import UserError
+from tx.evaluation.tokenizers import tokenizer_for
+from tx.runtime.messages import warn
+from tx.storage.outputs import check_writable, new_file, output_path
+from tx.translation.scored_pairs import ScoredPairs
+
+
+def with_references(
+    sets: list[ScoredPairs], files: Sequence[str], encoding: str
+) -> list[ScoredPairs]:
+    if not files:
+        return sets
+    if len(sets) > 1:
+        raise UserError(
+            f"`references` suits one set, and here are {len(sets)}. Name one in `test`."
+        )
+    (pairs,) = sets
+    further = (_by_set(file, _read(file, encoding), sets, "`references`=")[0] for file in files)
+    references = [*pairs.references, *([clean(x) or None for x in lines] for lines in further)]
+    return [pairs._replace(references=references)]
+
+
+def set_of_references(file: str, data: DataConfig, direction: Direction) -> ScoredPairs:
+    """A test set whose sources are not known."""
+    lines = _read(file, data.encoding)
+    if not (targets := [line for line in lines if line]):
+        raise UserError(f"`references`={file} has no text.")
+    blank_rows = [row for row, line in enumerate(lines) if not line]
+    if inner := len(blank_rows) - next(i for i, line in enumerate(reversed(lines)) if line):
+        warn(f"{file}: {inner:,} dropped (blank), and not scored.")
+    tokenizer = data.bleu_tokenizer or tokenizer_for(direction.target, targets)
+    pairs = [("", target) for target in targets]
+    return ScoredPairs("test", pairs, [targets], tokenizer, Path(file).name, direction, blank_rows)
+
+
+def read_hypotheses(
+    files: Sequence[str], sets: Sequence[ScoredPairs], encoding: str
+) -> list[list[str]]:
+    """For each set, the translation of each pair."""
+    groups = _groups(files, sets, "hypotheses")
+    found = (_by_set(file, _read(file, encoding), own, "") for file, own in groups)
+    return [lines for by_set in found for lines in by_set]
+
+
+def check_outputs(files: Sequence[str], sets: Sequence[ScoredPairs], read: Sequence[Path]) -> None:
+    """Before any translating. `read` are the files that must not be overwritten."""
+    if len({Path(file).expanduser().resolve() for file in files}) < len(files):
+        raise UserError("`output` names one file twice.")
+    for file, _ in _groups(files, sets, "output") if files else ():
+        path = output_path("output", file)
+        if path.is_dir() or (path.is_file() and any(map(path.samefile, read))):
+            what = "is a folder" if path.is_dir() else "would overwrite a file that is being scored"
+            raise UserError(f"`output`={file} {what}. Give another name.")
+        if not path.exists():
+            check_writable("output", path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_hypotheses(
+    files: Sequence[str], sets: Sequence[ScoredPairs], translations: Sequence[Sequence[str]]
+) -> None:
+    """As `read_hypotheses` reads them. A row that gave no pair gets a blank line."""
+    by_set = iter(translations)
+    for file, own in _groups(files, sets, "output") if files else ():
+        with new_file("output", file) as output:
+            for pairs in own:
+                lines = dict(zip(pairs.rows, next(by_set), strict=True))
+                output.writelines(f"{lines.get(i, '')}\n".encode() for i in range(pairs.row_count))
+
+
+def _groups(
+    files: Sequence[str], sets: Sequence[ScoredPairs], keyword: str
+) -> list[tuple[str, Sequence[ScoredPairs]]]:
+    """One file holds all the sets in turn, or each set has its own."""
+    if len(files) == 1:
+        return [(files[0], sets)]
+    if len(files) != len(sets):
+        raise UserError(
+            f"`{keyword}` has {len(files)} files for the pairs of "
+            f"{', '.join(each.name for each in sets)}. Give one for each set, or one for all."
+        )
+    return [(file, [pairs]) for file, pairs in zip(files, sets, strict=True)]
+
+
+def _read(file: str, encoding: str) -> list[str]:
+    return list(map(clean_target, read_sentences(Path(file).expanduser(), encoding)))
+
+
+def _by_set(file: str, lines: list[str], sets: Sequence[ScoredPairs], role: str) -> list[list[str]]:
+    """Blank lines at the end, of the file or of the test files, shift nothing."""
+    count, last = sum(pairs.row_count for pairs in sets), sets[-1]
+    if any(lines[count:]) or len(lines) <= count - last.row_count + last.rows[-1]:
+        names = f" ({', '.join(pairs.name for pairs in sets)})" * (len(sets) > 1)
+        raise UserError(
+            f"{role}{file} has {len(lines):,} lines for {count:,} pairs{names}. Give one line for "
+            "each; if the test files have blank lines, name those files with `test`."
+        )
+    by_set, start = [], 0
+    for pairs in sets:
+        by_set.append([lines[start + row] for row in pairs.rows])
+        start += pairs.row_count
+    return by_set
