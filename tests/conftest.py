@@ -59,7 +59,7 @@ def swept(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def multilingual(tmp_path_factory):
-    """The workdir of a run from en into upper and digits, which has a set of each in both splits."""
+    """A run from words into upper and digits, which has a set of each in both splits."""
     import tx
     from tests.runs import in_two_directions
 

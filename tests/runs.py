@@ -62,8 +62,8 @@ def in_two_directions(folder, changes=None):
         split: [toy_corpus(folder / f"{split}-{x}.tsv", x, own) + f"@name={x}" for x in LANGUAGES]
         for split, own in splits.items()
     }
-    data |= {"source": "words", "target": None, "max_pairs": None, "vocab_size": 330}
-    train = {"steps": 80, "eval_every": 40, "checkpoint_every": 40, "metric": "ter"}
+    data |= {"source": "words", "target": None, "max_pairs": None, "vocab_size": 380}
+    train = {"steps": 240, "eval_every": 80, "checkpoint_every": 80, "metric": "ter"}
     return small({"data": data, "train": train}).override(changes or {})
 
 

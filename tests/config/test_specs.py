@@ -66,12 +66,25 @@ def test_one_held_out_set_is_a_string_however_it_is_given():
 
 
 def test_a_variety_has_one_standard_name():
-    names = ["German", "deu", "deu_Latn", "DE", "zho_Hans", "zho_Hant", "pt_br", "sr-Latn", "Formal", "zh-Pinyin"]
+    names = [
+        "German",
+        "deu",
+        "deu_Latn",
+        "DE",
+        "zho_Hans",
+        "zho_Hant",
+        "pt_br",
+        "sr-Latn",
+        "Formal",
+        "zh-Pinyin",
+    ]
     expected = ["de", "de", "de", "de", "zh", "zh-Hant", "pt-BR", "sr-Latn", "formal", "zh-pinyin"]
     assert list(map(standard_name, names)) == expected == list(map(standard_name, expected))
 
 
-DIRECTIONS = [Direction(*way.split(">")) for way in ["en>de", "en>pt", "en>pt-BR", "de>en", "cs>en"]]
+DIRECTIONS = [
+    Direction(*way.split(">")) for way in ["en>de", "en>pt", "en>pt-BR", "de>en", "cs>en"]
+]
 
 
 @pytest.mark.parametrize(

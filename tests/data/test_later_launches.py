@@ -15,7 +15,7 @@ import pytest
 
 import tx
 from tx.config.sections import DataConfig
-from tx.data import batches, memo, prepared, training_text
+from tx.data import batches, memo, prepared, tokenised, training_text
 from tx.data.corpus import read_pairs
 from tx.data.prepared import read_corpus
 from tx.data.readers import direction
@@ -181,7 +181,7 @@ def test_the_shapes_are_guessed_only_before_long_tokenising(monkeypatch):
     prepare_run(config, Workdir("none"), on_shapes=lambda *guess: guesses.append(guess))
     assert not guesses
     shutil.rmtree("cache")
-    monkeypatch.setattr(prepared, "_PREVIEW_PAIRS", 55)
+    monkeypatch.setattr(tokenised, "_PREVIEW_PAIRS", 55)
     for _ in range(2):
         run = prepare_run(config, Workdir("none"), on_shapes=lambda *guess: guesses.append(guess))
     ((guessed, vocabulary, (batch,)),) = guesses

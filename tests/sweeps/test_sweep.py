@@ -96,7 +96,7 @@ def test_pruning_stops_a_trial_that_falls_behind(swept, tmp_path):
         ("--vary=model.dropout=0:0.5 --trials=5 --seeds=2", "multiple of 2"),
         ("--vary=train.seed=1,2 --seeds=2", "either as --seeds"),
         ("--seeds=0", "from 1 to"),
-        ("--objective=test_bleu", "one of bleu, chrf, loss"),
+        ("--objective=test_bleu", "one of bleu, chrf, chrf++, ter, loss"),
         ("--space=absent.toml", "Cannot read --space"),
         ("--data.train=absent.tsv", "absent.tsv"),
         ("--vary=data.train=demo,absent.tsv", "absent.tsv"),

@@ -11,7 +11,7 @@ def test_each_set_is_logged_and_their_mean_chooses(multilingual):
     for line in lines:
         for name in "valid_loss", "valid_bleu", "valid_ter":
             assert line[name] == pytest.approx((line[f"{name}/upper"] + line[f"{name}/digits"]) / 2)
-    assert len({line["valid_ter"] for line in lines}) == 2
+    assert len({line["valid_ter"] for line in lines}) == 3
     lowest = min(lines, key=lambda line: line["valid_ter"])
     assert checkpoints.newest(Workdir(multilingual)).best.step == lowest["step"]
     data = tx.load(multilingual).config.data

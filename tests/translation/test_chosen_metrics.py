@@ -38,6 +38,7 @@ def test_a_metric_gets_aligned_lists_and_adds_one_field(trained):
     tx.register("metric", "spoiler", spoiler)
     tx.register("metric", "spy", spy)
     result = tx.evaluate(trained, metrics=["spoiler", "bleu", "spy"], offset=3, devices=1)
+    assert result.pop("signatures")["spy"] == "nrefs:1|offset:3|plugin:spy"
     assert json.loads(json.dumps(result)) == tx.evaluate(trained, devices=1) | {
         "spoiler": 0.5,
         "spy": 3,
@@ -53,7 +54,9 @@ def test_the_command_takes_a_metrics_settings_and_prints_enough_digits(trained, 
     lines = cli(*flags, "--metrics=chrf,tiny", "--custom.beam=7", "--custom.scale=2")[
         1
     ].splitlines()
-    assert lines == [*usual[:2], "tiny       0.0014", *usual[2:]]
+    assert lines[:-2] == [*usual[:2], "tiny       0.0014", *usual[2:]]
+    assert lines[-2].startswith("signature.chrf nrefs:1|case:mixed|eff:yes|nc:6|nw:0|")
+    assert lines[-1] == "signature.tiny nrefs:1|scale:2|beam:7|plugin:tiny"
     assert tx.evaluate(trained, metrics="tiny", beam=1, devices=1)["tiny"] == 1e-4
     assert "Name that in --metrics" in cli(*flags, "--custom.scale=2")[2]
 

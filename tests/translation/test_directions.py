@@ -1,6 +1,5 @@
 """One model for several directions."""
 
-
 import jax
 import numpy as np
 import pytest
@@ -125,18 +124,12 @@ def test_a_weighted_mixture_resumes_exactly_and_only_with_its_options(tmp_path):
     config = in_two_directions(tmp_path, {"train.steps": 30, "train.eval_every": 12})
     first, second = config.data.train
     config = config.override({"data.train": [first, f"{second}@weight=0.4"]})
-    config = config.override({"data.valid": in_two_directions(tmp_path).data.valid})
     tx.train(config, tmp_path / "whole", devices=1)
-    stop = [lambda event: event.stop() if event.step == 16 else None]
+    stop = [lambda event: event.stop() if event.step == 12 else None]
     tx.train(config, tmp_path / "broken", devices=1, callbacks=stop)
     with pytest.raises(tx.UserError, match="weight 0.4.*now give .*weight 3.0"):
-        other = tx.load(tmp_path / "broken").config.to_dict()["data"] | {
-            "train": [first, f"{second}@weight=3"]
-        }
-        tx.train(
-            tx.Request.in_full(tx.load(tmp_path / "broken").config).override({"data": other}),
-            tmp_path / "broken",
-        )
+        other = config.override({"data.train": [first, f"{second}@weight=3"]})
+        tx.train(other, tmp_path / "broken", devices=1)
     tx.train(config, tmp_path / "broken", devices=1)
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 

@@ -43,7 +43,10 @@ def test_scores_and_signatures_are_those_of_sacrebleus_command(more, cli):
         assert result[name] == pytest.approx(own["score"], abs=1e-6)
         assert result["signatures"][name] == own["signature"]
     assert result["loss"] is result["seen_in_training"] is None
-    assert f"  {theirs[2]['signature']}\n" in cli(*flags[:-1], "--references=t.de", *further)[1]
+    assert (
+        f"signature.ter {theirs[2]['signature']}\n"
+        in cli(*flags[:-1], "--references=t.de", *further)[1]
+    )
 
 
 def test_files_as_people_save_them(files):

@@ -89,18 +89,19 @@ def _evaluate(values: Values) -> None:
     if values.get("json"):
         print(json.dumps(result))
         return
-    for name, own in result.pop("sets", {}).items() if (has_sets := "sets" in result) else ():
+    sets = result.pop("sets", {})
+    for name, own in sets.items():
         _print_fields({"set": name} | own)
         print()
-    _print_fields({"set": "mean"} | result if has_sets else result)
+    _print_fields({"set": "mean"} | result if sets else result)
 
 
 def _print_fields(fields: dict[str, Any]) -> None:
     signatures = fields.pop("signatures", {})
+    fields |= {f"signature.{name}": text for name, text in signatures.items() if name != "bleu"}
     for name, value in fields.items():
         style = _NUMBER_STYLES.get(name.removesuffix("_unseen"), ".6g")
-        text = format(value, style) if isinstance(value, float) else shown(value)
-        print(f"{name:<10} {text:<6}  {signatures.get(name, '')}".rstrip())
+        print(f"{name:<10} {format(value, style) if isinstance(value, float) else shown(value)}")
 
 
 def _score(values: Values) -> None:

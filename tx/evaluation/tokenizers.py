@@ -50,7 +50,7 @@ def bleu_metric(tokenizer: str) -> "BLEU":
 
     name, asked = _SPELLINGS.get(tokenizer, tokenizer), f"`data.bleu_tokenizer`={tokenizer}"
     if name not in BLEU.TOKENIZERS:
-        raise UserError(f"{asked} needs a newer sacreBLEU: pip install --upgrade sacrebleu")
+        raise UserError(f"{asked} needs a newer sacreBLEU: pip install -U sacrebleu")
     build = functools.partial(BLEU, tokenize=name, force=True)  # Or it warns of tokenised text.
     if name not in SPM_MODELS:
         try:

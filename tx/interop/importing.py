@@ -82,9 +82,9 @@ def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike
     data = {"source": source, "target": target, "vocab_size": vocabulary.size}
     config = asked.override({"model": shape, "data": data})
     origin, valid, test, *_ = without_training(config.data)
-    origin["pretrained"] = files.provenance
     local_devices()
     config, params = _weights(family, config)
+    origin["pretrained"] = files.provenance
     folder = Workdir(path)
     folder.write_run(config, origin, vocabulary, valid, test)
     checkpoints.save(folder, Progress(choice="best"), params, training=None)

@@ -206,7 +206,8 @@ class Workdir:
         return fields
 
     def read_directions(self) -> list[Direction]:
-        return directions_in(self.read_origin(), self.read_config().data)
+        data = self.read_config().data  # First, as it says best why a folder is no run.
+        return directions_in(self.read_origin(), data)
 
     def _is_format_1(self) -> bool:
         return self._read_stored_config()["format"] == 1

@@ -13,12 +13,13 @@ import pytest
 from translate.storage import pypo, tmx, xliff
 
 from tests.sentences import CHINESE, ENGLISH, GERMAN
+from tx.config.directions import UNNAMED
 from tx.config.sections import DataConfig
 from tx.data import text
 from tx.data.corpus import read_pairs
 from tx.data.readers.sgml import read_sentences
 from tx.errors import UserError
-from tx.translation.scored_pairs import read_rows
+from tx.translation.scored_pairs import given_sets
 
 PAIRS = [*zip(ENGLISH[:3], GERMAN, strict=False), ('Salt & <b> "pepper".', "Salz & 'Pfeffer'.")]
 TURNED = [pair[::-1] for pair in PAIRS]
@@ -118,7 +119,8 @@ def test_a_name_that_tells_nothing_leaves_it_to_the_content(read_files):
 )
 def test_blank_rows_keep_their_places(tmp_path, name, content):
     (tmp_path / name).write_text(content)
-    assert read_rows(str(tmp_path / name), DataConfig()) == ({0: ("a", "b"), 3: ("d", "e")}, 4)
+    (read,) = given_sets(DataConfig(), [UNNAMED], tmp_path / name)
+    assert (read.pairs, read.rows, read.row_count) == ([("a", "b"), ("d", "e")], [0, 3], 4)
 
 
 def test_what_a_zip_may_hold(read_files):

@@ -53,7 +53,7 @@ def test_a_corpus_is_parsed_again_only_if_its_examples_change(
 ):
     data = DataConfig(train=("tfds:multi30k",), source="en", target="de")
     parsed, remembered = read_corpus(data), read_corpus(data)
-    assert parsed.copy and not remembered.copy and parsed.contents == remembered.contents
+    assert parsed.text.copy and not remembered.text.copy and parsed.contents == remembered.contents
     shutil.rmtree(tmp_path / "tfds")
     monkeypatch.setattr(builder, "multi30k_pairs", lambda split, tokenised: PAIRS[::-1])
     assert read("tfds:multi30k") == PAIRS[::-1]
