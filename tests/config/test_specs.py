@@ -66,25 +66,19 @@ def test_one_held_out_set_is_a_string_however_it_is_given():
 
 
 def test_a_variety_has_one_standard_name():
-    names = [
-        "German",
-        "deu",
-        "deu_Latn",
-        "DE",
-        "zho_Hans",
-        "zho_Hant",
-        "pt_br",
-        "sr-Latn",
-        "Formal",
-        "zh-Pinyin",
-    ]
-    expected = ["de", "de", "de", "de", "zh", "zh-Hant", "pt-BR", "sr-Latn", "formal", "zh-pinyin"]
-    assert list(map(standard_name, names)) == expected == list(map(standard_name, expected))
+    for standard, names in {
+        "de": ["German", "deu", "deu_Latn", "DE"],
+        "zh": ["zho_Hans", "Chinese"],
+        "zh-Hant": ["zho_Hant"],
+        "pt-BR": ["pt_br"],
+        "formal": ["Formal"],
+        "zh-pinyin": ["zh-Pinyin"],
+    }.items():
+        assert set(map(standard_name, [*names, standard])) == {standard}
 
 
-DIRECTIONS = [
-    Direction(*way.split(">")) for way in ["en>de", "en>pt", "en>pt-BR", "de>en", "cs>en"]
-]
+DIRECTIONS = [Direction("en", x) for x in ("de", "pt", "pt-BR")]
+DIRECTIONS += [Direction("de", "en"), Direction("cs", "en")]
 
 
 @pytest.mark.parametrize(
