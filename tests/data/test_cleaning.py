@@ -93,6 +93,15 @@ def test_a_corpus_with_another_weight_keeps_its_repeats_and_one_language_its_cop
         assert list(kept) == (GOOD + DIRT["copies"]) * count
 
 
+def test_a_built_in_corpus_lends_its_languages_from_the_first_launch_on(tmp_path):
+    mixed = [(f"My dog is number {i} here.", f"我的狗是这里的第{i}号。") for i in range(40)] + GOOD
+    (spec,) = config(tmp_path, mixed).data.train
+    data = tx.prepare(
+        tx.preset().override({"data": {"train": ["demo:valid", spec], "clean": "all"}})
+    )
+    assert read_corpus(data.config.data).valid == data.valid
+
+
 def test_cleaning_everything_away_is_refused(tmp_path):
     with pytest.raises(tx.UserError, match="leave no real pair"):
         tx.prepare(config(tmp_path, DIRT["copies"] * 5, clean="all"))

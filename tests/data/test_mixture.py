@@ -10,10 +10,13 @@ import pytest
 
 import tx
 from tests.runs import toy_corpus
+from tx.config.directions import Direction
 from tx.config.sections import DataConfig
 from tx.data.batches import Batches
 from tx.data.prepared import read_corpus
 from tx.data.tokenised import TokenisedPairs, corpus_vocabulary
+from tx.data.training_text import describe_training_text
+from tx.translation.scored_pairs import given_sets
 
 
 @pytest.fixture(autouse=True)
@@ -173,6 +176,34 @@ def test_each_direction_gives_its_own_sets_and_no_reversed_pair_leaks():
         assert trained_on.isdisjoint(text for pair in corpus.valid for text in pair)
 
 
+def test_no_test_pair_is_a_validation_pair_of_another_direction():
+    table("a.tsv", [(f"one {i}", f"eins {i}") for i in range(200)])
+    specs = "a.tsv@columns=1,2@source=en@target=de", "a.tsv@columns=2,1@source=de@target=en"
+    corpus = read(*specs, valid_size=40, test_size=40)
+    assert corpus.test and set(map(frozenset, corpus.test)).isdisjoint(map(frozenset, corpus.valid))
+
+
+def test_the_limit_on_length_suits_the_smallest_direction():
+    many, few = np.full((100_000, 2), 30), np.full((50, 2), [40, 120])
+    text = describe_training_text([("a", "b")], [many, few], None)
+    assert text.length_ratio * 40 + text.extra_length > 120
+
+
+def test_a_language_that_is_asked_for_leaves_out_sets_of_another():
+    for name, word in {"t.en": "dog", "t.de": "Hund", "t.cs": "pes"}.items():
+        Path(name).write_text(f"{word}\n")
+    table("all.tsv", [("en", "de\tcs"), ("dog", "Hund\tpes")])
+    directions, asked = [Direction("en", "de"), Direction("en", "cs")], Direction(None, "cs")
+    stored = DataConfig(source="en", target="de")
+    for known in directions, directions[1:]:
+        sets = given_sets(stored, known, ["t.en,t.de", "t.en,t.cs", "all.tsv"], asked)
+        assert [each.pairs for each in sets] == [[("dog", "pes")]] * 2
+    with pytest.raises(tx.UserError, match="No set is source → cs"):
+        given_sets(stored, directions, "t.en,t.de", asked)
+    with pytest.raises(tx.UserError, match="all.tsv could be en → de or en → cs"):
+        given_sets(stored, directions, "all.tsv")
+
+
 def test_languages_come_from_the_names_of_files():
     for name, word in {"t.en": "dog", "t.de": "Hund", "t.cs": "pes"}.items():
         Path(name).write_text("".join(f"{word} {i}\n" for i in range(30)))
@@ -188,6 +219,7 @@ def test_languages_come_from_the_names_of_files():
         (["t.en,t.de@target=de"], {"valid": "t.en,t.cs@target=cs"}, "does not translate into cs"),
         (["t.en,t.de"], {"valid": ("t.en,t.de",) * 2}, "two sets called"),
         ([table("a.tsv", [("a", "b")])], both, "a.tsv@source=…@target=…"),
+        (["a.tsv", "t.en,t.cs@target=cs"], {"source": "en"}, "or a.tsv@target=…"),
         (["t.en,t.de", "t.en,t.cs", "a.tsv"], {"source": "en"}, "or a.tsv@target=…"),
     ]:
         with pytest.raises(tx.UserError, match=message):

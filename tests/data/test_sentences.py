@@ -91,7 +91,7 @@ def test_a_target_keeps_its_inner_no_break_spaces_and_a_source_reads_the_same_wi
 
 def described(pairs):
     lengths = np.array([[len(side.split()) for side in pair] for pair in pairs])
-    return describe_training_text(pairs, lengths, "en")
+    return describe_training_text(pairs, [lengths], "en")
 
 
 def test_what_the_training_pairs_teach():
@@ -112,7 +112,7 @@ def test_the_limit_has_room_for_new_targets_like_those_of_training(ratio):
     draw = np.random.default_rng(0)
     sources = draw.integers(3, 70, size=10_000)
     lengths = np.stack([sources, np.ceil(sources * ratio * draw.lognormal(0, 0.2, 10_000))], axis=1)
-    text = describe_training_text([("a", "b")], lengths[:5000], None)
+    text = describe_training_text([("a", "b")], [lengths[:5000]], None)
     limits = text.length_ratio * sources + text.extra_length
     assert np.mean(lengths[5000:, 1] > limits[5000:]) < 0.002
     assert (text.length_ratio, text.extra_length) == (1, 50) or ratio >= 1

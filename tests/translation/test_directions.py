@@ -24,7 +24,7 @@ def test_every_call_takes_the_direction_and_none_guesses(multilingual):
     for target, other in zip(LANGUAGES, reversed(LANGUAGES), strict=True):
         lines = translator.translate(SOURCES, source="Words", target=target.title())
         directed = translator.with_direction(target=target)
-        assert is_in(target, lines) and directed.translate(SOURCES) == lines
+        assert is_in(target, lines) and directed.translate(SOURCES, source="words") == lines
         assert translator.nbest(SOURCES[0], 2, target=target)[0].text == lines[0]
         right, wrong = (translator.score(SOURCES, lines, target=x) for x in (target, other))
         assert np.greater(right, wrong).all() and directed.score(SOURCES, lines) == right

@@ -64,6 +64,11 @@ def test_files_as_people_save_them(files):
             tx.evaluate(test=test, hypotheses=name)
 
 
+def test_translations_are_utf_8_whatever_the_pairs_are(tmp_path):
+    (tmp_path / "old.de").write_text("\n".join(TARGETS), "cp1252")
+    assert tx.evaluate(references="old.de", hypotheses="t.de", encoding="cp1252")["chrf"] == 100
+
+
 def test_what_is_saved_scores_the_same_again(multilingual, tmp_path, cli):
     result = tx.evaluate(multilingual, output="all", metrics=["ter"], devices=1)
     assert [(own["target"], own["sentences"]) for own in result["sets"].values()] == [

@@ -1,4 +1,4 @@
-"""The rules of `data.clean`. docs/data.md has their reasons."""
+"""The rules of `data.clean`. docs/mixtures.md describes them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -73,7 +73,7 @@ def clean_corpus(
     if not asked:
         return np.ones_like(kept), Cleaning(False, len(kept), counts, {}, [])
     victims: dict[str, list[list[str]]] = {}
-    for index, pair in zip(sorted(shown), _pairs_at(survey, list(shown)), strict=True):
+    for index, pair in survey.pairs_at(shown).items():
         victims.setdefault(shown[index], []).append(list(pair))
     return kept, Cleaning(True, len(kept), counts, victims, remarks)
 
@@ -116,9 +116,9 @@ def _in_other_languages(
 ) -> Mask:
     left = [start + np.flatnonzero(kept[start:end]) for start, end in _spans(survey)]
     samples = [_spread(indices, _SAMPLE) for indices in left]
-    sampled = iter(_pairs_at(survey, np.concatenate(samples)))
+    sampled = survey.pairs_at(np.concatenate(samples))
     expected = [
-        list(_languages(part, [next(sampled) for _ in sample], remarks))
+        list(_languages(part, [sampled[index] for index in sample], remarks))
         for part, sample in zip(parts, samples, strict=True)
     ]
     judged = kept & survey.of_corpora([any(languages) for languages in expected])
@@ -160,9 +160,3 @@ def _spans(survey: Survey) -> Iterator[tuple[int, int]]:
 def _spread(indices: np.ndarray, most: int) -> np.ndarray:
     """So many of them, from all over."""
     return indices[np.linspace(0, len(indices) - 1, min(most, len(indices))).astype(int)]
-
-
-def _pairs_at(survey: Survey, indices: Sequence[int] | np.ndarray) -> list[Pair]:
-    chosen = np.zeros(len(survey.lots), bool)
-    chosen[indices] = True
-    return list(survey.text.select(chosen)) if len(indices) else []

@@ -12,6 +12,7 @@ from tx.config.specs import check_held_out, parse_spec
 from tx.data.corpus import BLANK, CORPUS_FORMAT, held_out_spec, read_pairs, stated_languages
 from tx.data.text import Pair
 from tx.errors import UserError
+from tx.runtime.messages import quote
 
 MOST_SETS = 1_000
 
@@ -52,7 +53,7 @@ def read_sets(
         data: The columns and the encoding of a SPEC that has none of its own.
         directions: The model's.
         dropped: It gains what is dropped, by reason.
-        asked: The languages of a SPEC that has none of its own.
+        asked: The languages of a SPEC that has none of its own. One that has others is left out.
         usual: The direction to take where nothing else tells.
         corpus_format: Whose rules read the files.
     """
@@ -61,7 +62,14 @@ def read_sets(
     sets = []
     for spec in (held_out_spec(spec, split) for spec in specs):
         check_held_out(spec)
-        direction = _direction_of(spec, data, directions, asked, usual)
+        is_needed = len(directions) > 1 or any(asked)
+        ways = _stated_ways(spec, data, asked.filled(usual)) if is_needed else []
+        if any(asked) and not fitting(ways or [_options(spec)], asked):
+            quote(f"Leaving out {spec}, which is not {asked}.")
+            continue
+        direction = _direction_of(
+            spec, ways if len(directions) > 1 else [], directions, asked, usual
+        )
         reading = dataclasses.replace(data, source=direction.source, target=direction.target)
         counts: Counter[str] = Counter()
         pairs = read_pairs([spec], reading, counts, corpus_format)
@@ -69,20 +77,25 @@ def read_sets(
         blanks = tuple(i for i in range(len(rows) + counts[BLANK]) if i not in rows)
         sets.append(HeldOut("", direction, list(rows.values()), spec, blanks))
         dropped.update(counts)
+    if specs and not sets:
+        raise UserError(
+            f"No set is {asked}. If its files are named for other languages than they hold, "
+            "give the SPEC its @source and @target."
+        )
     return named(sets, split)
 
 
 def named(sets: Sequence[HeldOut], split: str) -> list[HeldOut]:
     """Those without a name of their own get the shortest kind that tells all of them apart."""
-    options = [_possible_names(each, split) for each in sets]
+    if not (options := [_possible_names(each, split) for each in sets]):
+        return []
     for names in zip(*options, strict=True):
         if len(set(names)) == len(sets):
             return [each._replace(name=name) for each, name in zip(sets, names, strict=True)]
-    for name, _ in Counter(own[-1] for own in options).most_common(1):
-        raise UserError(
-            f"`data.{split}` has two sets called {name}. Leave one out, or give each its @name."
-        )
-    return []
+    ((name, _),) = Counter(own[-1] for own in options).most_common(1)
+    raise UserError(
+        f"`data.{split}` has two sets called {name}. Leave one out, or give each its @name."
+    )
 
 
 def _possible_names(held_out: HeldOut, split: str) -> list[str]:
@@ -99,23 +112,42 @@ def _possible_names(held_out: HeldOut, split: str) -> list[str]:
     return [spec.name or name.strip() for name in names]
 
 
-def _direction_of(
-    text: str, data: DataConfig, directions: Sequence[Direction], asked: Direction, usual: Direction
-) -> Direction:
-    """By the SPEC's options, then by the languages that its files name, and then as usual."""
+def _options(text: str) -> Direction:
     spec = parse_spec(text)
-    asked = Direction(spec.source, spec.target).filled(asked)
-    if len(directions) > 1 and not all(asked) and (stated := stated_languages(text, data)):
-        written = Direction(*stated)
-        ways = [way for way in (written, written.reverse) if asked.likeness(way) or not any(asked)]
-        named = [each for way in ways for each in fitting(directions, asked.filled(way))]
-        if len(named) > 1 and "," in spec.place and not usual.likeness(written):
-            usual = UNNAMED  # Two files in the other order may well mean the other direction.
-        if len(named) == 1 or (ways and not named):
-            asked = named[0] if named else asked.filled(ways[0])
-        directions = named or directions
-    found = fitting(directions, asked)
-    if len(found) > 1 and any(usual) and len(likely := fitting(found, usual)) == 1:
+    return Direction(spec.source, spec.target)
+
+
+def _stated_ways(text: str, data: DataConfig, likely: Direction) -> list[Direction]:
+    """The directions that the files' own languages and the options allow, the files' order first.
+
+    `likely` chooses among the columns of a table that has more than two.
+    """
+    own, data = (
+        _options(text),
+        dataclasses.replace(data, source=likely.source, target=likely.target),
+    )
+    if all(own) or not (stated := stated_languages(text, data)):
+        return []
+    ways = Direction(*stated), Direction(*stated).reverse
+    return [own.filled(way) for way in ways if own.likeness(way) or not any(own)]
+
+
+def _direction_of(
+    text: str,
+    ways: list[Direction],
+    directions: Sequence[Direction],
+    asked: Direction,
+    usual: Direction,
+) -> Direction:
+    """By the SPEC's options, then by the `ways` that its files allow, and then as usual."""
+    wanted = _options(text).filled(asked)
+    allowed = list(dict.fromkeys(each for way in ways for each in fitting(directions, way)))
+    if ways and not allowed:  # Languages that the model has met only apart, or not at all.
+        wanted = wanted.filled(max(ways, key=wanted.likeness))
+    found = fitting(allowed or directions, wanted)
+    # Two files in the other order than usual may well mean the other direction.
+    is_turned = len(allowed) > 1 and "," in parse_spec(text).place and not usual.likeness(ways[0])
+    if len(found) > 1 and not is_turned and len(likely := fitting(found, usual)) == 1:
         return likely[0]
     if len({each.target for each in found}) > 1:
         raise UserError(
@@ -123,6 +155,6 @@ def _direction_of(
             f"{text}@source={found[0].source}@target={found[0].target}."
         )
     try:
-        return choose(directions, asked)
+        return choose(allowed or directions, wanted)
     except UserError as error:
         raise UserError(f"{text}: {error}") from None

@@ -75,16 +75,17 @@ def _told_apart(given: list[Direction], data: DataConfig) -> list[Direction]:
         _with_names(direction, spec, data).standard
         for spec, direction in zip(data.train, given, strict=True)
     ]
-    named = [set(filter(None, side)) for side in zip(*own, strict=True)]
-    if not data.both_directions and all(len(languages) < 2 for languages in named):
-        return [
-            Direction(*(next(filter(None, side), None) for side in zip(*given, strict=True)))
-        ] * len(given)
+    # One corpus's @target says nothing of another's, so an unnamed language may be a second one.
+    shared = Direction(*(next(filter(None, side), None) for side in zip(*given, strict=True)))
+    sides = zip(shared, zip(*own, strict=True), strict=True)
+    kinds = (set(side) if name else set(filter(None, side)) for name, side in sides)
+    if not data.both_directions and all(len(languages) < 2 for languages in kinds):
+        return [shared] * len(given)
     for spec, direction in zip(data.train, own, strict=True):
         if not all(direction):
             missing = "".join(f"@{k}=…" for k, x in direction._asdict().items() if not x)
             raise UserError(
-                f"A model of several directions must know each corpus's languages. Give "
+                "To tell their directions apart, tx must know each corpus's languages. Give "
                 f"`data.source` and `data.target`, or {spec}{missing}."
             )
     if data.both_directions and len({*own, *(each.reverse for each in own)}) == 1:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import numpy as np
 from tx.config import Config
 from tx.config.directions import Direction, in_common
 from tx.config.sections import DataConfig
-from tx.config.specs import listed
+from tx.config.specs import listed, parse_spec
 from tx.data import memo
 from tx.data.cleaning import Cleaning, clean_corpus, rules_of
 from tx.data.corpus import CORPUS_FORMAT, Pair, held_out_spec, identity, read_pairs
@@ -21,7 +20,7 @@ from tx.data.fingerprints import Fingerprints, Sources
 from tx.data.held_out import HeldOut, joined, named, read_sets
 from tx.data.mixture import Part, directions_of, parts_of
 from tx.data.readers.direction import noting_remarks, tell_once
-from tx.data.splits import repeated, split, subset
+from tx.data.splits import Splits, repeated, split, subset
 from tx.data.survey import Mask, Survey, Text, content_of, take_survey
 from tx.data.text import reversed_pair
 from tx.errors import UserError
@@ -168,10 +167,6 @@ def _cleaned(
         name: read(listed(getattr(data, name)), name, data, directions, dropped[name])
         for name in SPLITS
     }
-    if not sets["valid"] and all(part.tag for part in parts):
-        raise UserError(
-            "Every corpus has a tag, and tagged pairs are never held out. Give `data.valid`."
-        )
     survey = take_survey(corpora, data, corpus_format)
     kept, cleaning = clean_corpus(survey, forward, joined([*sets["valid"], *sets["test"]]))
     dropped["train"].update({rule: count for rule, count in cleaning.dropped.items() if count})
@@ -179,6 +174,12 @@ def _cleaned(
 
 
 def _parse(data: DataConfig, corpus_format: int) -> Corpus:
+    is_all_tagged = data.train and all(parse_spec(spec).tag for spec in data.train)
+    if is_all_tagged and (not data.valid or (data.test_size and not data.test)):
+        raise UserError(
+            "Every corpus has a tag, and tagged pairs are never held out. "
+            f"Give `data.{'test' if data.valid else 'valid'}`."
+        )
     dropped = {name: Counter[str]() for name in ("train", *SPLITS)}
     survey, parts, sets, kept, cleaning = _cleaned(data, corpus_format, dropped)
     train, taken = _held_out(survey, parts, kept, dropped["train"])
@@ -215,36 +216,47 @@ def _held_out(
 ) -> tuple[Mask, Sets]:
     """The pairs that are left to train on, and the sets that each direction's real ones give."""
     data, forward, train = survey.text.data, parts[: len(survey.ends)], kept.copy()
-    masks: dict[tuple[str, Direction], np.ndarray] = {}
+    taken: dict[str, dict[Direction, np.ndarray]] = {name: {} for name in SPLITS}
     for direction in directions_of(forward):
         pool = kept & survey.of_corpora([p.direction == direction and not p.tag for p in forward])
-        if not pool.any():
-            continue
-        lots = survey.lots[pool]
-        if survey.text.format == 1:  # It held out repeats too, and set only letter case aside.
-            splits = split(lots, lots, np.zeros(len(lots), bool), data)
-        else:
-            sources = survey.sources.fingerprints[pool]
-            splits = split(lots, sources, repeated(survey.hashes[pool]), data)
-        train[pool] = splits.train
-        dropped += Counter({"repeat of a held-out pair": splits.repeats})
-        masks |= {(n, direction): np.flatnonzero(pool)[getattr(splits, n)] for n in SPLITS}
-    taken = np.zeros_like(train)
-    taken[list(itertools.chain(*masks.values()))] = True
-    selected = survey.text.select(taken) if taken.any() else ()
-    pairs = dict(zip(np.flatnonzero(taken), selected, strict=True))
-    sets: Sets = {name: [] for name in SPLITS}
-    for (name, direction), indices in masks.items():
-        if own := [pairs[i] for i in indices]:
-            sets[name].append(HeldOut("", direction, own))
-            if data.both_directions and (name, direction.reverse) not in masks:
-                sets[name].append(HeldOut("", direction.reverse, list(map(reversed_pair, own))))
+        if pool.any():
+            splits = _split(survey, pool, f"{direction}: " * (len(directions_of(forward)) > 1))
+            train[pool] = splits.train
+            dropped += Counter({"repeat of a held-out pair": splits.repeats})
+            for name in SPLITS:
+                taken[name][direction] = np.flatnonzero(pool)[getattr(splits, name)]
+    wanted = [index for own in taken.values() for indices in own.values() for index in indices]
+    pairs = survey.pairs_at(wanted)
     # Another direction or a synthetic corpus may hold the same sentences, on either side.
     if len({(p.direction, p.tag) for p in parts}) > 1 or "overlap" in rules_of(data.clean):
+        valid = [pairs[index] for indices in taken["valid"].values() for index in indices]
+        is_validated = survey.sharing_a_sentence(valid)
+        taken["test"] = {way: own[~is_validated[own]] for way, own in taken["test"].items()}
         shared = train & survey.sharing_a_sentence(list(pairs.values()))
-        dropped += Counter({"shares a sentence with a held-out pair": int(shared.sum())})
+        lost = len(wanted) - sum(len(own) for each in taken.values() for own in each.values())
+        dropped += Counter({"shares a sentence with a held-out pair": int(shared.sum()) + lost})
         train &= ~shared
-    return train, sets
+    return train, {name: list(_sets(own, pairs, data)) for name, own in taken.items()}
+
+
+def _split(survey: Survey, pool: Mask, subject: str) -> Splits:
+    lots, data = survey.lots[pool], survey.text.data
+    try:
+        if survey.text.format == 1:  # It held out repeats too, and set only letter case aside.
+            return split(lots, lots, np.zeros(len(lots), bool), data)
+        return split(lots, survey.sources.fingerprints[pool], repeated(survey.hashes[pool]), data)
+    except UserError as error:
+        raise UserError(f"{subject}{error}") from None
+
+
+def _sets(
+    taken: dict[Direction, np.ndarray], pairs: dict[int, Pair], data: DataConfig
+) -> Iterator[HeldOut]:
+    for direction, indices in taken.items():
+        if own := [pairs[index] for index in indices]:
+            yield HeldOut("", direction, own)
+            if data.both_directions and direction.reverse not in taken:
+                yield HeldOut("", direction.reverse, list(map(reversed_pair, own)))
 
 
 def _mixture(

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +58,12 @@ class Survey:
     def of_corpora(self, chosen: Sequence[bool]) -> Mask:
         """Which pairs belong to the chosen corpora."""
         return np.repeat(chosen, np.diff([0, *self.ends]))
+
+    def pairs_at(self, indices: Iterable[int]) -> dict[int, Pair]:
+        chosen = np.zeros(len(self.lots), bool)
+        chosen[list(indices)] = True
+        pairs = self.text.select(chosen) if chosen.any() else ()
+        return dict(zip(np.flatnonzero(chosen).tolist(), pairs, strict=True))
 
     def sharing_a_sentence(self, pairs: Sequence[Pair]) -> Mask:
         """Which pairs have, on either side, a sentence from either side of these."""

@@ -31,21 +31,21 @@ class TrainingText(NamedTuple):
 
 
 def describe_training_text(
-    sample: Sequence[Pair], lengths: Int[np.ndarray, "pairs 2"], language: str | None
+    sample: Sequence[Pair], lengths: Sequence[Int[np.ndarray, "pairs 2"]], language: str | None
 ) -> TrainingText:
-    """From some of the pairs, and the lengths of all. `language` is that of the sources."""
-    if not len(sample) or not len(lengths):
+    """From some of the pairs, and the lengths of all, by direction. `language` is the sources'."""
+    sides = [own.T for own in lengths if len(own)]
+    if not len(sample) or not sides:
         return TrainingText()
-    sources, targets = lengths.T
     # In quarters, so that runs on like corpora share a compiled search.
-    ratio = max(math.floor(4 * targets.sum() / sources.sum()) / 4, 1.0)
-    excess = np.quantile(targets - ratio * sources, _COVERED, method="higher")
+    ratio = max(1.0, *(math.floor(4 * t.sum() / s.sum()) / 4 for s, t in sides))
+    excess = max(np.quantile(t - ratio * s, _COVERED, method="higher") for s, t in sides)
     judge = functools.partial(_judged, sample, language)
     is_slow = len(sample) >= _SLOW_TO_JUDGE
     return TrainingText(
         length_ratio=ratio,
         extra_length=max(10 * math.ceil(1.2 * excess / 10), _PAPERS_EXTRA_LENGTH),
-        longest_source=int(sources.max()),
+        longest_source=max(int(sources.max()) for sources, _ in sides),
         **memo.remembered("samples", (sample, language), judge) if is_slow else judge(),
     )
 

@@ -1,6 +1,7 @@
 """Could a difference be luck: in the choice of test sentences, or in the seeds?
 
-The resampling draws what sacreBLEU's command draws, so its figures can be checked there.
+The resampling draws what sacreBLEU's command draws, so its figures can be checked there. Counts
+may be sparse, as those of many test sets are.
 """
 
 import math
@@ -8,6 +9,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import scipy.sparse
 import scipy.stats
 from jaxtyping import Bool, Float, Int, Shaped
 from sacrebleu.significance import estimate_ci
@@ -24,9 +26,8 @@ _BLOCK = 160  # Draws at a time. Bits come 32 to a word, so this leaves the stre
 def by_source(system: Counts, sources: Shaped[np.ndarray, " sentences"]) -> Counts:
     """One row for each distinct source, in order. Repeats of a source are not further evidence."""
     _, firsts, groups = np.unique(sources, return_index=True, return_inverse=True)
-    sums = np.zeros((len(firsts), system.shape[1]))
-    np.add.at(sums, groups, system)
-    return sums[np.argsort(firsts)]
+    places = firsts.argsort().argsort()[groups], np.arange(len(sources))
+    return scipy.sparse.csr_array((np.ones(len(sources)), places)) @ system
 
 
 def blocks_of(sources: Shaped[np.ndarray, " sentences"]) -> Int[np.ndarray, " sentences"]:
@@ -59,7 +60,7 @@ def score(metric: Summed, system: Counts) -> float:
 
 def resampled(metric: Summed, system: Counts) -> Float[np.ndarray, " resamples"]:
     """The scores on bootstrap resamples of the test set, which are the same for every system."""
-    random, size = np.random.default_rng(_SEED), len(system)
+    random, size = np.random.default_rng(_SEED), system.shape[0]
     draws = (random.choice(size, size) for _ in range(_RESAMPLES))
     return metric.scores(np.array([np.bincount(d, minlength=size) @ system for d in draws]))
 
@@ -77,7 +78,7 @@ def sentences_p(metric: Summed, first: Counts, other: Counts, shuffles: int = _S
     totals, swapped = np.array([first.sum(axis=0), other.sum(axis=0)]), first - other
     observed = abs(np.subtract(*metric.scores(totals)))
     as_large = 0
-    for keeps in _coin_flips(shuffles, len(first)):
+    for keeps in _coin_flips(shuffles, first.shape[0]):
         moved = keeps @ swapped
         differences = metric.scores(totals[1] + moved) - metric.scores(totals[0] - moved)
         as_large += int(np.sum(np.abs(differences) >= observed - 1e-9))

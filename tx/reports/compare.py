@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 
 from tx.config import Config
 from tx.config.directions import UNNAMED, Direction
 from tx.data.fingerprints import Sources
+from tx.data.survey import Mask
 from tx.errors import UserError
 from tx.models import count_parameters
 from tx.reports.comparison import UNLIKE_LOSSES, Comparison
@@ -27,7 +27,6 @@ from tx.translation.outcomes import Outcome, run_on_sets
 from tx.translation.scored_pairs import Names, ScoredPairs, as_names, given_sets, stored_sets
 from tx.translation.training_sources import chose_checkpoint, seen_in_training
 
-Mask = Bool[np.ndarray, " pairs"]
 Kept = Mapping[int, Mask]  # Of some of the sets, by their index.
 
 
@@ -80,15 +79,12 @@ def compare(
     configs = {run: run.read_config().override(changes) for run in runs}
     if not runs and not test:
         raise UserError("Files of translations bring no references. Give the pairs as `test`.")
-    own_sets = _same_sets(configs, test, split, asked)
+    own_sets = _same_sets(configs, test, split, asked) if runs else {}
     sets = own_sets[runs[0]] if runs else given_sets(config.data, [UNNAMED], test, asked)
     warn_of_scoring(sets, chosen)
     from_files = [
-        [
-            list(map(Outcome.of_lines, read_hypotheses(f, sets, config.data.encoding)))
-            for f in s.files
-        ]
-        for s in systems
+        [list(map(Outcome.of_lines, read_hypotheses(seed, sets))) for seed in system.files]
+        for system in systems
     ]
     sources, results = [pairs.sources for pairs in sets], []
     for system, differing, outcomes in zip(
@@ -196,20 +192,20 @@ def _same_sets(
         else stored_sets(run, config.data, split, asked)
         for run, config in configs.items()
     }
-    for first, sets in list(found.items())[:1]:
-        for run, own in found.items():
-            by_pairs = {tuple(sorted(each.pairs)): each for each in own}
-            twins = [by_pairs.get(tuple(sorted(each.pairs))) for each in sets]
-            if None in twins or len(own) != len(sets):
-                raise _unlike_sets({first.name: sets, run.name: own}, bool(test))
-            found[run] = []
-            for pairs, twin in zip(sets, filter(None, twins), strict=True):
-                if twin.tokenizer != pairs.tokenizer:
-                    raise UserError(
-                        f"{first.name} is scored with the tokeniser {pairs.tokenizer}, and "
-                        f"{run.name} with {twin.tokenizer}. Give `data.bleu_tokenizer`."
-                    )
-                found[run].append(pairs._replace(direction=twin.direction))
+    first, sets = next(iter(found.items()))
+    for run, own in found.items():
+        by_pairs = {tuple(sorted(each.pairs)): each for each in own}
+        twins = [by_pairs.get(tuple(sorted(each.pairs))) for each in sets]
+        if None in twins or len(own) != len(sets):
+            raise _unlike_sets({first.name: sets, run.name: own}, bool(test))
+        found[run] = []
+        for pairs, twin in zip(sets, filter(None, twins), strict=True):
+            if twin.tokenizer != pairs.tokenizer:
+                raise UserError(
+                    f"{first.name} is scored with the tokeniser {pairs.tokenizer}, and "
+                    f"{run.name} with {twin.tokenizer}. Give `data.bleu_tokenizer`."
+                )
+            found[run].append(pairs._replace(direction=twin.direction))
     return found
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
 from tx.config.parts import Choice
@@ -164,18 +165,17 @@ def _scored(
     name: str, metric: Choice, system: Measured, sets: Sequence[ScoredPairs], units: np.ndarray
 ) -> tuple[Summed, _Scored]:
     """A system's seeds are pooled sentence by sentence, so more seeds make no more sentences."""
-    parts, columns, values = [], [], []
+    parts, blocks, values = [], [], []
     for pairs, own in zip(sets, _spans(sets), strict=True):
         seeds = [
             _counts(name, metric, pairs, lines[own], units[own]) for lines in system.translations
         ]
         parts.append(part := counted(name, pairs.tokenizer) if name in BUILT_IN else Mean())
         values.append([significance.score(part, seed) for seed in seeds])
-        rows = np.zeros((len(units), seeds[0].shape[1]))
-        rows[own] = np.mean(seeds, axis=0)
-        columns.append(significance.by_source(rows, units))
-    summed = MeanOfSets(parts, [each.shape[1] for each in columns])
-    resampled = significance.resampled(summed, pooled := np.hstack(columns))
+        blocks.append(scipy.sparse.coo_array(np.mean(seeds, axis=0)))
+    summed = MeanOfSets(parts, [each.shape[1] for each in blocks])
+    pooled = significance.by_source(scipy.sparse.block_diag(blocks, "csr"), units)
+    resampled = significance.resampled(summed, pooled)
     figure = Figure.of(np.mean(values, axis=0).tolist(), significance.margin(resampled))
     return summed, _Scored(figure, pooled, resampled)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from tx.config import Config, Request, dotted, flatten, known_settings
@@ -49,26 +49,29 @@ def inherited(asked: Request) -> dict[str, Any]:
                 f"and vocabulary. Leave out `{name}`={shown(own[name])}."
             )
     languages = _open_languages(asked, source)
-    vocabulary, data = source.read_vocabulary(), asked.config.data
-    before, spec = _usual_direction(source), parse_spec(data.train[0] if data.train else "")
-    for name, then, stated in zip(_LANGUAGES, before, (spec.source, spec.target), strict=True):
-        language = stated or languages.get(name, own[name])
-        is_known = then and (language or name in languages) and not vocabulary.languages
-        if is_known and not _alike([language], [then]):
-            advice = (
-                " A task prefix or language token stays as it is: for another, "
-                "run `tx.import_model` anew."
-            )
-            warn(
-                f"{source.name} has `{name}`={then}, and this run has "
-                f"{language or 'another language'}."
-                + advice
-                * isinstance(vocabulary, ImportedVocabulary)
-            )
+    _warn_of_other_languages(source, asked.config.override(languages).data, languages)
     usual = (
         name for name in theirs if declared[name].inherited != "never" and name not in asked.given
     )
     return {name: theirs[name] for name in usual} | languages
+
+
+def _warn_of_other_languages(parent: Workdir, data: DataConfig, settled: Container[str]) -> None:
+    """A model with tokens for its languages is made to take others."""
+    if (vocabulary := parent.read_vocabulary()).languages:
+        return
+    has_prefix = isinstance(vocabulary, ImportedVocabulary)
+    advice = (
+        " A task prefix or language token stays as it is: for another, run `tx.import_model` anew."
+    )
+    corpora = [parse_spec(spec).applied_to(data) for spec in data.train] or [data]
+    for side, then in _usual_direction(parent)._asdict().items():
+        for now in dict.fromkeys(getattr(corpus, side) for corpus in corpora):
+            if then and (not same_language(now, then) if now else f"data.{side}" in settled):
+                warn(
+                    f"{parent.name} has `data.{side}`={then}, and this run has "
+                    f"{now or 'another language'}.{advice * has_prefix}"
+                )
 
 
 def with_inherited_languages(asked: Request) -> Request:

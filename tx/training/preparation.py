@@ -12,12 +12,12 @@ from tx.config.changes import preset_values
 from tx.config.combinations import idle_settings
 from tx.config.directions import UNNAMED
 from tx.config.request import as_request
-from tx.config.sections import MAX_TOKENS
+from tx.config.sections import MAX_TOKENS, DataConfig
 from tx.config.specs import parse_spec
 from tx.data import fingerprints, word_vectors
 from tx.data.batches import Batches, likely_batches
 from tx.data.corpus import CORPUS_FORMAT, languages
-from tx.data.mixture import rates
+from tx.data.mixture import directions_of, parts_of, rates
 from tx.data.prepared import Corpus, read_corpus
 from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, extended_vocabulary, tokenise
 from tx.data.vocabulary import Vocabulary
@@ -112,7 +112,9 @@ def new_run(
     if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
         warn("`train.freeze` names every part of the model, so it will learn nothing.")
     config = request.override(taken_over).config
-    corpus = read_corpus(config.data, corpus_format)
+    named = _built_in_languages(config.data, corpus_format)
+    # Resuming reads with these languages. Before format 3, the first launch did not.
+    corpus = read_corpus(config.override(named if corpus_format > 2 else {}).data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
     if source:
@@ -123,7 +125,7 @@ def new_run(
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
     batches = _batches(config, corpus, pairs, vocabulary)
-    settled = taken_over | _settled_by_corpus(request, corpus, vocabulary)
+    settled = taken_over | named | _settled_by_corpus(request, corpus, vocabulary)
     settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts else {}
     if adapts and "data.max_length" in request.given and "decode.max_length" not in request.given:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
@@ -216,6 +218,12 @@ def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -
         warn(
             f"The target language is the preset's, {data.target}. If it is not, give `data.target`."
         )
-    if corpus.directions == [UNNAMED] and (direction := languages(data.train[0])):
-        settled["data.source"], settled["data.target"] = direction
     return settled
+
+
+def _built_in_languages(data: DataConfig, corpus_format: int) -> dict[str, str]:
+    """Those of a built-in first corpus, if nothing else names any."""
+    direction = data.train and languages(data.train[0])
+    if not direction or directions_of(parts_of(data, corpus_format)) != [UNNAMED]:
+        return {}
+    return {"data.source": direction[0], "data.target": direction[1]}

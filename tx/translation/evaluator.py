@@ -100,7 +100,7 @@ def evaluate(
     warn_of_scoring(sets, chosen)
     read = [Path(name).expanduser() for name in (*references, *hypotheses)]
     if hypotheses:
-        lines = line_files.read_hypotheses(hypotheses, sets, config.data.encoding)
+        lines = line_files.read_hypotheses(hypotheses, sets)
         outcomes, runs = list(map(Outcome.of_lines, lines)), []
     line_files.check_outputs(output, sets, [*read, *_files_behind(test, config)])
     seen = [seen_in_training(runs, pairs.sources) for pairs in sets]
@@ -139,8 +139,8 @@ def warn_of_scoring(sets: Sequence[ScoredPairs], metrics: Metrics) -> None:
         check_tokenizer(tokenizer)
         if "ter" in metrics and tokenizer in ("zh", "char"):
             warn("TER edits words between spaces, so it says little of text that has no spaces.")
-    for name in metrics if len(sets[0].references) > 1 else ():
-        if "further_references" not in metrics[name].keywords:
+    for name, metric in metrics.items():
+        if len(sets[0].references) > 1 and "further_references" not in metric.keywords:
             warn(f"The metric {name} takes no further_references, so it does not see `references`.")
 
 

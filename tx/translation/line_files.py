@@ -42,12 +42,12 @@ def set_of_references(file: str, data: DataConfig, direction: Direction) -> Scor
     return ScoredPairs("test", pairs, [targets], tokenizer, Path(file).name, direction, blank_rows)
 
 
-def read_hypotheses(
-    files: Sequence[str], sets: Sequence[ScoredPairs], encoding: str
-) -> list[list[str]]:
-    """For each set, the translation of each pair."""
+def read_hypotheses(files: Sequence[str], sets: Sequence[ScoredPairs]) -> list[list[str]]:
+    """For each set, the translation of each pair. The files are UTF-8, as tx writes them."""
     groups = _groups(files, sets, "hypotheses")
-    found = (_by_set(file, _read(file, encoding), own, "") for file, own in groups)
+    found = (
+        _by_set(file, _read(file, remedy="Save it as UTF-8."), own, "") for file, own in groups
+    )
     return [lines for by_set in found for lines in by_set]
 
 
@@ -55,7 +55,7 @@ def check_outputs(files: Sequence[str], sets: Sequence[ScoredPairs], read: Seque
     """Before any translating. `read` are the files that must not be overwritten."""
     if len({Path(file).expanduser().resolve() for file in files}) < len(files):
         raise UserError("`output` names one file twice.")
-    for file, _ in _groups(files, sets, "output") if files else ():
+    for file, _ in _groups(files, sets, "output"):
         path = output_path("output", file)
         if path.is_dir() or (path.is_file() and any(map(path.samefile, read))):
             what = "is a folder" if path.is_dir() else "would overwrite a file that is being scored"
@@ -70,7 +70,7 @@ def write_hypotheses(
 ) -> None:
     """As `read_hypotheses` reads them. A row that gave no pair gets a blank line."""
     by_set = iter(translations)
-    for file, own in _groups(files, sets, "output") if files else ():
+    for file, own in _groups(files, sets, "output"):
         with new_file("output", file) as output:
             for pairs in own:
                 lines = dict(zip(pairs.rows, next(by_set), strict=True))
@@ -83,16 +83,16 @@ def _groups(
     """One file holds all the sets in turn, or each set has its own."""
     if len(files) == 1:
         return [(files[0], sets)]
-    if len(files) != len(sets):
+    if files and len(files) != len(sets):
         raise UserError(
             f"`{keyword}` has {len(files)} files for the pairs of "
             f"{', '.join(each.name for each in sets)}. Give one for each set, or one for all."
         )
-    return [(file, [pairs]) for file, pairs in zip(files, sets, strict=True)]
+    return [(file, [pairs]) for file, pairs in zip(files, sets, strict=False)]
 
 
-def _read(file: str, encoding: str) -> list[str]:
-    return list(map(clean_target, read_sentences(Path(file).expanduser(), encoding)))
+def _read(file: str, encoding: str = "utf-8", **options: str) -> list[str]:
+    return list(map(clean_target, read_sentences(Path(file).expanduser(), encoding, **options)))
 
 
 def _by_set(file: str, lines: list[str], sets: Sequence[ScoredPairs], role: str) -> list[list[str]]:

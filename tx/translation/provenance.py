@@ -91,10 +91,12 @@ def of_corpus(config: Config, corpus: Corpus, pairs: TokenisedPairs) -> Provenan
 
 def describe_pairs(config: Config, corpus: Corpus, pairs: TokenisedPairs) -> TrainingText:
     """What the pairs are like that are short enough to be trained on."""
-    kept = pairs.lengths[pairs.lengths.max(axis=1) <= config.data.max_length]
-    return describe_training_text(
-        pairs.sample, kept, in_common(corpus.directions).source or config.data.source
-    )
+    fits, lengths = pairs.lengths.max(axis=1) <= config.data.max_length, []
+    for direction in corpus.directions:
+        is_own = np.repeat([part.direction == direction for part in corpus.parts], corpus.sizes)
+        lengths.append(pairs.lengths[fits & is_own])
+    language = in_common(corpus.directions).source or config.data.source
+    return describe_training_text(pairs.sample, lengths, language)
 
 
 def without_training(data: DataConfig) -> Provenance:
@@ -173,4 +175,4 @@ def _text_like(pairs: Sequence[Pair], vocabulary: Vocabulary, language: str | No
     sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
     sides = vocabulary.encode_source(sources), vocabulary.encode_target(targets)
     lengths = np.array([list(map(len, side)) for side in sides]).T
-    return describe_training_text(pairs, lengths, language)
+    return describe_training_text(pairs, [lengths], language)

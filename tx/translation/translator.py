@@ -104,7 +104,7 @@ class Translator:
         asked, directed = Direction(source, target), copy.copy(self)
         for wrong in (each for each in asked if not isinstance(each, str | None)):
             raise UserError(f"A language is a code or a name, such as de, not {wrong!r}.")
-        if any(asked) or not self._chosen:
+        if not self._chosen or not _settles(self._chosen, asked):
             directed._chosen = chosen = choose(self._directions, asked)
             if len(self._directions) > 1 and not fitting(self._directions, chosen):
                 warn(f"This model was not trained on {chosen}, and may write another language.")
@@ -409,6 +409,11 @@ def _check_vocabulary(configs: Sequence[Config], vocabulary: Vocabulary) -> None
                 f"`data.vocab_size`={config.data.vocab_size}. Use the config that came with the "
                 "vocabulary, such as tx.prepare(…).config, also to build the model."
             )
+
+
+def _settles(chosen: Direction, asked: Direction) -> bool:
+    """Whether an earlier choice has every language that is now asked for."""
+    return chosen.filled(asked) == chosen and bool(fitting([chosen], asked))
 
 
 def _without_direction(keywords: dict[str, Any]) -> dict[str, Any]:
