@@ -7,16 +7,19 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import psutil
 from absl import app, flags
 from measuring import logged_losses, machine, run_python
 
+import tx
 from tx.storage.checksums import sealed, unsealed
 
 SIZES = flags.DEFINE_multi_integer("pairs", [450_000, 4_500_000], "Sizes of the corpora.")
 RESUME = flags.DEFINE_bool("resume", True, "Also resume the run, early and late.")
+CLEAN = flags.DEFINE_bool("clean", False, "Apply every rule of cleaning, to real sentences.")
 
 # The paper's vocabulary and batches, with a network so small that only the data's cost shows.
 SETTINGS = (
@@ -48,6 +51,16 @@ def generate(paths: list[Path], pairs: int) -> None:
                 file.writelines(" ".join(drawn[start:end]) + ".\n" for start, end in spans)
 
 
+def combine_captions(paths: list[Path], pairs: int) -> None:
+    """Each pair is two of Multi30k's, so that a language can be identified. A tenth are repeats."""
+    captions = np.array(list(tx.corpus(tx.preset().override({"data.train": "multi30k"}))), object)
+    chosen = np.random.default_rng(0).integers(len(captions), size=(pairs, 2))
+    chosen[1::10] = chosen[::10][: len(chosen[1::10])]
+    for path, side in zip(paths, captions.T, strict=True):
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(f"{side[first]} {side[second]}\n" for first, second in chosen)
+
+
 def train(workdir: Path, spec: str, steps: int) -> Launch:
     """A launch that has one step to take."""
     times: list[float] = []
@@ -58,6 +71,7 @@ def train(workdir: Path, spec: str, steps: int) -> Launch:
             times.extend([time.monotonic() - started, sum(process.cpu_times()[:2])])
 
     arguments = f"--workdir={workdir}", f"--data.train={spec}", f"--train.steps={steps}"
+    arguments += ("--data.clean=all",) * CLEAN.value
     started = time.monotonic()
     measured = run_python("-m", "tx", "train", *SETTINGS.split(), *arguments, until=watch)
     return Launch(*times, measured.peak_bytes, "Tokenising" in measured.messages)
@@ -84,14 +98,14 @@ def main(_: list[str]) -> None:
     print(f"| pairs | start | {columns} | tokenised |\n{'| --- ' * 7}|")
     for pairs in SIZES.value:
         with tempfile.TemporaryDirectory() as scratch:
-            os.environ["TX_CACHE"] = str(Path(scratch, "cache"))
             paths = [Path(scratch, "train.en"), Path(scratch, "train.de")]
-            generate(paths, pairs)
+            (combine_captions if CLEAN.value else generate)(paths, pairs)
             spec, first = ",".join(map(str, paths)), Path(scratch, "first")
-            results = {"first run": train(first, spec, 1)}
-            results["second run"] = train(Path(scratch, "second"), spec, 1)
-            for step in (100, 100_000) if RESUME.value else ():
-                results[f"resume at {step:,}"] = train(relabelled(first, step), spec, step + 1)
+            with mock.patch.dict(os.environ, TX_CACHE=str(Path(scratch, "cache"))):
+                results = {"first run": train(first, spec, 1)}
+                results["second run"] = train(Path(scratch, "second"), spec, 1)
+                for step in (100, 100_000) if RESUME.value else ():
+                    results[f"resume at {step:,}"] = train(relabelled(first, step), spec, step + 1)
         for start, launch in results.items():
             share = launch.seconds / results["first run"].seconds
             print(

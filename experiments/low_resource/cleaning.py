@@ -14,7 +14,7 @@ def pairs(split: str) -> str:
 def main(_: list[str]) -> None:
     # The checkpoint is chosen on pairs from the training corpus, so `dev` stays a test set.
     data = {"train": pairs("train"), "test": pairs("dev"), "source": "es", "target": "gn"}
-    train = {"steps": 4000, "eval_every": 1000, "checkpoint_every": 1000, "metric": "chrf"}
+    train = {"steps": 3000, "eval_every": 1000, "checkpoint_every": 1000, "metric": "chrf"}
     systems = {
         name: common.system(
             rules, common.config({"data": data | {"clean": rules}, "train": train}), [0.1]

@@ -28,12 +28,15 @@ def test_options(text, expected):
     [
         *(
             ({"train": f"demo@weight={x}"}, "a weight is a number")
-            for x in ["0", "-1", "nan", "inf", "1/0", "1,5"]
+            for x in ["0", "-1", "nan", "inf", "1/0", "x"]
         ),
         ({"train": "demo@wieght=2"}, "no option @wieght. Did you mean weight"),
         ({"train": "demo@weight=2@trget=cs"}, "Did you mean target"),
         ({"train": "demo@weight"}, "as @NAME=VALUE"),
         ({"train": "demo@name=a@name=b"}, "give @name once"),
+        ({"train": "demo@target=cs,weight=2"}, "each after its own @"),
+        ({"train": "demo@name=a weight=2"}, "each after its own @"),
+        ({"train": "a.en@weight=2,a.de"}, "follow the last file"),
         ({"train": "demo@tag="}, "give @tag once"),
         ({"train": "demo@tag=a b"}, "one word"),
         ({"train": "@weight=2"}, "no corpus"),

@@ -57,7 +57,7 @@ def test_training_takes_what_the_preview_shows_and_filters_no_held_out_file(dirt
     )
     assert [tuple(json.loads(line)) for line in output.splitlines()] == GOOD
     for _ in range(2):  # The second time, from the cache.
-        tx.prepare(cleaned := dirty.override({"data.clean": "all"}))
+        tx.prepare(cleaned := dirty.override({"data.clean": True}))
         for messages in preview, capsys.readouterr().err:
             assert "Cleaning, ratio: 1 dropped, such as\n  He left. → Er ging" in messages
             assert "Dropped 2 (duplicates), 1 (copies), 1 (ratio), 2 (language), 2 (ov" in messages

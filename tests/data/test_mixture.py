@@ -198,7 +198,7 @@ def test_a_language_that_is_asked_for_leaves_out_sets_of_another():
     for known in directions, directions[1:]:
         sets = given_sets(stored, known, ["t.en,t.de", "t.en,t.cs", "all.tsv"], asked)
         assert [each.pairs for each in sets] == [[("dog", "pes")]] * 2
-    with pytest.raises(tx.UserError, match="No set is source → cs"):
+    with pytest.raises(tx.UserError, match="No set is into cs"):
         given_sets(stored, directions, "t.en,t.de", asked)
     with pytest.raises(tx.UserError, match="all.tsv could be en → de or en → cs"):
         given_sets(stored, directions, "all.tsv")
@@ -219,6 +219,7 @@ def test_languages_come_from_the_names_of_files():
         (["t.en,t.de@target=de"], {"valid": "t.en,t.cs@target=cs"}, "does not translate into cs"),
         (["t.en,t.de"], {"valid": ("t.en,t.de",) * 2}, "two sets called"),
         ([table("a.tsv", [("a", "b")])], both, "a.tsv@source=…@target=…"),
+        (["t.en,t.de", "t.en,t.cs"], {"target": "de"}, "Add @target=cs to it"),
         (["a.tsv", "t.en,t.cs@target=cs"], {"source": "en"}, "or a.tsv@target=…"),
         (["t.en,t.de", "t.en,t.cs", "a.tsv"], {"source": "en"}, "or a.tsv@target=…"),
     ]:

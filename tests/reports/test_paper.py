@@ -38,7 +38,7 @@ def comparison(tmp_path_factory):
 
 def test_the_table_has_systems_by_sets_with_spreads_bold_and_marks(comparison):
     table = comparison.format("latex")
-    assert table.count(r"\begin{tabular}{lcccccc}") == table.count(r"\toprule") == 1
+    assert table.count(r"\begin{tabular}{lllllll}") == table.count(r"\toprule") == 1
     assert re.findall(r"\\multicolumn\{2\}\{c\}\{(.*?)\} ", table) == [
         "news",
         r"TED\_50\% \& more",
@@ -48,21 +48,19 @@ def test_the_table_has_systems_by_sets_with_spreads_bold_and_marks(comparison):
     assert ours.count(r"\textbf") == ours.count(r"\ddagger") == baseline.count(r"\pm") == 6
     assert "textbf" not in baseline + odd and "dagger" not in baseline + odd
     ter = comparison.sets["news"].systems[1].metrics["ter"]
-    assert ours.startswith(
-        rf"Ours & \textbf{{{ter.mean:.2f}}}$^\ddagger$ {{\scriptsize $\pm$ {ter.spread:.2f}}}"
-    )
+    assert ours.startswith(rf"Ours & \textbf{{{ter.mean:.2f}}}$^\ddagger_{{\pm {ter.spread:.2f}}}$")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_it_compiles(comparison, tmp_path):
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    start = r"\documentclass{article}\usepackage{booktabs}\textwidth16cm\begin{document}"
     (tmp_path / "paper.tex").write_text(
         f"{start}\n{comparison.format('latex')}\n\\end{{document}}", "utf-8"
     )
     done = subprocess.run(
         ["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True
     )
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout
 
 
 def test_the_whole_is_the_mean_of_the_sets_and_a_lower_ter_is_better(comparison):
@@ -92,8 +90,12 @@ def test_a_file_stands_in_for_a_run(multilingual, tmp_path, cli, monkeypatch):
         assert saved["chrf"] == run["chrf"] and saved["loss"] is None is not run["loss"]
         assert (run["difference"]["p_sentences"], run["difference"]["p_seeds"]) == (1, None)
     assert cli("compare", "b", multilingual, "--data.target=digits", "--devices=1")[0] == 0
+    shutil.copy("a", "upper"), shutil.copy("b", "digits")
+    same, other = tx.compare(["a", "b"], references="upper").systems
+    assert same.chrf.mean == 100 and other.differences["chrf"].p_sentences < 0.01
     for operands, message in [
-        (["a", "b"], "Give the pairs as --data.test"),
+        (["a", "b"], "Give --data.test or --references"),
+        (["digits,upper", multilingual], "digits is named for the set digits, but stands"),
         (["a", multilingual], "a has 20 lines for 40 pairs (upper, digits)"),
         (["X=a", "X=a", "b"], "must be different"),
     ]:

@@ -56,7 +56,7 @@ def test_the_command_takes_a_metrics_settings_and_prints_enough_digits(trained, 
     ].splitlines()
     assert lines[:-2] == [*usual[:2], "tiny       0.0014", *usual[2:]]
     assert lines[-2].startswith("signature.chrf nrefs:1|case:mixed|eff:yes|nc:6|nw:0|")
-    assert lines[-1] == "signature.tiny nrefs:1|scale:2|beam:7|plugin:tiny"
+    assert lines[-1] == "signature.tiny nrefs:1|beam:7|scale:2|plugin:tiny"
     assert tx.evaluate(trained, metrics="tiny", beam=1, devices=1)["tiny"] == 1e-4
     assert "Name that in --metrics" in cli(*flags, "--custom.scale=2")[2]
 

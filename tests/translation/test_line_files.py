@@ -1,6 +1,7 @@
 """Other systems' translations, and saving our own."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -80,11 +81,11 @@ def test_what_is_saved_scores_the_same_again(multilingual, tmp_path, cli):
     status, output, _ = cli(
         "evaluate", f"--workdir={multilingual}", "--output=a", "--output=b", "--devices=1"
     )
-    assert status == 0 and output.count("set ") == 3
+    assert status == 0 and re.search(f"\\ndigits +{result['sets']['digits']['bleu']:.2f} ", output)
     assert (tmp_path / "a").read_text() + (tmp_path / "b").read_text() == (
         tmp_path / "all"
     ).read_text()
-    for names in "all", ["a", "b"]:
+    for names in "all", ["a", "b"], "a,b":
         again = tx.evaluate(multilingual, hypotheses=names, metrics=["ter"])
         assert (again["ter"], again["sets"]["upper"]["chrf"]) == (
             result["ter"],
@@ -102,7 +103,7 @@ def test_what_is_saved_scores_the_same_again(multilingual, tmp_path, cli):
         ("--hypotheses=theirs", "Give a --workdir, or --hypotheses with --data.test"),
         ("--hypotheses=theirs --data.test=t.en,t.de --output=t.de", "would overwrite"),
         ("--hypotheses=theirs --references=t.de --output=./theirs", "would overwrite"),
-        ("--hypotheses=theirs --hypotheses=more --references=t.de", "one for each set"),
+        ("--hypotheses=theirs --hypotheses=more --references=t.de", "one file for each set"),
         (
             "--hypotheses=theirs --data.test=t.en,t.de --data.test=t.en,more --references=more",
             "one set",

@@ -6,7 +6,6 @@ import re
 import sys
 from collections import Counter
 from pathlib import PurePath
-from typing import Any
 
 import tx
 from tx.cli import experiments
@@ -23,14 +22,12 @@ from tx.cli.common import (
 )
 from tx.cli.flags import Command, Flag, Values, setting_flags
 from tx.config import SETTINGS, Request
-from tx.config.setting import shown
 from tx.config.specs import parse_spec
 from tx.errors import UserError
 
 _TRAINING_WORKDIR = Flag(
     "workdir", "DIR", "The run's folder. With --data.train, runs/CORPUS-SOURCE-TARGET by default."
 )
-_NUMBER_STYLES = dict.fromkeys(["bleu", "chrf", "chrf++", "ter"], ".2f") | {"loss": ".4f"}
 _PROFILE = Flag("profile", "DIR", "Write a JAX profiler trace of a few steps to this folder.")
 _HOSTS = [
     Flag("distributed", "", "Span the hosts of a TPU pod or a Slurm job.", "switch"),
@@ -82,26 +79,9 @@ def _translate(values: Values) -> None:
 
 
 def _evaluate(values: Values) -> None:
-    from tx.cli.settings import keywords
+    from tx.cli.evaluate import evaluate
 
-    names = "workdir", "references", "metrics", "hypotheses", "output", "checkpoint", "devices"
-    result = tx.evaluate(**{n: values[n] for n in names if n in values}, **keywords(values))
-    if values.get("json"):
-        print(json.dumps(result))
-        return
-    sets = result.pop("sets", {})
-    for name, own in sets.items():
-        _print_fields({"set": name} | own)
-        print()
-    _print_fields({"set": "mean"} | result if sets else result)
-
-
-def _print_fields(fields: dict[str, Any]) -> None:
-    signatures = fields.pop("signatures", {})
-    fields |= {f"signature.{name}": text for name, text in signatures.items() if name != "bleu"}
-    for name, value in fields.items():
-        style = _NUMBER_STYLES.get(name.removesuffix("_unseen"), ".6g")
-        print(f"{name:<10} {format(value, style) if isinstance(value, float) else shown(value)}")
+    evaluate(values)
 
 
 def _score(values: Values) -> None:
@@ -142,6 +122,7 @@ def _config(values: Values) -> None:
 
 def _corpus(values: Values) -> None:
     from tx.cli.settings import resolve
+    from tx.data.cleaning import RULES
     from tx.data.corpus import describe_dropped
     from tx.training.fine_tuning import with_inherited_languages
 
@@ -150,7 +131,9 @@ def _corpus(values: Values) -> None:
     for pair in tx.corpus(with_inherited_languages(resolve(values)).config, dropped):
         print(json.dumps(pair, ensure_ascii=False))
         count += 1
-    print(f"Read {count:,} pairs. {describe_dropped(dropped)}", file=sys.stderr)
+    cleaned = sum(dropped[rule] for rule in RULES)
+    kept = f" Kept {count:,}." if cleaned else ""
+    print(f"Read {count + cleaned:,} pairs. {describe_dropped(dropped)}{kept}", file=sys.stderr)
 
 
 COMMANDS = {
@@ -196,8 +179,6 @@ COMMANDS = {
             ],
             [
                 dataclasses.replace(WORKDIRS, required=False),
-                Flag("data.test", "SPEC", "Pairs in place of the run's own. Repeatable.", "texts"),
-                Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
                 Flag(
                     "hypotheses",
                     "FILE",

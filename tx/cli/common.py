@@ -28,6 +28,9 @@ DIRECTION = [
     Flag("data.target", "LANGUAGE", "The language to translate into, if the model has several."),
 ]
 SCORING = [
+    Flag("data.test", "SPEC", "Pairs to score in place of a run's own. Repeatable.", "texts"),
+    Flag("split", "valid|test", "A run's own pairs to score; test if it has any."),
+    Flag("references", "FILE", "Further references, one a pair. Repeatable.", "texts"),
     Flag("metrics", "NAME,...", "bleu, chrf, chrf++, ter, or any that a --plugin adds.", "texts"),
     *DIRECTION,
     *setting_flags("data.columns", "data.encoding", "data.bleu_tokenizer"),

@@ -83,7 +83,7 @@ def _compare(values: Values) -> None:
     from tx.reports.comparison import check_format
 
     style = check_format(values.get("format", "text"))
-    names = "split", "metrics", "all_points", "devices"
+    names = "split", "references", "metrics", "all_points", "devices"
     options = {name: values[name] for name in names if name in values}
     comparison = tx.compare(values.get("operands", ()), **options, **keywords(values))
     print(json.dumps(comparison.to_dict()) if values.get("json") else comparison.format(style))
@@ -140,8 +140,6 @@ COMMANDS = (
             "tx compare runs/default runs/idea",
         ],
         [
-            Flag("data.test", "SPEC", "Pairs in place of the runs' own. Repeatable.", "texts"),
-            Flag("split", "valid|test", "The runs' own pairs to score; test if they have any."),
             Flag("all_points", "", "Show every point of a sweep, and not only its best.", "switch"),
             Flag("format", "|".join(FORMATS), "How to print the table; text by default."),
             JSON,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tx.config.languages import same_language, same_variety, standard_name
 from tx.errors import UserError
 
-HOW_TO_CHOOSE = "`data.source` and `data.target` (in Python, source= and target=)"
+_CHOOSE = "`data.source` and `data.target` (in Python, source= and target=, or with_direction)"
 
 
 class Direction(NamedTuple):
@@ -17,6 +17,10 @@ class Direction(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source or 'source'} → {self.target or 'target'}"
+
+    @property
+    def in_words(self) -> str:
+        return " ".join(f"{word} {x}" for word, x in zip(("from", "into"), self, strict=True) if x)
 
     @property
     def reverse(self) -> "Direction":
@@ -58,14 +62,13 @@ def choose(directions: Sequence[Direction], asked: Direction) -> Direction:
     """
     found, known = fitting(directions, asked), ", ".join(map(str, directions))
     if len({each.target for each in found}) > 1:
-        raise UserError(f"This model has several directions: {known}. Choose with {HOW_TO_CHOOSE}.")
+        raise UserError(f"This model has several directions: {known}. Choose with {_CHOOSE}.")
     if found:
         return in_common(found).filled(asked)
     sources, targets = _sides(directions, asked)
     if all(asked) and len(sources) == len(targets) == 1 and sources != targets:
         return Direction(sources[0], targets[0])
-    wanted = " ".join(f"{word} {x}" for word, x in zip(("from", "into"), asked, strict=True) if x)
-    raise UserError(f"This model does not translate {wanted}. It has {known}.")
+    raise UserError(f"This model does not translate {asked.in_words}. It has {known}.")
 
 
 def _sides(directions: Sequence[Direction], asked: Direction) -> Iterable[list[str | None]]:

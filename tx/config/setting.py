@@ -99,6 +99,8 @@ class Setting:
         if not isinstance(value, str | os.PathLike):
             raise UserError(f"`{self.name}` must be text, not {value!r}.")
         text = os.fspath(value)
+        if "all" in self.choices and text.lower() in _TRUTHS:
+            text = "all" if _TRUTHS[text.lower()] else "none"
         is_choice = self.choices or self.is_open
         if is_choice and text.lower() not in self.choices:
             mistake = f"`{self.name}` must be one of {', '.join(self.choices)}, not {text!r}."

@@ -32,6 +32,7 @@ class Spec(NamedTuple):
 OPTIONS = Spec._fields[1:]
 # A path may hold an @ too, so the options begin only with one that is known.
 _FIRST_OPTION = re.compile(rf"\s*@\s*(?:{'|'.join(OPTIONS)})\s*=", re.IGNORECASE)
+_WITHOUT_ITS_SIGN = re.compile(rf"\b(?:{'|'.join(OPTIONS)})\s*=", re.IGNORECASE)
 _OPTION = re.compile(r"@\s*(\w+)\s*=")
 
 
@@ -45,6 +46,11 @@ def parse_spec(text: str) -> Spec:
             raise UserError(f"{text}: {unknown_option(name)}")
         if name in options or not value or ("@" in value and name != "columns"):
             raise UserError(f"{text}: give @{name} once, with one value, as @NAME=VALUE.")
+        if _WITHOUT_ITS_SIGN.search(value) or ("," in value and name not in ("columns", "name")):
+            raise UserError(
+                f"{text}: {value} is no {name}. Options follow the last file, each after its own "
+                "@, as in a.en,a.cs@target=cs@weight=0.5."
+            )
         options[name] = value
     if not first.start():
         raise UserError(f"{text} has options but no corpus. Put them after it, with no space.")
@@ -75,6 +81,8 @@ def check_encoding(encoding: str, who: str) -> None:
 
 def check_held_out(text: str) -> None:
     spec = parse_spec(text)
+    if spec.name == "mean":
+        raise UserError(f"{text}: tables call the mean of all sets so. Give this one another name.")
     if spec.tag or spec.weight:
         raise UserError(
             f"{text}: only a corpus in `data.train` has a tag or a weight. Held-out pairs are "

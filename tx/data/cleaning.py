@@ -72,6 +72,8 @@ def clean_corpus(
         shown |= dict.fromkeys(_spread(found, _VICTIMS).tolist(), rule)
     if not asked:
         return np.ones_like(kept), Cleaning(False, len(kept), counts, {}, [])
+    if "overlap" in counts and not held_out:
+        remarks.append("Cleaning, overlap: there is no validation or test file to compare with.")
     victims: dict[str, list[list[str]]] = {}
     for index, pair in survey.pairs_at(shown).items():
         victims.setdefault(shown[index], []).append(list(pair))
@@ -146,6 +148,7 @@ def _languages(part: Part, sample: Sequence[Pair], remarks: list[str]) -> Iterat
             continue
         if texts:
             cause = f"does not recognise them as {given}" if given else "finds no one language"
+            cause += f", but as {other}" if given and (other := identified(texts)) else ""
             remarks.append(
                 f"Cleaning, language: the {name}s of {part.name} are not judged, as the "
                 f"identifier {cause}."

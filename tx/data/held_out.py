@@ -65,7 +65,7 @@ def read_sets(
         is_needed = len(directions) > 1 or any(asked)
         ways = _stated_ways(spec, data, asked.filled(usual)) if is_needed else []
         if any(asked) and not fitting(ways or [_options(spec)], asked):
-            quote(f"Leaving out {spec}, which is not {asked}.")
+            quote(f"Leaving out {spec}, which is not {asked.in_words}.")
             continue
         direction = _direction_of(
             spec, ways if len(directions) > 1 else [], directions, asked, usual
@@ -79,7 +79,7 @@ def read_sets(
         dropped.update(counts)
     if specs and not sets:
         raise UserError(
-            f"No set is {asked}. If its files are named for other languages than they hold, "
+            f"No set is {asked.in_words}. If files are named for other languages than they hold, "
             "give the SPEC its @source and @target."
         )
     return named(sets, split)

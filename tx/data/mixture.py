@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tx.config.directions import Direction, in_common
+from tx.config.languages import same_language, standard_name
 from tx.config.sections import DataConfig
 from tx.config.specs import parse_spec
 from tx.data.corpus import stated_languages
@@ -71,9 +72,11 @@ def rates(parts: Sequence[Part], sizes: Sequence[int], temperature: float) -> li
 
 def _told_apart(given: list[Direction], data: DataConfig) -> list[Direction]:
     """One direction for all if none differs, and else each one's own, in standard names."""
+    stated = [_stated(spec, way, data) for spec, way in zip(data.train, given, strict=True)]
+    _check_none_is_mistaken(given, stated, data)
     own = [
-        _with_names(direction, spec, data).standard
-        for spec, direction in zip(data.train, given, strict=True)
+        (way.filled(names) if way.likeness(names) or not any(way) else way).standard
+        for way, names in zip(given, stated, strict=True)
     ]
     # One corpus's @target says nothing of another's, so an unnamed language may be a second one.
     shared = Direction(*(next(filter(None, side), None) for side in zip(*given, strict=True)))
@@ -96,9 +99,23 @@ def _told_apart(given: list[Direction], data: DataConfig) -> list[Direction]:
     return own
 
 
-def _with_names(given: Direction, spec: str, data: DataConfig) -> Direction:
-    """Filled with the languages that the files name, turned as the reader will turn them."""
-    if all(given) or not (stated := stated_languages(spec, data)):
-        return given
-    way = max(Direction(*stated), Direction(*stated).reverse, key=given.likeness)
-    return given.filled(way) if given.likeness(way) or not any(given) else given
+def _stated(spec: str, given: Direction, data: DataConfig) -> Direction:
+    """The languages that the files name, turned as the reader will turn them."""
+    written = Direction(*stated_languages(spec, data) or ())
+    return max(written, written.reverse, key=given.likeness)
+
+
+def _check_none_is_mistaken(
+    given: list[Direction], stated: list[Direction], data: DataConfig
+) -> None:
+    """Where corpora are named for different languages, one setting for all is likely a slip."""
+    for i, side in enumerate(Direction._fields):
+        if len({standard_name(name) for way in stated if (name := way[i])}) < 2:
+            continue
+        for spec, way, names in zip(data.train, given, stated, strict=True):
+            asked, name, is_own = way[i], names[i], getattr(parse_spec(spec), side)
+            if asked and name and not is_own and not same_language(asked, name):
+                raise UserError(
+                    f"{spec} is named for {name}, but `data.{side}` is {asked}. Add @{side}={name} "
+                    f"to it, or @{side}={asked} to train on it as that."
+                )

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tx.config import Config
-from tx.config.directions import UNNAMED, Direction
-from tx.data.fingerprints import Sources
+from tx.config.directions import Direction
 from tx.data.survey import Mask
 from tx.errors import UserError
 from tx.models import count_parameters
@@ -19,12 +18,20 @@ from tx.reports.differences import Measured, tested
 from tx.reports.systems import Operands, System, find_systems, possible_comparisons
 from tx.runtime.messages import say
 from tx.storage.workdir import Workdir
+from tx.translation import line_files
 from tx.translation.chosen_metrics import metric_names, metric_settings, signature_of
 from tx.translation.evaluator import keyword_settings, scoring_config, warn_of_scoring
-from tx.translation.line_files import read_hypotheses
 from tx.translation.loading import load_with
 from tx.translation.outcomes import Outcome, run_on_sets
-from tx.translation.scored_pairs import Names, ScoredPairs, as_names, given_sets, stored_sets
+from tx.translation.scored_pairs import (
+    Names,
+    ScoredPairs,
+    as_names,
+    check_split,
+    given_sets,
+    sources_of,
+    stored_sets,
+)
 from tx.translation.training_sources import chose_checkpoint, seen_in_training
 
 Kept = Mapping[int, Mask]  # Of some of the sets, by their index.
@@ -35,6 +42,7 @@ def compare(
     test: Names = None,
     *,
     split: str | None = None,
+    references: Names = (),
     metrics: Sequence[str] = (),
     source: str | None = None,
     target: str | None = None,
@@ -52,6 +60,7 @@ def compare(
             several sets.
         split: Which of the runs' own pairs to score: "valid" or "test". By default the test
             pairs, if there are any.
+        references: Files of further translations, as in `tx.evaluate`.
         metrics: The metrics to show and to test, as in `tx.evaluate`. The first gives the
             verdict, and by default that is BLEU.
         source: With `target`, the direction to score, for models that have several.
@@ -68,8 +77,7 @@ def compare(
         >>> print(tx.compare({"Theirs": "theirs.de", "Ours": "runs/idea"}).format("latex"))
     """
     test, asked, leading = as_names(test), Direction(source, target), metric_names(metrics)
-    if split not in (None, "valid", "test") or (split and test):
-        raise UserError("Give either `split`, as valid or test, or other pairs with `test`.")
+    check_split(split, test)
     systems = find_systems(workdirs, all_points)
     runs = [run for system in systems for run in system.runs]
     config, chosen = scoring_config(runs[0].read_config() if runs else Config(), settings, leading)
@@ -77,13 +85,20 @@ def compare(
         {k: x for k, x in settings.items() if k not in metric_settings(settings)}
     )
     configs = {run: run.read_config().override(changes) for run in runs}
-    if not runs and not test:
-        raise UserError("Files of translations bring no references. Give the pairs as `test`.")
-    own_sets = _same_sets(configs, test, split, asked) if runs else {}
-    sets = own_sets[runs[0]] if runs else given_sets(config.data, [UNNAMED], test, asked)
+    further, own_sets = as_names(references), {}
+    if runs:
+        own_sets = _same_sets(configs, test, split, asked)
+        sets = line_files.with_references(own_sets[runs[0]], further, config.data.encoding)
+    elif test or further:
+        sets = line_files.sets_without_a_run(config.data, test, further, asked)
+    else:
+        raise UserError("Files of translations bring no pairs. Give `test` or `references`.")
     warn_of_scoring(sets, chosen)
     from_files = [
-        [list(map(Outcome.of_lines, read_hypotheses(seed, sets))) for seed in system.files]
+        [
+            list(map(Outcome.of_lines, line_files.read_hypotheses(seed, sets)))
+            for seed in system.files
+        ]
         for system in systems
     ]
     sources, results = [pairs.sources for pairs in sets], []
@@ -169,7 +184,7 @@ def _notes(
         )
     if chose:
         yield "These validation pairs chose the checkpoints, so the scores lean high."
-    sources = Sources(source for pairs in sets for source, _ in pairs.pairs)
+    sources = sources_of(sets)
     if (distinct := len(np.unique(sources.fingerprints))) < len(seen):
         yield f"Sources repeat, so the tests and intervals resample the {distinct:,} distinct ones."
     if (possible := possible_comparisons(systems)) > len(systems) - 1:

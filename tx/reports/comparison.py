@@ -8,7 +8,7 @@ from typing import Any
 
 from tx.config.setting import shown
 from tx.errors import UserError
-from tx.evaluation.metrics import BUILT_IN, title
+from tx.evaluation.metrics import BUILT_IN, merit, title
 from tx.pictures import tables
 from tx.pictures.tables import with_spread
 from tx.reports import paper_table
@@ -106,7 +106,7 @@ class Comparison:
             words = [own._words(r, r.differences[m]) for m in own._tested for r in own.systems[1:]]
             if own.sets:
                 parts.append(paper_table.plain(own._columns(own), own._tested))
-                words.append(paper_table.key(own.systems[0].name))
+                words.append(paper_table.key([own._columns(own)], own._tested))
             return [*map(table, parts), *map(escape, words)]
 
         blocks = section(self, 0)
@@ -152,7 +152,7 @@ class Comparison:
             f"Scores on {self._size}. The best is in bold.",
             *[f"± is the standard deviation over {' or '.join(map(str, counts))} seeds."]
             * bool(counts),
-            paper_table.key(self.systems[0].name),
+            paper_table.key(sections.values(), shown),
             *[f"That has {self._correction}."] * bool(self._correction),
             *notes,
             *(f"{title(name)}: {self.signatures[name].replace('|', ' | ')}." for name in shown),
@@ -266,7 +266,11 @@ class Comparison:
         return f"Holm's correction for {count} comparisons" if count > 1 else ""
 
     def _legend(self) -> str:
-        further = (f"; {title(n)} {self.signatures[n]}" for n in self.metrics if n != "bleu")
+        further = (
+            f"; {title(n)}{' (lower is better)' * (merit(n, 1) < 0)} {self.signatures[n]}"
+            for n in self.metrics
+            if n != "bleu"
+        )
         return (
             f"{self._size}; {self.signature}{''.join(further)}. ± is the standard deviation over "
             f"seeds; intervals are over resampled sources. The level is {LEVEL:.0%}"

@@ -11,12 +11,11 @@ import scipy.sparse
 from jaxtyping import Bool, Float, Int
 
 from tx.config.parts import Choice
-from tx.data.fingerprints import Sources
 from tx.evaluation import significance
 from tx.evaluation.counts import Counts, Mean, MeanOfSets, Summed, counted
 from tx.evaluation.metrics import BUILT_IN, merit
 from tx.translation.chosen_metrics import Metrics, measure
-from tx.translation.scored_pairs import ScoredPairs
+from tx.translation.scored_pairs import ScoredPairs, sources_of
 
 LEVEL = 0.05
 
@@ -103,7 +102,7 @@ def tested(
     Choosing on validation has `passed_over` other comparisons. The winner's lucky seeds stay
     lucky on any pairs, but the luck of the sentences counts only with those that `chose`.
     """
-    sources = Sources(source for pairs in sets for source, _ in pairs.pairs).fingerprints
+    sources = sources_of(sets).fingerprints
     figures: list[dict[str, Figure]] = [{} for _ in systems]
     differences: list[dict[str, Difference]] = [{} for _ in systems]
     for name, metric in metrics.items():

@@ -1,6 +1,6 @@
 """The table of a paper: systems by test sets, with spreads, the best in bold, and marks."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tx.evaluation.metrics import merit, title
@@ -12,7 +12,8 @@ Columns = Mapping[
 ]  # The systems on each set. None leaves its cells empty.
 
 _MARKS = {"better": "‡", "worse": "‡", "needs seeds": "†"}
-_IN_LATEX = {"": "", "†": r"$^\dagger$", "‡": r"$^\ddagger$"}
+_IN_LATEX = {"": "", "†": r"^\dagger", "‡": r"^\ddagger"}
+_IN_ONE_COLUMN = 2  # Scores that fit beside a name, in one column of a page that has two.
 
 
 class Cell(NamedTuple):
@@ -22,7 +23,12 @@ class Cell(NamedTuple):
     mark: str = ""
 
 
-def key(first: str) -> str:
+def key(sections: Iterable[Columns], metrics: Sequence[str]) -> str:
+    """What the marks mean, or that there are none."""
+    columns = [rows for section in sections for rows in section.values() if rows]
+    first = columns[0][0].name
+    if not any(cell.mark for rows in columns for m in metrics for cell in _cells(rows, m)):
+        return f"No difference from {first} stands out from the noise, at the {LEVEL:.0%} level."
     return (
         f"Against {first}, at the {LEVEL:.0%} level: ‡ stands out from the noise of both the test "
         "set and the seeds; † from the test set's, with too few seeds to tell more."
@@ -50,12 +56,16 @@ def latex(sections: Mapping[str, Columns], metrics: Sequence[str], caption: str)
         span = rf"\multicolumn{{{1 + width * len(names)}}}{{l}}{{{tables.latex_text(heading)}}}"
         lines += [r"\midrule", *[_line([span])] * bool(heading)]
         lines += map(_line, _rows(columns, metrics, tables.latex_text, _in_latex))
+    scores = width * len(names)
+    environment = "table*" if scores > _IN_ONE_COLUMN else "table"
     return "\n".join(
         [
-            *(r"\begin{table}", r"\centering\small"),
-            rf"\begin{{tabular}}{{l{'c' * width * len(names)}}}",
+            rf"\begin{{{environment}}}",
+            r"\centering\small\setlength{\tabcolsep}{3pt}",
+            rf"\begin{{tabular}}{{l{'l' * scores}}}",
             *(r"\toprule", *lines, r"\bottomrule", r"\end{tabular}"),
-            *(rf"\caption{{{tables.latex_text(caption)}}}", r"\end{table}"),
+            rf"\caption{{{tables.latex_text(caption)}}}",
+            rf"\end{{{environment}}}",
         ]
     )
 
@@ -90,8 +100,9 @@ def _cells(rows: Sequence[Row], metric: str) -> list[Cell]:
 
 def _in_latex(cell: Cell) -> str:
     mean = cell.mean.replace("-", "$-$")
-    spread = rf" {{\scriptsize $\pm$ {cell.spread}}}" * bool(cell.spread)
-    return (rf"\textbf{{{mean}}}" if cell.is_best else mean) + _IN_LATEX[cell.mark] + spread
+    # The mark stands above the spread, so that the two take the room of one.
+    scripts = _IN_LATEX[cell.mark] + rf"_{{\pm {cell.spread}}}" * bool(cell.spread)
+    return (rf"\textbf{{{mean}}}" if cell.is_best else mean) + f"${scripts}$" * bool(scripts)
 
 
 def _line(cells: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ def validated_figures(metric: str) -> list[str]:
 
 
 def run_panels(log: Log, metric: str) -> list[Panel]:
-    objective = Panel("training loss", [charts.Curve("", "black", [series(log, "loss")])])
+    objective = Panel("training loss", [charts.Curve("", "grey", [series(log, "loss")])])
     figures = "loss", validated_figures(metric)[0]
     return [
         objective,

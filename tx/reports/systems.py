@@ -15,6 +15,7 @@ from tx.storage.files import local_path
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
+from tx.translation.line_files import separate_files
 from tx.translation.scored_pairs import Name, Names, as_names
 from tx.translation.training_sources import warn_if_backwards
 
@@ -70,7 +71,7 @@ def _exists(path: str) -> bool:
 
 def _files(path: str) -> System | None:
     """A file of translations, or one for each set with commas between them."""
-    names = [path] if local_path(path).exists() else path.split(",")
+    names = separate_files([path])
     if not _exists(path) or local_path(names[0]).is_dir():
         return None
     return System(os.path.normpath(path), [], files=[names])

@@ -55,8 +55,11 @@ def check_same_corpus(first: dict[str, str], contents: dict[str, str]) -> None:
                 f"The corpus has changed: `data.{split}` had {first[split]}, and now "
                 f"has {content}.\nResume with the same pairs{other} or give a new `workdir`."
             )
-    before, now = (each.get("mixture", "plain pairs") for each in (first, contents))
-    if contents and before != now:
+    parts = [each.get("mixture", "plain pairs").split(", ") for each in (first, contents)]
+    if contents and parts[0] != parts[1]:
+        before, now = (
+            ", ".join([x for x in a if x not in b] or a) for a, b in (parts, parts[::-1])
+        )
         raise UserError(
             f"The corpora's options or their cleaning have changed. They gave {before}, and now "
             f"give {now}.\nResume with the same SPECs, or give a new `workdir`."

@@ -9,7 +9,7 @@ from tx.config import Config, known_settings, registered
 from tx.config.parts import Choice
 from tx.config.registry import names_of
 from tx.config.setting import shown
-from tx.errors import MissingPlugin, UserError
+from tx.errors import MissingPlugin, UserError, suggestion
 from tx.evaluation.metrics import BUILT_IN, signature
 from tx.translation.scored_pairs import ScoredPairs
 
@@ -41,6 +41,9 @@ def chosen_metrics(names: str | Iterable[str], config: Config) -> Metrics:
                 f"A metric cannot be called {name}, as an evaluation keeps that name for a field "
                 "of its own. Leave it out of `metrics`, or register yours under another name."
             )
+        if name not in (known := names_of("metric")):
+            hint = suggestion(name, known) or f" There are {', '.join(known)}."
+            raise MissingPlugin(f"There is no metric {name}.{hint}", f"the metric {name}")
     return {name: registered("metric", name, config) for name in (*USUAL, *asked)}
 
 

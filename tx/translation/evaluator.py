@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from tx.config import Config
-from tx.config.directions import UNNAMED, Direction
+from tx.config.directions import Direction
 from tx.data.corpus import files_of
 from tx.errors import UserError
 from tx.evaluation.tokenizers import check_tokenizer
@@ -31,6 +31,7 @@ from tx.translation.scored_pairs import (
     Names,
     ScoredPairs,
     as_names,
+    check_split,
     given_sets,
     stored_sets,
     warn_of_stored_layout,
@@ -47,6 +48,7 @@ def evaluate(
     workdir: Workdirs | None = None,
     test: Names = None,
     *,
+    split: str | None = None,
     references: Names = (),
     metrics: Sequence[str] = (),
     hypotheses: Names = (),
@@ -63,6 +65,7 @@ def evaluate(
         workdir: The folder of a run. A list of them is scored as an ensemble, on the first's pairs.
         test: The pairs to score, such as "test.en,test.de", or a list of several sets. By default
             the run's test pairs, or its validation pairs if it has none.
+        split: Which of the run's own pairs to score: "valid" or "test".
         references: Files of further translations, each with one line for every pair.
         metrics: Further metrics: "chrf++", "ter", or any that `tx.register` has added.
         hypotheses: A file of translations to score in place of a model's, or one for each set.
@@ -92,12 +95,17 @@ def evaluate(
         >>> tx.evaluate(test="test.en,test.de", hypotheses="theirs.de", metrics=["ter"])["ter"]
     """
     test, references, hypotheses, output = map(as_names, (test, references, hypotheses, output))
+    check_split(split, test)
+    hypotheses = line_files.separate_files(hypotheses)
     if workdir is None and not (hypotheses and (test or references)):
         raise UserError("Give a `workdir`, or `hypotheses` with `test` or `references`.")
     runs = [] if workdir is None else members(workdir)
     config, chosen = scoring_config(runs[0].read_config() if runs else Config(), settings, metrics)
-    sets = _sets_to_score(runs, config, test, references, Direction(source, target), settings)
+    sets = _sets_to_score(
+        runs, config, test, split, references, Direction(source, target), settings
+    )
     warn_of_scoring(sets, chosen)
+    _warn_if_tokenised(sets)
     read = [Path(name).expanduser() for name in (*references, *hypotheses)]
     if hypotheses:
         lines = line_files.read_hypotheses(hypotheses, sets)
@@ -144,27 +152,7 @@ def warn_of_scoring(sets: Sequence[ScoredPairs], metrics: Metrics) -> None:
             warn(f"The metric {name} takes no further_references, so it does not see `references`.")
 
 
-def _sets_to_score(
-    runs: list[Workdir],
-    config: Config,
-    test: list[str],
-    references: list[str],
-    asked: Direction,
-    given: Container[str],  # The caller's keywords.
-) -> list[ScoredPairs]:
-    data = config.data
-    if test:
-        sets = given_sets(data, shared_directions(runs) if runs else [UNNAMED], test, asked)
-    elif runs:
-        sets = stored_sets(runs[0], data, None, asked)
-        _check_held_out_by_all(runs[0], runs[1:], sets[0].split)
-    else:
-        sets, references = (
-            [line_files.set_of_references(references[0], data, asked)],
-            references[1:],
-        )
-    if test or references:
-        warn_of_stored_layout(data, given)
+def _warn_if_tokenised(sets: Sequence[ScoredPairs]) -> None:
     for pairs in sets:
         ends = [target.endswith(" .") for _, target in pairs.pairs]
         if pairs.tokenizer != "none" and sum(ends) > len(ends) / 2:
@@ -173,6 +161,27 @@ def _sets_to_score(
                 "`data.bleu_tokenizer`=none."
             )
             break
+
+
+def _sets_to_score(
+    runs: list[Workdir],
+    config: Config,
+    test: list[str],
+    split: str | None,
+    references: list[str],
+    asked: Direction,
+    given: Container[str],  # The caller's keywords.
+) -> list[ScoredPairs]:
+    data = config.data
+    if not runs:
+        return line_files.sets_without_a_run(data, test, references, asked)
+    if test:
+        sets = given_sets(data, shared_directions(runs), test, asked)
+    else:
+        sets = stored_sets(runs[0], data, split, asked)
+        _check_held_out_by_all(runs[0], runs[1:], sets[0].split)
+    if test or references:
+        warn_of_stored_layout(data, given)
     return line_files.with_references(sets, references, data.encoding)
 
 

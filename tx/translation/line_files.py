@@ -1,17 +1,19 @@
 """Files with a line for each row of a test set: further references, and a system's translations."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tx.config.directions import Direction
+from tx.config.directions import UNNAMED, Direction
 from tx.config.sections import DataConfig
 from tx.data.readers.sgml import read_sentences
 from tx.data.text import clean, clean_target
 from tx.errors import UserError
 from tx.evaluation.tokenizers import tokenizer_for
-from tx.runtime.messages import warn
+from tx.runtime.messages import quote, warn
 from tx.storage.outputs import check_writable, new_file, output_path
-from tx.translation.scored_pairs import ScoredPairs
+from tx.translation.scored_pairs import ScoredPairs, given_sets
 
 
 def with_references(
@@ -29,7 +31,17 @@ def with_references(
     return [pairs._replace(references=references)]
 
 
-def set_of_references(file: str, data: DataConfig, direction: Direction) -> ScoredPairs:
+def sets_without_a_run(
+    data: DataConfig, test: Sequence[str], references: Sequence[str], asked: Direction
+) -> list[ScoredPairs]:
+    """Those of `test`, or else the one that the first of `references` makes."""
+    if test:
+        return with_references(given_sets(data, [UNNAMED], test, asked), references, data.encoding)
+    first, *further = references
+    return with_references([_set_of_references(first, data, asked)], further, data.encoding)
+
+
+def _set_of_references(file: str, data: DataConfig, direction: Direction) -> ScoredPairs:
     """A test set whose sources are not known."""
     lines = _read(file, data.encoding)
     if not (targets := [line for line in lines if line]):
@@ -42,23 +54,50 @@ def set_of_references(file: str, data: DataConfig, direction: Direction) -> Scor
     return ScoredPairs("test", pairs, [targets], tokenizer, Path(file).name, direction, blank_rows)
 
 
+def separate_files(names: Sequence[str]) -> list[str]:
+    """A name may be several with commas between them, unless a file is called so."""
+    return [part for name in names for part in ([name] if _is_there(name) else name.split(","))]
+
+
+def _is_there(name: str) -> bool:
+    return os.path.exists(os.path.expanduser(name))  # noqa: PTH110, PTH111
+
+
 def read_hypotheses(files: Sequence[str], sets: Sequence[ScoredPairs]) -> list[list[str]]:
     """For each set, the translation of each pair. The files are UTF-8, as tx writes them."""
-    groups = _groups(files, sets, "hypotheses")
-    found = (
-        _by_set(file, _read(file, remedy="Save it as UTF-8."), own, "") for file, own in groups
-    )
-    return [lines for by_set in found for lines in by_set]
+    by_set = []
+    for file, own in _groups(files, sets):
+        if len(files) > 1:
+            _check_order(file, own[0], sets)
+        by_set += _by_set(file, _read(file, remedy="Save it as UTF-8."), own, "")
+    for pairs, lines in zip(sets, by_set, strict=True):
+        if list(map(clean, lines)) == [source for source, _ in pairs.pairs]:
+            warn(f"The translations of {pairs.name} in {', '.join(files)} are just its sources.")
+    return by_set
+
+
+def _check_order(file: str, pairs: ScoredPairs, sets: Sequence[ScoredPairs]) -> None:
+    """Sets that translate the same sentences have as many lines, so only a name can tell."""
+    words = set(re.split(r"[._]", Path(file).name.casefold()))
+    named = [
+        s for s in sets if words & {s.name.casefold(), (s.direction.target or s.name).casefold()}
+    ]
+    if named and pairs not in named:
+        raise UserError(
+            f"{file} is named for the set {named[0].name}, but stands in the place of "
+            f"{pairs.name}. Give the files in this order: {', '.join(each.name for each in sets)}."
+        )
+    quote(f"Scoring {file} on {pairs.name}.")
 
 
 def check_outputs(files: Sequence[str], sets: Sequence[ScoredPairs], read: Sequence[Path]) -> None:
     """Before any translating. `read` are the files that must not be overwritten."""
     if len({Path(file).expanduser().resolve() for file in files}) < len(files):
         raise UserError("`output` names one file twice.")
-    for file, _ in _groups(files, sets, "output"):
+    for file, _ in _groups(files, sets):
         path = output_path("output", file)
         if path.is_dir() or (path.is_file() and any(map(path.samefile, read))):
-            what = "is a folder" if path.is_dir() else "would overwrite a file that is being scored"
+            what = "is a folder" if path.is_dir() else "would overwrite a corpus or a scored file"
             raise UserError(f"`output`={file} {what}. Give another name.")
         if not path.exists():
             check_writable("output", path)
@@ -70,7 +109,7 @@ def write_hypotheses(
 ) -> None:
     """As `read_hypotheses` reads them. A row that gave no pair gets a blank line."""
     by_set = iter(translations)
-    for file, own in _groups(files, sets, "output"):
+    for file, own in _groups(files, sets):
         with new_file("output", file) as output:
             for pairs in own:
                 lines = dict(zip(pairs.rows, next(by_set), strict=True))
@@ -78,15 +117,16 @@ def write_hypotheses(
 
 
 def _groups(
-    files: Sequence[str], sets: Sequence[ScoredPairs], keyword: str
+    files: Sequence[str], sets: Sequence[ScoredPairs]
 ) -> list[tuple[str, Sequence[ScoredPairs]]]:
     """One file holds all the sets in turn, or each set has its own."""
     if len(files) == 1:
         return [(files[0], sets)]
     if files and len(files) != len(sets):
         raise UserError(
-            f"`{keyword}` has {len(files)} files for the pairs of "
-            f"{', '.join(each.name for each in sets)}. Give one for each set, or one for all."
+            f"{', '.join(files):.200}: these are {len(files):,} files for the pairs of "
+            f"{', '.join(each.name for each in sets)}. Give the path of one file for each set, or "
+            "of one for all."
         )
     return [(file, [pairs]) for file, pairs in zip(files, sets, strict=False)]
 

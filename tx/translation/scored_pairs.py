@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tx.config.directions import UNNAMED, Direction, fitting
@@ -37,7 +37,7 @@ class ScoredPairs(NamedTuple):
 
     @property
     def sources(self) -> Sources:
-        return Sources(source for source, _ in self.pairs)
+        return sources_of([self])
 
     @property
     def rows(self) -> list[int]:
@@ -56,8 +56,18 @@ class ScoredPairs(NamedTuple):
         return self._replace(pairs=pairs, references=references)  # type: ignore[arg-type]
 
 
+def sources_of(sets: Iterable[ScoredPairs]) -> Sources:
+    """Where only references are given, they stand in."""
+    return Sources(source or target for each in sets for source, target in each.pairs)
+
+
 def as_names(names: Names) -> list[str]:
     names = [names] if isinstance(names, str | os.PathLike) else names or ()
+    if isinstance(names, Mapping) or not isinstance(names, Iterable):
+        raise UserError(f"Give a path or a list of paths, not {names!r:.80}.")
+    names = list(names)
+    for wrong in (name for name in names if not isinstance(name, str | os.PathLike)):
+        raise UserError(f"Give the path of a file, not {wrong!r:.80}. Write text to a file first.")
     return [os.fspath(name) for name in names if name]
 
 
@@ -127,13 +137,23 @@ def stored_sets(
         )
     sets = [_retokenised(each, data) for each in recorded_sets(origin, data, split, pairs)]
     turnable = [each for each in sets if each.direction.reverse in directions_in(origin, data)]
-    for candidates in sets, [_turned(each, data) for each in turnable] if any(asked) else []:
-        if wanted := candidates and fitting([each.direction for each in candidates], asked):
-            return [each for each in candidates if each.direction in wanted]
+    turned = (_turned(each, data) for each in turnable)
+    if found := _in_direction(sets, asked) or _in_direction(list(turned), asked):
+        return found
     kept = ", ".join(dict.fromkeys(str(each.direction) for each in sets))
     raise UserError(
-        f"{folder.name} keeps {split} pairs of {kept}, and none of {asked}. Give `test`."
+        f"{folder.name} keeps {split} pairs of {kept}, and none {asked.in_words}. Give `test`."
     )
+
+
+def _in_direction(sets: list[ScoredPairs], asked: Direction) -> list[ScoredPairs]:
+    wanted = fitting([each.direction for each in sets], asked) if sets else []
+    return [each for each in sets if each.direction in wanted]
+
+
+def check_split(split: str | None, test: Sequence[str]) -> None:
+    if split not in (None, "valid", "test") or (split and test):
+        raise UserError("Give either `split`, as valid or test, or other pairs with `test`.")
 
 
 def given_sets(
