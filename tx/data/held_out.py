@@ -90,7 +90,7 @@ def named(sets: Sequence[HeldOut], split: str) -> list[HeldOut]:
     if not (options := [_possible_names(each, split) for each in sets]):
         return []
     for names in zip(*options, strict=True):
-        if len(set(names)) == len(sets):
+        if len(set(names) - {"mean"}) == len(sets):  # Tables have a mean of their own.
             return [each._replace(name=name) for each, name in zip(sets, names, strict=True)]
     ((name, _),) = Counter(own[-1] for own in options).most_common(1)
     raise UserError(

@@ -12,6 +12,7 @@ from tx.evaluation.metrics import BUILT_IN, merit, title
 from tx.pictures import tables
 from tx.pictures.tables import with_spread
 from tx.reports import paper_table
+from tx.reports.comparison_numbers import numbers
 from tx.reports.differences import LEVEL, Difference, Figure, Row
 
 UNLIKE_LOSSES = "The vocabularies differ, so the losses, which are per token, do not compare."
@@ -95,7 +96,7 @@ class Comparison:
         """
         name = check_format(format)
         if name == "csv":
-            return tables.comma_separated(self._numbers()).removesuffix("\n")
+            return tables.comma_separated(numbers(self)).removesuffix("\n")
         if name == "latex":
             return self._latex()
         is_joined = name == "markdown"
@@ -133,30 +134,20 @@ class Comparison:
         """The rows of `scored` under this one's sets, some of which it may lack."""
         own = scored.sets or {scored.name: scored}
         columns = {name: own[name].systems if name in own else None for name in self.sets or own}
-        return columns | (
-            {"mean of the sets" if "mean" in columns else "mean": scored.systems}
-            if self.sets
-            else {}
-        )
+        return columns | {"mean": scored.systems} if self.sets else columns
 
     def _latex(self) -> str:
-        sections = {"": self._columns(self)}
+        sections, shown = {"": self._columns(self)}, self.metrics or ["bleu", "chrf"]
         if self.unseen:
             sections[self._unseen_heading] = self._columns(self.unseen)
-        shown, notes = (
-            self.metrics or ["bleu", "chrf"],
-            (n for n in self.notes if n != UNLIKE_LOSSES),
-        )
-        counts = sorted({len(row.bleu.values) for row in self.systems} - {1})
-        caption = [
-            f"Scores on {self._size}. The best is in bold.",
-            *[f"± is the standard deviation over {' or '.join(map(str, counts))} seeds."]
-            * bool(counts),
-            paper_table.key(sections.values(), shown),
-            *[f"That has {self._correction}."] * bool(self._correction),
-            *notes,
-            *(f"{title(name)}: {self.signatures[name].replace('|', ' | ')}." for name in shown),
-        ]
+        caption = [f"Scores on {self._size}. The best is in bold."]
+        if counts := sorted({len(row.bleu.values) for row in self.systems} - {1}):
+            caption += [f"± is the standard deviation over {' or '.join(map(str, counts))} seeds."]
+        caption += [paper_table.key(sections.values(), shown)]
+        if self._correction:
+            caption += [f"That has {self._correction}."]
+        caption += [note for note in self.notes if note != UNLIKE_LOSSES]
+        caption += [f"{title(n)}: {self.signatures[n].replace('|', ' | ')}." for n in shown]
         return paper_table.latex(sections, shown, " ".join(caption))
 
     def _tables(self) -> list[tables.Rows]:
@@ -198,40 +189,6 @@ class Comparison:
         padded = ([header, [""] * len(header), *rows] for header, *rows in tests)
         rows = zip(systems, scores, *padded, strict=True)
         return [[*system, *(cell for part in rest for cell in part[1:])] for system, *rest in rows]
-
-    def _numbers(self) -> tables.Rows:
-        """One number a cell, for programs."""
-        unseen = {} if not self.unseen else self.unseen.sets | {self.unseen.name: self.unseen}
-        records = [
-            ({"set": own.name} if self.sets else {})
-            | own._record(i, self.notes, unseen.get(own.name))
-            for own in (self, *self.sets.values())
-            for i in range(len(self.systems))
-        ]
-        header = list(dict.fromkeys(k for r in sorted(records, key=len, reverse=True) for k in r))
-        cells = ([record.get(name) for name in header] for record in records)
-        return [header, *(["" if x is None else shown(x) for x in row] for row in cells)]
-
-    def _record(self, place: int, notes: list[str], unseen: "Comparison | None") -> dict[str, Any]:
-        row = self.systems[place]
-        record = {"system": row.name, **row.settings, "seeds": len(row.bleu.values)}
-        for name, figure in (row.metrics | {"loss": row.loss, "seconds": row.seconds}).items():
-            record |= {name: figure and figure.mean, f"{name}_spread": figure and figure.spread}
-            record |= {f"{name}_margin": figure.margin} if figure and name in row.metrics else {}
-        record["parameters"] = row.parameters
-        for order, name in enumerate(self._tested if row.differences else ()):
-            gain, prefix = row.differences[name], f"{name}_" * bool(order)
-            fields = {"gain": gain.gain, "gain_margin": gain.margin, "verdict": gain.verdict}
-            fields |= {"p_sentences": gain.p_sentences, "p_seeds": gain.p_seeds}
-            record |= {prefix + key: value for key, value in fields.items()}
-        record |= {"split": self.split, "signature": self.signature}
-        record |= {"notes": " ".join(notes), "seen_in_training": row.seen_in_training}
-        if unseen:
-            rest = unseen.systems[place]
-            figures = rest.metrics | {"loss": rest.loss}
-            record |= {f"{name}_unseen": figure and figure.mean for name, figure in figures.items()}
-            record["verdict_unseen"] = rest.difference and rest.difference.verdict
-        return record
 
     def _words(self, row: Row, gain: Difference) -> str:
         first, name = self.systems[0], "mean " * bool(self.sets) + title(gain.metric)

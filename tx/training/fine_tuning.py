@@ -20,7 +20,6 @@ from tx.storage.workdir import Workdir
 
 _LANGUAGES = "data.source", "data.target"
 _SAMPLE = 200  # Pairs, for telling their languages.
-_Direction = Sequence[str | None]  # The source's language, and the target's.
 
 
 def source_of(config: Config) -> Workdir | None:
@@ -92,36 +91,33 @@ def _open_languages(asked: Request, parent: Workdir) -> dict[str, str | None]:
     is_open = [
         own[side] is None and name not in asked.given for side, name in enumerate(_LANGUAGES)
     ]
-    found: _Direction = theirs
+    found: Sequence[str | None] = theirs
     if any(is_open) and data.train:
-        each = [
-            _corpus_languages(dataclasses.replace(data, train=(s,)), theirs) for s in data.train
-        ]
+        alone = (dataclasses.replace(data, train=(spec,)) for spec in data.train)
+        sides = zip(*(_corpus_languages(each, theirs) for each in alone), strict=True)
         # A language in which the corpora differ is left to each one's own name for it.
-        found = [
-            side[0] if len(set(filter(None, side))) < 2 else None
-            for side in zip(*each, strict=True)
-        ]
+        found = [side[0] if len(set(filter(None, side))) < 2 else None for side in sides]
     return dict(itertools.compress(zip(_LANGUAGES, found, strict=True), is_open))
 
 
-def _corpus_languages(data: DataConfig, parents: _Direction) -> _Direction:
+def _corpus_languages(data: DataConfig, parents: Direction) -> Sequence[str | None]:
     """As the files name them, and so turned that a language keeps the side that it has had."""
-    own = data.source, data.target
+    own = Direction(data.source, data.target)
     assumed = dataclasses.replace(data, source=own[0] or parents[0], target=own[1] or parents[1])
     if stated := stated_languages(data.train[0], assumed):
-        named = max(stated, stated[::-1], key=lambda way: (_alike(way, own), _alike(way, parents)))
-        return tuple(p if _alike([p], [n]) else n for p, n in zip(parents, named, strict=True))
+        ways = Direction(*stated), Direction(*stated).reverse
+        named = max(ways, key=lambda way: (way.likeness(own), way.likeness(parents)))
+        return [p if _alike(p, n) else n for p, n in zip(parents, named, strict=True)]
     try:
         with silenced():
             sides = list(zip(*itertools.islice(read_pairs(data.train, data), _SAMPLE), strict=True))
     except UserError:  # It may take the parent's languages to choose the columns.
         return parents
-    ways = (
+    readings = (
         [_if_in(*each) for each in zip(parents, way, strict=True)] for way in (sides, sides[::-1])
     )
-    kept = min(ways, key=lambda way: way.count(None))
-    return [None if _alike([p], [other]) else p for p, other in zip(kept, own[::-1], strict=True)]
+    kept = min(readings, key=lambda way: way.count(None))
+    return [None if _alike(p, other) else p for p, other in zip(kept, own[::-1], strict=True)]
 
 
 def _if_in(language: str | None, texts: Sequence[str]) -> str | None:
@@ -130,6 +126,5 @@ def _if_in(language: str | None, texts: Sequence[str]) -> str | None:
     return None if is_other else language
 
 
-def _alike(first: _Direction, second: _Direction) -> int:
-    """On how many sides they have the same language."""
-    return sum(bool(a and b and same_language(a, b)) for a, b in zip(first, second, strict=True))
+def _alike(a: str | None, b: str | None) -> bool:
+    return bool(a and b and same_language(a, b))
