@@ -20,7 +20,7 @@ def commands(page):
         for name, value in re.findall(r"^(\w+)=(\S+)$", block, re.MULTILINE):
             block = block.replace(f"${name}", value)
         for line in block.replace("\\\n", " ").splitlines():
-            if found := re.search(r"(?:^|\| )tx (.*?)(?: \| .*)?$", line):
+            if found := re.search(r"(?:^|\| )tx (.*?)(?: [|>] .*)?$", line):
                 yield shlex.split(found[1], comments=True)
 
 

@@ -214,6 +214,20 @@ def test_a_marian_model_is_fine_tuned_and_goes_out_again(marian, tmp_path):
     assert_same_ids_and_logits(ours, *theirs, "")
 
 
+@pytest.mark.slow
+def test_an_imported_model_gains_both_directions_and_a_tag_and_goes_out_again(marian, tmp_path):
+    before = tx.import_model(marian[0], tmp_path / "imported", ZH)
+    data = {"train": ["demo:valid", "demo:test@tag=bt"], "valid_size": 4, "both_directions": True}
+    train = {"init_from": tmp_path / "imported", "steps": 2, "precision": "float32"}
+    config = tx.preset().override({"data": data, "train": train, "decode.max_length": 30})
+    ours = tx.train(config, tmp_path / "tuned", devices=1)
+    assert ours.vocabulary.pieces == [*before.vocabulary.pieces, ">>en<<", ">>zh<<", "<tag:bt>"]
+    with pytest.warns(tx.TxWarning, match=">>zh<< …"):
+        tx.export(tmp_path / "tuned", "marian", out := tmp_path / "out", target="zh")
+    theirs = hub.MarianMTModel.from_pretrained(out), hub.AutoTokenizer.from_pretrained(out)
+    assert_same_ids_and_logits(ours.with_direction(target="zh"), *theirs, ">>zh<< ")
+
+
 def test_what_marian_cannot_hold_is_named(trained, tmp_path):
     with pytest.raises(tx.UserError, match="cannot hold this run's model.norm_position=pre"):
         tx.export(trained, "marian", tmp_path / "out")
