@@ -26,7 +26,7 @@ class Terminal(io.StringIO):
 def shown_of_a_run(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     display = RunDisplay(Progress(), 77)
-    display.validation(1, {"valid_loss": 3.0}, [("type `ls` at 100%", "b", "c")])
+    display.validation(1, {"valid_loss": 3.0, "valid_bleu": 2.0}, [("type `ls` at 100%", "b", "c")])
     display.close()
     return screen.getvalue()
 

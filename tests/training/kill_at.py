@@ -13,7 +13,7 @@ import threading
 from jax._src import compiler
 
 from tx.cli.main import run
-from tx.data import prepared
+from tx.data import tokenised
 from tx.storage import checkpoints
 from tx.training import loop
 from tx.translation.inference import Inference
@@ -53,7 +53,7 @@ def audit(name, details):
             event("saving")
 
 
-watch(prepared, "_as_int32", "preparing")
+watch(tokenised, "_as_int32", "preparing")
 watch(compiler, "compile_or_get_cached", "compiling")
 watch(loop.Loop, "_account", "stepping")
 watch(Inference, "_run", "validating")

@@ -9,7 +9,7 @@ import pytest
 import tx
 from tests.runs import small
 from tests.steps import BATCH, model_and_params
-from tx.data import prepared
+from tx.data import tokenised
 from tx.models import param_shapes
 from tx.runtime.devices import local_devices
 from tx.training import compiled_step
@@ -69,7 +69,7 @@ def test_what_is_compiled_during_tokenising_is_what_the_run_takes(
     compilations, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(prepared, "_PREVIEW_PAIRS", 15)
+    monkeypatch.setattr(tokenised, "_PREVIEW_PAIRS", 15)
     (corpus := tmp_path / "pairs.tsv").write_text(  # Of one length, so that the guess is right.
         "".join(f"{' '.join(x)}\t{' '.join(x).upper()}\n" for x in itertools.permutations("abcde"))
     )
