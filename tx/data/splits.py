@@ -40,9 +40,10 @@ def split(
     groups, firsts, sizes = np.unique(sources[~is_repeat], return_index=True, return_counts=True)
     order = np.argsort(hashes[~is_repeat][firsts])
     groups, sizes = groups[order], sizes[order]
-    # From opposite ends, so that the size of one set does not change the other.
-    valid = np.isin(sources, groups[_take(sizes, valid_size)])
-    test = np.isin(sources, groups[::-1][_take(sizes[::-1], test_size)]) & ~valid
+    # From opposite ends, so that the size of one set does not change the other. By sorting, as
+    # NumPy 2.0's other method overflows on a single group.
+    valid = np.isin(sources, groups[_take(sizes, valid_size)], kind="sort")
+    test = np.isin(sources, groups[::-1][_take(sizes[::-1], test_size)], kind="sort") & ~valid
     train = ~valid & ~test
     if not train.any() or valid_size + test_size >= distinct:
         raise UserError(
