@@ -18,7 +18,6 @@ class Part(NamedTuple):
     direction: Direction
     weight: float = 1.0
     tag: str | None = None
-    is_reversed: bool = False  # By `data.both_directions`.
 
     @property
     def name(self) -> str:
@@ -44,7 +43,7 @@ def parts_of(data: DataConfig, corpus_format: int) -> list[Part]:
         Part(text, direction, spec.weight or 1.0, spec.tag and spec.tag.casefold())
         for text, spec, direction in zip(data.train, specs, directions, strict=True)
     ]
-    reverses = [part._replace(direction=part.direction.reverse, is_reversed=True) for part in parts]
+    reverses = [part._replace(direction=part.direction.reverse) for part in parts]
     return parts + reverses * data.both_directions
 
 

@@ -28,9 +28,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def with_spread(mean: float | None, spread: float | None, figure: str) -> str:
     """A cell such as "31.20 ± 0.15". `figure` names what was measured: a loss has three digits."""
-    digits = {"bleu": 2, "chrf": 2, "chrf++": 2, "ter": 2, "loss": 3}.get(
-        figure, 4
-    )  # A metric may lie within 0 to 1.
+    # A plug-in's metric may lie within 0 to 1.
+    digits = {"bleu": 2, "chrf": 2, "chrf++": 2, "ter": 2, "loss": 3}.get(figure, 4)
     return " ± ".join(f"{x:.{digits}f}" for x in (mean, spread) if x is not None)
 
 

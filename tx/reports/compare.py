@@ -19,7 +19,7 @@ from tx.reports.systems import Operands, System, find_systems, possible_comparis
 from tx.runtime.messages import say
 from tx.storage.workdir import Workdir
 from tx.translation import line_files
-from tx.translation.chosen_metrics import metric_names, metric_settings, signature_of
+from tx.translation.chosen_metrics import metric_names, signature_of
 from tx.translation.evaluator import keyword_settings, scoring_config, warn_of_scoring
 from tx.translation.loading import load_with
 from tx.translation.outcomes import Outcome, run_on_sets
@@ -81,9 +81,7 @@ def compare(
     systems = find_systems(workdirs, all_points)
     runs = [run for system in systems for run in system.runs]
     config, chosen = scoring_config(runs[0].read_config() if runs else Config(), settings, leading)
-    changes = keyword_settings(
-        {k: x for k, x in settings.items() if k not in metric_settings(settings)}
-    )
+    changes = keyword_settings(settings)
     configs = {run: run.read_config().override(changes) for run in runs}
     further, own_sets = as_names(references), {}
     if runs:

@@ -3,13 +3,12 @@
 from tx.config import SETTINGS, Config, known_settings
 from tx.config.registry import names_of, part_named
 from tx.data.prepared import read_corpus
-from tx.errors import MissingPlugin, UserError
-from tx.evaluation.tokenizers import check_tokenizer
+from tx.errors import UserError
 from tx.runtime.messages import warn
 from tx.sweeps.plan import MOST_TRIALS, Plan
 from tx.sweeps.results import FIGURES
 from tx.training.fine_tuning import source_of
-from tx.translation.chosen_metrics import chosen_metrics, validation_metrics
+from tx.translation.chosen_metrics import check_metric_or_loss, check_scoring, chosen_metrics
 
 MOST_AT_ONCE = 256  # Workers, devices, or trials in a step.
 
@@ -22,11 +21,8 @@ def check_counts(**counts: int | None) -> None:
 
 
 def check_objective(name: str, config: Config) -> None:
-    metrics = names_of("metric")
-    if name not in (*metrics, "loss"):
-        mistake = f"`objective` must be one of {', '.join(metrics)}, loss, not {name!r}."
-        raise MissingPlugin(mistake, f"the metric {name}")
-    if name in metrics:
+    check_metric_or_loss(name, "objective")
+    if name in names_of("metric"):
         chosen_metrics(name, config)  # It refuses a name that means something else, such as loss.
 
 
@@ -34,8 +30,7 @@ def check_validation(plan: Plan) -> None:
     """With each value that is listed."""
     names = plan.lists.keys() & {"train.metric", "data.bleu_tokenizer"}
     for changes in [{name: value} for name in names for value in plan.lists[name]] or [{}]:
-        validation_metrics(config := plan.config.override(changes))
-        check_tokenizer(config.data.bleu_tokenizer)
+        check_scoring(plan.config.override(changes))
 
 
 def check_workers_see_plugins(plan: Plan) -> None:

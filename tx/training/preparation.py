@@ -22,14 +22,13 @@ from tx.data.prepared import Corpus, read_corpus
 from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, extended_vocabulary, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
-from tx.evaluation.tokenizers import check_tokenizer
 from tx.nn.types import Batch
 from tx.runtime.messages import quote, say, warn
 from tx.storage.workdir import Origin, Workdir
 from tx.training.fine_tuning import inherited, source_of
 from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
-from tx.translation.chosen_metrics import validation_metrics
+from tx.translation.chosen_metrics import check_scoring
 from tx.translation.provenance import Provenance, describe_pairs, of_corpus
 from tx.translation.training_sources import warn_if_backwards
 
@@ -81,7 +80,7 @@ def prepare_run(
 def _resumed_run(asked: Config | Request, workdir: Workdir, on_shapes: OnShapes | None) -> Run:
     stored, origin = workdir.read_config(), workdir.read_origin()
     config = resumed_config(stored, origin, asked)
-    _check_scoring(config)
+    check_scoring(config)
     corpus = _read_again(config, origin["corpus_format"])
     check_same_corpus(origin["corpus"], corpus.contents)
     vocabulary = workdir.read_vocabulary()
@@ -103,7 +102,7 @@ def _resumed_run(asked: Config | Request, workdir: Workdir, on_shapes: OnShapes 
 def new_run(
     request: Request, corpus_format: int = CORPUS_FORMAT, on_shapes: OnShapes | None = None
 ) -> Run:
-    _check_scoring(asked := request.config)
+    check_scoring(asked := request.config)
     if asked.model.word_vectors:
         word_vectors.check_source(asked.model.word_vectors)
     source, taken_over = source_of(asked), inherited(request)
@@ -164,12 +163,6 @@ def _batches(
     return Batches(
         pairs, vocabulary.start_id, data.max_length, train.batch_tokens, train.seed, parts
     )
-
-
-def _check_scoring(config: Config) -> None:
-    """The first validation may be hours away."""
-    validation_metrics(config)
-    check_tokenizer(config.data.bleu_tokenizer)
 
 
 def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:

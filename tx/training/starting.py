@@ -5,7 +5,7 @@ import numpy as np
 
 from tx.data.word_vectors import start_from_vectors
 from tx.errors import UserError
-from tx.models import Model, init_params, param_shapes
+from tx.models import Model, init_params
 from tx.nn.types import Params
 from tx.runtime.hosts import arrays_from_leader, largest
 from tx.runtime.memory import where_there_is_room
@@ -47,7 +47,7 @@ def _first_params(model: Model, run: Run, layout: Layout) -> Params:
         if vocabulary.reserving(list(run.vocabulary.reserved)) != run.vocabulary:
             raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
         random = np.random.RandomState(config.train.seed)
-        return jax.tree.map(lambda x, y: _grown(x, y.shape, random), params, param_shapes(model))
+        return jax.tree.map(lambda x, y: _grown(x, y.shape, random), params, layout.weight_shapes)
     with where_there_is_room(layout.weight_shapes, layout.peers.devices):
         params = jax.device_get(init_params(model, jax.random.key(config.train.seed)))
     if source := config.model.word_vectors:

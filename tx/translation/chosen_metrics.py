@@ -11,6 +11,7 @@ from tx.config.registry import names_of
 from tx.config.setting import shown
 from tx.errors import MissingPlugin, UserError, suggestion
 from tx.evaluation.metrics import BUILT_IN, signature
+from tx.evaluation.tokenizers import check_tokenizer
 from tx.translation.scored_pairs import ScoredPairs
 
 Metrics = Mapping[str, Choice]  # By name, each with its settings.
@@ -47,14 +48,23 @@ def chosen_metrics(names: str | Iterable[str], config: Config) -> Metrics:
     return {name: registered("metric", name, config) for name in (*USUAL, *asked)}
 
 
+def check_metric_or_loss(name: str, argument: str) -> None:
+    if name not in (known := [*names_of("metric"), "loss"]):
+        mistake = f"`{argument}` must be one of {', '.join(known)}, not {name!r}."
+        raise MissingPlugin(mistake, f"the metric {name}")
+
+
 def validation_metrics(config: Config) -> Metrics:
     """What training measures besides the loss: BLEU, and whatever chooses the checkpoint."""
-    name, known = config.train.metric, [*names_of("metric"), "loss"]
-    if name not in known:
-        mistake = f"`train.metric` must be one of {', '.join(known)}, not {name!r}."
-        raise MissingPlugin(mistake, f"the metric {name}")
+    check_metric_or_loss(name := config.train.metric, "train.metric")
     metrics = chosen_metrics(() if name == "loss" else name, config)
     return {each: metrics[each] for each in metrics if each in ("bleu", name)}
+
+
+def check_scoring(config: Config) -> None:
+    """Before training, as the first validation may be hours away."""
+    validation_metrics(config)
+    check_tokenizer(config.data.bleu_tokenizer)
 
 
 def signature_of(name: str, metric: Choice, sets: Sequence[ScoredPairs]) -> str:

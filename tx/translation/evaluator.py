@@ -130,15 +130,19 @@ def scoring_config(
 ) -> tuple[Config, Metrics]:
     """The settings with a caller's keywords laid over them, and the metrics that follow."""
     custom = metric_settings(settings)
-    changes = keyword_settings({key: x for key, x in settings.items() if key not in custom})
-    config = stored.override(changes | {custom[key]: settings[key] for key in custom})
+    config = stored.override(keyword_settings(settings) | {custom[k]: settings[k] for k in custom})
     check_settings_apply(custom.values(), chosen := chosen_metrics(metrics, config))
     return config, chosen
 
 
 def keyword_settings(keywords: dict[str, Any]) -> dict[str, Any]:
-    """Keywords such as `beam` and `encoding`, under their settings' dotted names."""
-    return {f"{'data' if k in DATA_SETTINGS else 'decode'}.{k}": v for k, v in keywords.items()}
+    """Keywords such as `beam` and `encoding`, under their dotted names, without the metrics'."""
+    custom = metric_settings(keywords)
+    return {
+        f"{'data' if key in DATA_SETTINGS else 'decode'}.{key}": value
+        for key, value in keywords.items()
+        if key not in custom
+    }
 
 
 def warn_of_scoring(sets: Sequence[ScoredPairs], metrics: Metrics) -> None:
