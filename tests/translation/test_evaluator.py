@@ -11,7 +11,7 @@ import optax
 import pytest
 
 import tx
-from tests.runs import logged
+from tests.runs import logged, small
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.data.prepared import read_corpus
 from tx.models import build_model
@@ -172,3 +172,9 @@ def test_resuming_a_run_the_wrong_way_round_says_so_once(tmp_path, monkeypatch, 
     monkeypatch.setattr(training_sources, "in_script_of", mock.Mock(side_effect=[False, True] * 9))
     tx.train(Workdir(copy).read_config(), copy, devices=1)
     assert sum("was trained into that" in str(each.message) for each in recwarn) == 1
+
+
+def test_unsetting_the_runs_tokeniser_gives_the_usual_one(tmp_path):
+    tx.train(small().override({"data.bleu_tokenizer": "char"}), tmp_path, devices=1)
+    assert "tok:char" in tx.evaluate(tmp_path, devices=1)["signature"]
+    assert "tok:zh" in tx.evaluate(tmp_path, devices=1, bleu_tokenizer=None)["signature"]

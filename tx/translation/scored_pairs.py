@@ -101,18 +101,24 @@ def recorded_sets(
     origin: Origin, data: DataConfig, split: str, pairs: Sequence[Pair]
 ) -> list[ScoredPairs]:
     """The sets among all the pairs of a split."""
+    return [
+        _scored(held_out, split, data)._replace(tokenizer=tokenizer)
+        for held_out, tokenizer in _recorded(origin, data, split, pairs)
+    ]
+
+
+def _recorded(
+    origin: Origin, data: DataConfig, split: str, pairs: Sequence[Pair]
+) -> list[tuple[HeldOut, str]]:
+    """Each set, with the tokeniser that the run took for it."""
     if not (stored := origin.get("sets", {}).get(split)):
-        spec, direction = (
-            next(iter(listed(getattr(data, split))), None),
-            directions_in(origin, data)[0],
-        )
-        (only,) = named([HeldOut("", direction, list(pairs), spec)], split)
-        return [_scored(only, split, data)._replace(tokenizer=origin["bleu_tokenizers"][split])]
+        spec = next(iter(listed(getattr(data, split))), None)
+        (only,) = named([HeldOut("", directions_in(origin, data)[0], list(pairs), spec)], split)
+        return [(only, origin["bleu_tokenizers"][split])]
     rest, sets = iter(pairs), []
     for each in stored:
         own = list(itertools.islice(rest, each["size"]))
-        held_out = HeldOut(each["name"], Direction(*each["direction"]), own)
-        sets.append(_scored(held_out, split, data)._replace(tokenizer=each["tokenizer"]))
+        sets.append((HeldOut(each["name"], Direction(*each["direction"]), own), each["tokenizer"]))
     return sets
 
 
@@ -135,7 +141,10 @@ def stored_sets(
         raise UserError(
             f"{split}.jsonl in {folder.name} has changed. Give `test` some pairs to score."
         )
-    sets = [_retokenised(each, data) for each in recorded_sets(origin, data, split, pairs)]
+    if not data.bleu_tokenizer and folder.read_config().data.bleu_tokenizer:  # The caller unset it.
+        sets = [_scored(each, split, data) for each, _ in _recorded(origin, data, split, pairs)]
+    else:
+        sets = [_retokenised(each, data) for each in recorded_sets(origin, data, split, pairs)]
     turnable = [each for each in sets if each.direction.reverse in directions_in(origin, data)]
     turned = (_turned(each, data) for each in turnable)
     if found := _in_direction(sets, asked) or _in_direction(list(turned), asked):
