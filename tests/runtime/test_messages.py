@@ -91,3 +91,12 @@ def test_backticks_in_a_file_name_stay():
 def test_errors_survive_pickling(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_a_warning_names_all_whom_it_is_about():
+    with (
+        pytest.warns(tx.TxWarning, match="^Trial 3: In news: Too long"),
+        messages.warnings_about("Trial 3"),
+        messages.warnings_about("In news"),
+    ):
+        messages.warn("Too long.")

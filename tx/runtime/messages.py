@@ -58,7 +58,7 @@ def silenced(warnings: bool = True) -> Iterator[None]:
 @contextlib.contextmanager
 def warnings_about(subject: str) -> Iterator[None]:
     """Begins each warning with whom it is about, where several are at work."""
-    token = _subject.set(f"{subject}: ")
+    token = _subject.set(f"{_subject.get()}{subject}: ")
     try:
         yield
     finally:
