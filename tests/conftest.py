@@ -1,15 +1,25 @@
 import os
+import re
 import shutil
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from packaging.version import Version
+
+from tx.errors import UserError
+from tx.runtime.hardware import has_accelerator_plugin
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "float32"  # An accelerator would otherwise round.
-# Compiling takes most of the tests' time. The demo's test runs without these flags.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+# Compiling takes most of the tests' time. The demo's test runs without these flags, and so does an
+# accelerator, whose compiler is what its tests are for. XLA aborts on a flag that it no longer has.
+if not has_accelerator_plugin():
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+    if Version(metadata.version("jaxlib")) < Version("0.11"):
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
@@ -21,6 +31,17 @@ def pytest_configure(config):
     from tx.runtime.devices import local_devices
 
     local_devices()  # Before any test starts JAX without tx's settings.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A CPU is made into four devices, but a machine may have a single accelerator."""
+    try:
+        return (yield)
+    except UserError as error:
+        if has_accelerator_plugin() and re.match(r"`devices`=[2-4], but", error.args[0]):
+            pytest.skip("needs several devices")
+        raise
 
 
 @pytest.fixture(scope="session")
