@@ -14,8 +14,8 @@ from tx.config import SETTINGS
 from tx.errors import names_spelled_by, spelled
 
 ROOT = Path(tx.__file__).parent
-# A sweep's table ends in a shell command, and the Hub's bot gives its conversions a title.
-NOT_MESSAGES = {"sweeps/command.py": "--", "interop/hub.py": "`safetensors`"}
+# A sweep or a run may end in a shell command, and the Hub's bot gives its conversions a title.
+NOT_MESSAGES = {"config/command.py": "--", "interop/hub.py": "`safetensors`"}
 
 
 def text_of(node):

@@ -69,6 +69,11 @@ def compile_in_background(
     return compiled
 
 
+def is_compiling() -> bool:
+    """Whether a compilation in the background is taking cores from other work."""
+    return bool(_under_way)
+
+
 def tracing_options() -> tuple[Any, ...]:
     """The options of `jax.config` that change what a traced function computes."""
     names = "default_matmul_precision", "default_prng_impl", "threefry_partitionable", "enable_x64"

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tx.config import Config, Request, flatten, known_settings, parse_settings
+from tx.config.command import train_command
 from tx.config.setting import shown
 from tx.errors import UserError
 from tx.evaluation.metrics import merit, title
 from tx.pictures import tables
-from tx.sweeps.command import train_command
 
 FIGURES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}  # Measured whatever the objective.
 ENDED = "complete", "failed", "pruned"

@@ -7,11 +7,13 @@ from typing import Protocol
 
 from tqdm.auto import tqdm
 
+from tx.runtime.compilation import is_compiling
 from tx.runtime.messages import may_show_bar, quote, say
 from tx.storage.progress import Progress
 from tx.training.figures import Figures, describe_validation
 
 Samples = Sequence[tuple[str, ...]]  # Each a source, its translation and its reference.
+_TIMED_STEPS, _TIMED_SECONDS = 20, 10  # Either is enough to tell how long a run will take.
 
 
 class Display(Protocol):
@@ -33,12 +35,28 @@ class RunDisplay:
         # Each is a progress and its time. Rates count from the first step, which compiles.
         self._first = self._shown = self._latest = start, time.monotonic()
         self._start = start
+        self._timed_since: tuple[Progress, float] | None = self._first
 
     def step(self, progress: Progress) -> None:
         self._bar.update()
         self._latest = progress, time.monotonic()
         if progress.step == self._start.step + 1:
-            self._first = self._shown = self._latest
+            self._first = self._shown = self._timed_since = self._latest
+        self._tell_expected_time()
+
+    def _tell_expected_time(self) -> None:
+        """Once, as soon as some steps have had the machine to themselves."""
+        if not self._timed_since:
+            return
+        if is_compiling():
+            self._timed_since = self._latest
+        (progress, now), (first, then) = self._latest, self._timed_since
+        steps, left = progress.step - first.step, self._total_steps - progress.step
+        if steps >= _TIMED_STEPS or now - then >= _TIMED_SECONDS:
+            self._timed_since = None
+            if left:
+                time_left = _roughly(left * (now - then) / steps)
+                say(f"Expected time: about {time_left} more, and the validations.")
 
     def loss(self, loss: float) -> None:
         (progress, now), (shown, then), (first, began) = self._latest, self._shown, self._first
@@ -62,6 +80,7 @@ class RunDisplay:
         for source, translation, reference in samples:
             quote(f"  source     {source}\n  model      {translation}\n  reference  {reference}")
         self._shown = self._latest[0], time.monotonic()  # Validation is no part of the speed.
+        self._timed_since = self._timed_since and self._shown
 
     def ending(self, text: str) -> None:
         say(text)
@@ -152,6 +171,13 @@ def _bar(done: int, total: int) -> tqdm:
     is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     is_watched = (sys.stderr.isatty() or is_notebook) and may_show_bar()
     return tqdm(total=total, initial=done, unit="step", leave=False, disable=not is_watched)
+
+
+def _roughly(seconds: float) -> str:
+    for unit, size in ("days", 86_400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
 
 
 def _span(ordered: Sequence[str]) -> str:

@@ -49,6 +49,7 @@ from tx.training.profiling import check_profile, profiled
 from tx.training.recorder import Recorder, recording
 from tx.training.scheduler import run_alone
 from tx.training.starting import starting_state
+from tx.training.unfinished import report_if_unfinished
 from tx.translation.loading import load_with
 from tx.translation.translator import Translator
 
@@ -163,6 +164,8 @@ def training(
     if _has_work_left(run, progress, is_trial=options.varied is not None):
         start = _Start(progress, seen, started - progress.seconds)
         yield from _train(run, folder, start, options, interrupts)
+        if is_leader() and options.varied is None:  # A sweep's trials keep their length.
+            report_if_unfinished(run, folder)
     from_leader("saved")
     return run
 

@@ -3,8 +3,9 @@
 import shlex
 from pathlib import Path
 
-from tx.config import Request, dotted, flatten, known_settings, preset
-from tx.config.registry import plugins_for
+from tx.config.config import Config, dotted, flatten, preset
+from tx.config.registry import known_settings, plugins_for
+from tx.config.request import Request
 from tx.config.setting import shown
 
 
@@ -26,6 +27,17 @@ def train_command(request: Request, workdir: Path) -> str:
         if v != implied[k] or (k in changes and v is not None)
         for item in (v or [""] if isinstance(v, tuple) else [v])
     ]
+    return _command(config, workdir, f"--preset={name}", *flags)
+
+
+def longer_command(config: Config, workdir: Path) -> str:
+    """The shell command that takes a finished run on to twice its length."""
+    steps, epochs = config.train.steps, config.train.epochs or 0
+    length = f"--train.steps={2 * steps}" if steps else f"--train.epochs={2 * epochs:g}"
+    return _command(config, workdir, length)
+
+
+def _command(config: Config, workdir: Path, *flags: str) -> str:
     files = dict.fromkeys(plugins_for(dotted(config).items()).values())
     plugins = [f"--plugin={file or 'FILE'}" for file in files]
-    return shlex.join(["tx", "train", f"--workdir={workdir}", *plugins, f"--preset={name}", *flags])
+    return shlex.join(["tx", "train", f"--workdir={workdir}", *plugins, *flags])
