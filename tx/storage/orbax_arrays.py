@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from tx.runtime.hosts import host_index
+from tx.storage.orbax_memory import save_arguments, type_handlers
 from tx.storage.orbax_noise import quiet_orbax, wait_for_stragglers
 
 # TensorStore takes a backslash for a slash, keeps .__lock for itself and needs UTF-8. Orbax
@@ -35,7 +36,7 @@ def read_arrays(path: Path, shapes: Any) -> Any:
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
-    _checkpointer().save(path, arrays)
+    _checkpointer().save(path, save_arguments(arrays))
 
 
 def _restore(path: Path, wanted: dict[str, Any]) -> Any:
@@ -90,5 +91,7 @@ def _checkpointer() -> Any:
 
     host = host_index()  # Each host holds whole arrays, and waits for no other.
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(
+        multiprocessing_options=alone, type_handler_registry=type_handlers()
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
