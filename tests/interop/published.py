@@ -6,11 +6,13 @@ import json
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 import sentencepiece
 
 import tx
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.data.readers.demo import demo_pairs
+from tx.data.spm_schema import NORMAL, empty_model
 
 torch, hub = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
@@ -20,15 +22,15 @@ TARGETS += ["Ｗide ☂。"]
 TASKS = {f"translation_en_to_{code}": {"prefix": f"Is he {code}: "} for code in ("zh", "de")}
 
 
-def tokeniser(sentences, **ids):
+def tokeniser(sentences, size=300, **options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sentences),
         model_writer=model,
-        vocab_size=300,
+        vocab_size=size,
         hard_vocab_limit=False,
         minloglevel=2,
-        **ids,
+        **options,
     )
     return model.getvalue()
 
@@ -78,6 +80,70 @@ def save_t5(folder, **changes):
         model.lm_head.weight = torch.nn.Parameter(model.shared.weight.clone())
     scramble(model).save_pretrained(folder)
     return model
+
+
+def save_mt5(folder, **changes):
+    """Its tokeniser spells unknown characters in bytes, and has the sentinels among its pieces."""
+    folder.mkdir()
+    ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    spm = tokeniser(
+        SOURCES[:-1] + TARGETS[:-1], 400, byte_fallback=True, character_coverage=1, **ids
+    )
+    sentinels = empty_model()
+    for i in reversed(range(3)):
+        sentinels.pieces.add(piece=f"▁<extra_id_{i}>", score=0, type=NORMAL)
+    (folder / "spiece.model").write_bytes(spm + sentinels.SerializeToString())
+    own = hub.T5Tokenizer.from_pretrained(folder, extra_ids=0)
+    own.save_pretrained(folder)
+    settings = {"vocab_size": len(own) + 12, "d_model": 16, "d_kv": 5, "d_ff": 24, "num_heads": 3}
+    model = hub.MT5ForConditionalGeneration(hub.MT5Config(**settings | changes, num_layers=1))
+    model.lm_head.weight = torch.nn.Parameter(model.shared.weight.clone())
+    scramble(model).save_pretrained(folder)
+    return model
+
+
+def save_many_to_many(folder, kind, **changes):
+    """M2M-100 or NLLB, each with all of its languages and its own kind of tokeniser."""
+    folder.mkdir()
+    sentences = [sentence for pair in demo_pairs("valid") for sentence in pair]
+    (spm := folder / "sentencepiece.bpe.model").write_bytes(tokeniser(sentences, model_type="bpe"))
+    if kind == "nllb":
+        codes = hub.models.nllb.tokenization_nllb.FAIRSEQ_LANGUAGE_CODES
+        own = hub.NllbTokenizer.from_pretrained(folder, extra_special_tokens=codes)
+        rows = len(own) + 2
+    else:
+        pieces = sentencepiece.SentencePieceProcessor(str(spm))
+        # As in the published one, the order is another, and some pieces have no id.
+        words = sorted(pieces.id_to_piece(list(range(3, pieces.vocab_size()))))[:-3]
+        ids = {piece: i for i, piece in enumerate(["<s>", "<pad>", "</s>", "<unk>", *words])}
+        (folder / "vocab.json").write_text(json.dumps(ids))
+        own, rows = hub.M2M100Tokenizer(str(folder / "vocab.json"), str(spm)), len(ids) + 100 + 8
+    own.save_pretrained(folder)
+    stack = {"attention_heads": 2, "ffn_dim": 24}
+    settings = {f"{name}_{k}": v for name in ("encoder", "decoder") for k, v in stack.items()}
+    settings |= {"vocab_size": rows, "d_model": 16, "encoder_layers": 1, "decoder_layers": 2}
+    model = scramble(hub.M2M100ForConditionalGeneration(hub.M2M100Config(**settings | changes)))
+    with torch.no_grad():  # Else it would write one token, whatever it reads.
+        for name, tensor in model.named_parameters():
+            tensor *= 0.1 if name.endswith("bias") else 1 if "shared" in name else 4
+    model.save_pretrained(folder)
+    return model
+
+
+def edit_json(file, **changes):
+    def edit(folder):
+        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
+
+    return edit
+
+
+def edit_weights(changes):
+    def edit(folder):
+        tensors = safetensors.numpy.load_file(folder / "model.safetensors") | changes
+        kept = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+        safetensors.numpy.save_file(kept, folder / "model.safetensors")
+
+    return edit
 
 
 def assert_same_ids_and_logits(translator, model, their_tokeniser, prefix, pairs=None, within=1e-4):

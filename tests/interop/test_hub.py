@@ -52,7 +52,7 @@ def fetched(revision=None):
     """The value of the weights that the name and revision lead to."""
     tensors = Pretrained(NAME, revision).tensors()
     assert len(tensors) == len(list(t5_shapes()))
-    (value,) = {x for tensor in tensors.values() for x in tensor.flat}
+    (value,) = {x for each in tensors.values() for _, block in each.blocks() for x in block.flat}
     return value
 
 
@@ -132,7 +132,8 @@ def test_all_files_are_of_one_commit(hub):
     hub.commit(weights(1))
     files = Pretrained(NAME)
     hub.commit(weights(2))
-    assert (files.tensors()["shared.weight"] == 1).all()
+    ((_, block),) = files.tensors()["shared.weight"].blocks()
+    assert (block == 1).all()
 
 
 @pytest.mark.parametrize("shards", [1, 3])

@@ -1,19 +1,24 @@
 import json
+import shlex
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-import safetensors.numpy
+import sentencepiece
 
 import tx
 from tests.interop.published import (
     SOURCES,
+    TARGETS,
     assert_same_ids_and_logits,
+    edit_json,
+    edit_weights,
     greedy,
     hub,
     save_marian,
+    save_mt5,
     save_t5,
     torch,
 )
@@ -74,6 +79,26 @@ def test_t5_gives_the_ids_and_logits_of_transformers(changes, tmp_path):
     assert tx.count_parameters(ours.config) == sum(p.numel() for p in model.parameters())
 
 
+@pytest.mark.parametrize("layout", ["published", pytest.param("saved", marks=pytest.mark.slow)])
+def test_mt5_gives_the_ids_logits_and_translations_of_transformers(layout, tmp_path):
+    model = save_mt5(folder := tmp_path / "model")
+    theirs = hub.AutoTokenizer.from_pretrained(folder)
+    googles = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"), add_eos=True)
+    (folder / ("tokenizer.json" if layout == "published" else "spiece.model")).unlink()
+    if layout == "published":
+        edit_json("config.json", tie_word_embeddings=False, transformers_version="4.10.0")(folder)
+    with pytest.warns(tx.TxWarning, match="only once you have fine-tuned it"):
+        ours = tx.import_model(folder, tmp_path / "run")
+    assert_same_ids_and_logits(ours, model, theirs, "", (SOURCES[:-1], TARGETS[:-1]))
+    assert ours.vocabulary.encode(TARGETS[-1]) == googles.encode(TARGETS[-1])
+    assert ours.vocabulary.decode(ours.vocabulary.encode("A ☂ š")) == "A ☂ š"
+    inputs = theirs(SOURCES[:4], padding=True, return_tensors="pt")
+    banned = [[0], *([i] for i in range(len(theirs), model.config.vocab_size))]
+    expected = model.generate(**inputs, bad_words_ids=banned, min_new_tokens=1, max_new_tokens=8)
+    found = [best.ids for (best,) in ours.nbest(SOURCES[:4], 1, beam=1, max_length=40)]
+    assert [ids[:8] for ids in found] == expected[:, 1:].tolist()
+
+
 def test_shards_in_bfloat16_import_without_pytorch(t5, tmp_path):
     folder = shutil.copytree(t5[0], tmp_path / "model", ignore=shutil.ignore_patterns("model.*"))
     model = hub.T5ForConditionalGeneration.from_pretrained(t5[0], dtype=torch.bfloat16)
@@ -108,22 +133,6 @@ def test_every_command_works_on_an_imported_model(t5, trained, cli, tmp_path):
     assert "keeps no pairs to score on. Give --data.test" in cli("evaluate", bare)[2]
 
 
-def edit_json(file, **changes):
-    def edit(folder):
-        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
-
-    return edit
-
-
-def edit_weights(changes):
-    def edit(folder):
-        tensors = safetensors.numpy.load_file(folder / "model.safetensors") | changes
-        kept = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-        safetensors.numpy.save_file(kept, folder / "model.safetensors")
-
-    return edit
-
-
 FAULTS = {
     "lacks the weight final_logits_bias": edit_weights({"final_logits_bias": None}),
     "no place for, such as adapter": edit_weights({"adapter": np.zeros(2)}),
@@ -138,6 +147,11 @@ FAULTS = {
     "separate embeddings": edit_json("tokenizer_config.json", separate_vocabs=True),
     "source language de, not en": edit_json("tokenizer_config.json", source_lang="de"),
     "target language deu, not zh": edit_json("tokenizer_config.json", target_lang="deu"),
+    "no quantised weights": edit_weights({"model.decoder.layers.0.fc2.bias": np.zeros(16, "i1")}),
+    "fc2.bias that are not finite": edit_weights(
+        {"model.decoder.layers.0.fc2.bias": np.full(16, np.nan, "f2")}
+    ),
+    "nearest of those is facebook/m2m100_418M": edit_json("config.json", model_type="mbart"),
     "no pickled weights": lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"),
     "Cannot read model.safetensors": lambda f: (f / "model.safetensors").write_text("cut"),
     "has no target.spm": lambda f: (f / "target.spm").unlink(),
@@ -152,6 +166,31 @@ def test_a_fault_is_named_and_leaves_nothing(words, marian, tmp_path):
     with pytest.raises(tx.UserError, match=words):
         tx.import_model(tmp_path / "model", tmp_path / "runs" / "run", ZH)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.slow
+def test_the_command_that_is_given_converts_pickled_weights(t5, tmp_path, monkeypatch):
+    folder = shutil.copytree(t5[0], tmp_path / "my t5", ignore=shutil.ignore_patterns("model.*"))
+    torch.save(t5[1].state_dict(), folder / "pytorch_model.bin")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tx.UserError, match="give pretrained=my t5-safetensors:") as refusal:
+        tx.import_model(folder, "run", ZH)
+    python, flag, program = shlex.split(str(refusal.value).splitlines()[-1])
+    assert (python, flag) == ("python", "-c")
+    exec(program, {})
+    a, b = tx.import_model("my t5-safetensors", "a", ZH), tx.import_model(t5[0], "b", ZH)
+    assert checksum(a.params) == checksum(b.params)
+
+
+def test_a_tensor_of_many_blocks_is_read_and_compared_to_its_end(marian, tmp_path, monkeypatch):
+    whole = tx.import_model(marian[0], tmp_path / "whole")
+    monkeypatch.setattr("tx.interop.stored_tensors._BLOCK", 112)
+    assert checksum(tx.import_model(marian[0], tmp_path / "run").params) == checksum(whole.params)
+    folder, other = shutil.copytree(marian[0], tmp_path / "model"), marian[1].lm_head.weight
+    (other := other.detach().numpy().copy())[-1, -1] += 1
+    edit_weights({"model.decoder.embed_tokens.weight": other})(folder)
+    with pytest.raises(tx.UserError, match="embed_tokens.weight differs from model.shared"):
+        tx.import_model(folder, tmp_path / "other")
 
 
 def test_a_tied_matrix_may_be_stored_as_the_outputs_alone(marian, tmp_path):

@@ -213,7 +213,7 @@ COMMANDS = {
         *experiments.COMMANDS,
         Command(
             "import",
-            "Make a workdir of a Marian or T5 model from Hugging Face.",
+            "Make a workdir of an NLLB, M2M-100, Marian, T5 or mT5 model from Hugging Face.",
             [
                 "tx import --pretrained=google-t5/t5-small --workdir=runs/t5 "
                 "--data.source=en --data.target=de"

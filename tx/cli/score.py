@@ -16,7 +16,8 @@ def score(values: Values) -> None:
     reading = {name: decode.pop(name) for name in ("columns", "encoding") if name in decode}
     data = translator.config.override({"data": reading}).data
     warn_of_stored_layout(data, reading)
-    (pairs,) = given_sets(data, [Direction(*each) for each in translator.directions], test, asked)
+    directions = [Direction(*each) for each in translator.directions]
+    (pairs,) = given_sets(data, directions, test, asked, translator.vocabulary)
     rows = dict(zip(pairs.rows, pairs.pairs, strict=True))
     sources, targets = zip(*(rows.get(i, ("", "")) for i in range(pairs.row_count)), strict=True)
     for log_prob in translator.with_direction(*pairs.direction).score(sources, targets, **decode):

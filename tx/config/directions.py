@@ -71,6 +71,19 @@ def choose(directions: Sequence[Direction], asked: Direction) -> Direction:
     raise UserError(f"This model does not translate {asked.in_words}. It has {known}.")
 
 
+def choose_freely(usual: Sequence[Direction], asked: Direction) -> Direction:
+    """The direction that `asked` means to a model that pairs any two of its languages.
+
+    Such a model must be told both. Its `usual` directions fill in one that was not asked for.
+    """
+    chosen = asked.filled(in_common(fitting(usual, asked) or usual))
+    source, target = chosen.standard
+    is_slip = source == target and any(asked) and not all(asked)  # Only half of a turn.
+    if is_slip or not (source and target):
+        raise UserError(f"This model must be told both languages. Give {_CHOOSE}.")
+    return chosen
+
+
 def _sides(directions: Sequence[Direction], asked: Direction) -> Iterable[list[str | None]]:
     return map(_meant, asked, zip(*directions, strict=True))
 

@@ -213,8 +213,9 @@ class ModelConfig:
     )
     positions: str = field(
         "sinusoidal",
-        "How the model learns of order. relative is T5's bias by buckets of distance.",
-        choices=("sinusoidal", "none", "learned", "rotary", "relative", "alibi"),
+        "How the model learns of order. relative is T5's bias by buckets of distance, and "
+        "fairseq the sinusoids of M2M-100 and NLLB.",
+        choices=("sinusoidal", "none", "learned", "rotary", "relative", "alibi", "fairseq"),
         is_open=True,
     )
     max_positions: int = field(

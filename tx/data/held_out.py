@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from tx.config.directions import UNNAMED, Direction, choose, fitting
+from tx.config.directions import UNNAMED, Direction, choose, choose_freely, fitting, in_common
 from tx.config.sections import DataConfig
 from tx.config.specs import check_held_out, parse_spec
 from tx.data.corpus import BLANK, CORPUS_FORMAT, held_out_spec, read_pairs, stated_languages
@@ -44,6 +44,7 @@ def read_sets(
     asked: Direction = UNNAMED,
     usual: Direction = UNNAMED,
     corpus_format: int = CORPUS_FORMAT,
+    is_many_to_many: bool = False,
 ) -> list[HeldOut]:
     """The pairs of each SPEC, for a model with these directions.
 
@@ -56,20 +57,24 @@ def read_sets(
         asked: The languages of a SPEC that has none of its own. One that has others is left out.
         usual: The direction to take where nothing else tells.
         corpus_format: Whose rules read the files.
+        is_many_to_many: Whether the model takes any other direction too.
     """
     if len(specs) > MOST_SETS:
         raise UserError(f"`data.{split}` takes {MOST_SETS:,} sets at most, not {len(specs):,}.")
-    sets = []
+    sets, usual = [], usual.filled(in_common(directions)) if is_many_to_many else usual
     for spec in (held_out_spec(spec, split) for spec in specs):
         check_held_out(spec)
-        is_needed = len(directions) > 1 or any(asked)
+        is_needed = len(directions) > 1 or any(asked) or is_many_to_many
         ways = _stated_ways(spec, data, asked.filled(usual)) if is_needed else []
         if any(asked) and not fitting(ways or [_options(spec)], asked):
             quote(f"Leaving out {spec}, which is not {asked.in_words}.")
             continue
-        direction = _direction_of(
-            spec, ways if len(directions) > 1 else [], directions, asked, usual
-        )
+        if is_many_to_many:
+            direction = _any_direction_of(spec, ways, directions, asked)
+        else:
+            direction = _direction_of(
+                spec, ways if len(directions) > 1 else [], directions, asked, usual
+            )
         reading = dataclasses.replace(data, source=direction.source, target=direction.target)
         counts: Counter[str] = Counter()
         pairs = read_pairs([spec], reading, counts, corpus_format)
@@ -130,6 +135,19 @@ def _stated_ways(text: str, data: DataConfig, likely: Direction) -> list[Directi
         return []
     ways = Direction(*stated), Direction(*stated).reverse
     return [own.filled(way) for way in ways if own.likeness(way) or not any(own)]
+
+
+def _any_direction_of(
+    text: str, ways: list[Direction], directions: Sequence[Direction], asked: Direction
+) -> Direction:
+    """As `_direction_of`, where both ways round are possible. Two files are in their own order."""
+    wanted, usual = _options(text).filled(asked), in_common(directions)
+    if "," not in parse_spec(text).place:
+        ways = sorted(ways, key=usual.likeness, reverse=True)
+    try:
+        return choose_freely(directions, wanted.filled(max(ways or [UNNAMED], key=wanted.likeness)))
+    except UserError as error:
+        raise UserError(f"{text}: {error}") from None
 
 
 def _direction_of(

@@ -1,4 +1,4 @@
-"""A published model's vocabulary: its tokenisers, its numbering and its task prefix."""
+"""A published model's vocabulary: its tokenisers, its numbering, and its task or languages."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from typing import NotRequired, TypedDict
 
 from sentencepiece import SentencePieceProcessor
 
+from tx.config.language_codes import code_for
 from tx.data.text import clean_target
 from tx.data.vocabulary import SPACE_MARK, Vocabulary
 
@@ -21,7 +22,9 @@ class Numbering(TypedDict):
     unknown_id: int  # The model may write it, and it then stands for nothing.
     unwritable_ids: list[int]
     source_prefix: list[int]  # T5's task, or Marian's language token.
-    reserved: NotRequired[list[str]]  # The pieces that fine-tuning has taken as tokens and tags.
+    reserved: NotRequired[list[str]]  # The pieces that are languages' tokens and tags.
+    # Only of a model that pairs any two languages, as NLLB does: the reserved piece of each code.
+    languages: NotRequired[dict[str, str]]
 
 
 class ImportedVocabulary(Vocabulary):
@@ -39,9 +42,9 @@ class ImportedVocabulary(Vocabulary):
         self._numbering = numbering
         self.reserved = {token: self._ids[token] for token in numbering.get("reserved", ())}
         self.unwritable_ids += tuple(self.reserved.values())
-        self._source, self._target = (
-            SentencePieceProcessor(model_proto=m) for m in self.tokenisers
-        )
+        self.is_many_to_many = "languages" in numbering
+        own = {model: SentencePieceProcessor(model_proto=model) for model in {source, target}}
+        self._source, self._target = own[source], own[target]
 
     @classmethod
     def read(cls, content_of: Callable[[str], bytes]) -> "ImportedVocabulary":
@@ -56,11 +59,26 @@ class ImportedVocabulary(Vocabulary):
         numbering["reserved"] = [*self.reserved, *new]
         return ImportedVocabulary(numbering, *self.tokenisers)
 
+    @property
+    def languages(self) -> list[str]:
+        return list(self._numbering["languages"]) if self.is_many_to_many else super().languages
+
+    def direction_tokens(
+        self, source: str | None, target: str | None
+    ) -> tuple[str | None, str | None]:
+        if not self.is_many_to_many:
+            return super().direction_tokens(source, target)
+        tokens = self._numbering["languages"]
+        return (
+            source and tokens[code_for(source, tuple(tokens), "data.source")],
+            target and tokens[code_for(target, tuple(tokens), "data.target")],
+        )
+
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         return [[*self.marks, *self._prefix, *ids] for ids in self._encode(self._source, texts)]
 
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._encode(self._target, texts)
+        return [[*self.target_marks, *ids] for ids in self._encode(self._target, texts)]
 
     def decode_source(self, ids: Sequence[int]) -> str:
         prefix = [i for i in self._prefix if i != self.unknown_id]  # As `decode` leaves it.
@@ -79,6 +97,7 @@ class ImportedVocabulary(Vocabulary):
         return [[*(self._ids.get(p, self.unknown_id) for p in row), self.end_id] for row in rows]
 
     def _decode(self, tokeniser: SentencePieceProcessor, ids: Sequence[int]) -> str:
-        pieces = [self.pieces[i] for i in ids if i not in (self.unknown_id, self.end_id)]
+        silent = self.unknown_id, self.end_id, *self.target_marks
+        pieces = [self.pieces[i] for i in ids if i not in silent]
         # A piece that only the other side's tokeniser knows comes back with its space mark.
         return clean_target(tokeniser.decode(pieces).replace(SPACE_MARK, " ").replace("\0", ""))

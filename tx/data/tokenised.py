@@ -63,6 +63,15 @@ def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
 
 def extended_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
     """That of the model which is fine-tuned, with any token that it lacks for this corpus."""
+    if parent.is_many_to_many:
+        for source, target in corpus.directions:
+            if not (source and target):
+                raise UserError(
+                    "The model in `train.init_from` must be told both languages. Give this "
+                    "corpus's as `data.source` and `data.target`."
+                )
+            parent.marking(target, source=source)  # It refuses a language that it lacks.
+        return parent.reserving(list(map(tag_token, tags_of(corpus.parts))))
     if parent.languages and not all(direction.target for direction in corpus.directions):
         raise UserError(
             f"The model in `train.init_from` has several languages ({', '.join(parent.languages)})"
@@ -105,7 +114,7 @@ def tokenise(
     """
     count, copy, tags = sum(corpus.sizes), corpus.text.copy, tags_of(corpus.parts)
     views = [
-        vocabulary.marking(part.direction.target, part.tag if tags else None)
+        vocabulary.marking(part.direction.target, part.tag if tags else None, part.direction.source)
         for part in corpus.parts
     ]
 
@@ -135,7 +144,9 @@ def tokenise(
                 sample += itertools.compress(chunk, random.random(len(chunk)) < share)
         (folder / "sample").write_text(json.dumps(sample))
 
-    marks = [(size, view.marks) for size, view in zip(corpus.sizes, views, strict=True)]
+    marks = [
+        (n, each.marks + each.target_marks) for n, each in zip(corpus.sizes, views, strict=True)
+    ]
     folder = cached("corpora", key := (corpus.key, vocabulary.checksum, marks), build)
     if copy:
         copy.discard()

@@ -60,6 +60,8 @@ class Vocabulary(abc.ABC):
     tokenisers: tuple[bytes, bytes]  # The SentencePiece models of the source and the target.
     reserved: dict[str, int]  # The ids of languages' tokens and of tags. No text gives one.
     marks: tuple[int, ...] = ()  # Those of them that this object puts before each source.
+    target_marks: tuple[int, ...] = ()  # And before each target. The model is given them.
+    is_many_to_many = False  # Whether it pairs any two `languages`, and must be told both.
 
     @property
     def size(self) -> int:
@@ -80,6 +82,8 @@ class Vocabulary(abc.ABC):
         Returns:
             The sentence's ids, or a list of them for each sentence. The last is `end_id`. A
             source begins with the model's task prefix or its target language's token, if any.
+            In M2M-100 and NLLB, once the direction is chosen, each side begins with its own
+            language's token.
 
         Example:
             >>> rows = vocabulary.encode(["我是学生。", "他是老师。"], side="target")
@@ -177,16 +181,26 @@ class Vocabulary(abc.ABC):
         """Those that have a token. If any has, the model must be told the target's."""
         return [token[2:-2] for token in self.reserved if token == language_token(token[2:-2])]
 
-    def marking(self, target: str | None, tag: str | None = None) -> Self:
-        """A view that begins each source with the tokens that it has for this language and tag."""
-        language = standard_name(target) if target and self.languages else None
-        tokens = language and language_token(language), tag and tag_token(tag)
-        marks = tuple(self.reserved[token] for token in tokens if token in self.reserved)
-        if marks == self.marks:
+    def marking(
+        self, target: str | None, tag: str | None = None, source: str | None = None
+    ) -> Self:
+        """A view that begins each sentence with its tokens for this direction and tag."""
+        before_source, before_target = self.direction_tokens(source, target)
+        marks, target_marks = (
+            tuple(self.reserved[token] for token in tokens if token in self.reserved)
+            for tokens in ([before_source, tag and tag_token(tag)], [before_target])
+        )
+        if (marks, target_marks) == (self.marks, self.target_marks):
             return self
         view = copy.copy(self)
-        view.marks, view.known_corpora = marks, self.known_corpora
+        view.marks, view.target_marks, view.known_corpora = marks, target_marks, self.known_corpora
         return view
+
+    def direction_tokens(
+        self, source: str | None, target: str | None
+    ) -> tuple[str | None, str | None]:
+        """The token that tells the direction before a source, and the one before a target."""
+        return language_token(standard_name(target)) if target and self.languages else None, None
 
     def lacking(self, text: str, side: int) -> str:
         """The characters of a source (side 0) or a target (side 1) that have no id."""

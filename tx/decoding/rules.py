@@ -22,6 +22,9 @@ class Rules(NamedTuple):
     nbest: int = 1
     no_repeat: int = 0  # No run of this many tokens comes twice.
     sampling: Sampling | None = None  # It goes with a beam of 1.
+    # Tokens at the start of each prefix that tell the model its task, as NLLB's language does.
+    # They count in the limits, but have no part in the score.
+    given: int = 0
 
 
 class Requests(NamedTuple):
@@ -50,7 +53,7 @@ def allowed(rules: Rules, requests: Requests, n: Int[Array, " batch"], size: int
     """Which tokens may be the nth. A translation is not empty, and ends at its limit."""
     is_word = ~np.isin(np.arange(size), [*rules.unwritable_ids, rules.end_id])
     forced, may_go_on = _forced(requests, n), n < requests.limits
-    is_free, end = forced == FREE, jnp.where((n > 1) | ~may_go_on, rules.end_id, -1)
+    is_free, end = forced == FREE, jnp.where((n > 1 + rules.given) | ~may_go_on, rules.end_id, -1)
     return Allowed(is_word, is_free & may_go_on, jnp.where(is_free, end, forced))
 
 

@@ -84,18 +84,21 @@ def extend(rules: Rules, step: Step, beams: Beams, rows: int | None = None) -> B
         row = jnp.arange(beams.log_probs.size).reshape(beams.log_probs.shape)
     logits = logits.reshape(-1, logits.shape[-1]).astype(jnp.float32)
     log_probs, parents, tokens = _continuations(rules, beams, logits, row)
+    if rules.given:
+        log_probs = jnp.where((n <= rules.given)[:, None] & (log_probs > -jnp.inf), 0, log_probs)
     ids, hypotheses = jax.tree.map(
         lambda x: x[sentence[:, None], parents], (beams.ids, state.hypotheses)
     )
     ids = jnp.where(jnp.arange(1 + rules.length) == n[:, None, None], tokens[..., None], ids)
 
-    has_ended, penalty = tokens == rules.end_id, length_penalty(n, requests.alphas)
+    has_ended, penalty = tokens == rules.end_id, length_penalty(n - rules.given, requests.alphas)
     scores = jnp.where(has_ended, log_probs / penalty[:, None], -jnp.inf)
     best, places = jax.lax.top_k(jnp.hstack([beams.found.scores, scores]), rules.nbest)
     ended = jnp.hstack([beams.found.ids, ids[..., 1:]])[sentence[:, None], places]
     # Log-probabilities only fall, and no hypothesis can grow longer than its limit. So one that
     # cannot win has no descendant that can, nor one that could take the place of such.
-    can_win = log_probs / length_penalty(requests.limits, requests.alphas)[:, None] > best[:, -1:]
+    mildest = length_penalty(requests.limits - rules.given, requests.alphas)
+    can_win = log_probs / mildest[:, None] > best[:, -1:]
     live = jnp.where(can_win & ~has_ended, log_probs, -jnp.inf)
 
     old = beams.positions, beams.ids, beams.log_probs, beams.state.hypotheses, *beams.found[:2]

@@ -1,7 +1,7 @@
 """`tx.import_model`: a Hugging Face model as an ordinary workdir."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from tx.config import Config, known_settings, parse_settings
 from tx.config.presets import FINE_TUNING
 from tx.errors import UserError
 from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Family
+from tx.interop.m2m import M2M100
 from tx.interop.marian import Marian
 from tx.interop.pretrained import Pretrained
-from tx.interop.t5 import T5
+from tx.interop.t5 import MT5, T5
 from tx.interop.tensors import Tensors
 from tx.models import build_model, count_parameters, param_shapes
 from tx.nn.types import Params
@@ -28,7 +29,19 @@ from tx.translation.loading import load
 from tx.translation.provenance import without_training
 from tx.translation.translator import Translator
 
-_FAMILIES = {"marian": Marian, "t5": T5}
+_FAMILIES: dict[str, Callable[[Pretrained], Family]] = {
+    "m2m_100": M2M100,
+    "marian": Marian,
+    "mt5": MT5,
+    "t5": T5,
+}
+_NLLB = "facebook/nllb-200-distilled-600M"
+_NEAREST = {  # To the kinds of model that are most often asked for.
+    "nllb-moe": "facebook/nllb-200-3.3B",
+    "mbart": "facebook/m2m100_418M",
+    "umt5": "google/mt5-small",
+    "longt5": "google/flan-t5-small",
+}
 
 
 def import_model(
@@ -39,15 +52,17 @@ def import_model(
     task: str | None = None,
     revision: str | None = None,
 ) -> Translator:
-    """Makes an ordinary workdir of a published Marian or T5 model, to run or to fine-tune.
+    """Makes an ordinary workdir of a published model, to run or to fine-tune.
 
-    It needs the extra `pretrained`. Only safetensors are read, and none of the model's code runs.
+    It takes NLLB-200, M2M-100, Marian, T5 and mT5, and needs the extra `pretrained`. Only
+    safetensors are read, and none of the model's code runs.
 
     Args:
         pretrained: The model's name on the Hugging Face Hub, or a folder that transformers'
             `save_pretrained` wrote.
         workdir: The folder to write. It must be new or empty.
         settings: The direction, as "data.source" and "data.target", if the model has several.
+            NLLB and M2M-100 keep all of theirs, and take this one by default.
             They may also give pairs to keep ("data.valid", "data.test") and any "decode.*".
         task: The text that T5 reads before each source. By default, the prefix that the model
             itself lists for the direction.
@@ -89,23 +104,28 @@ def _write(files: Pretrained, asked: Config, task: str | None, path: os.PathLike
     folder.write_run(config, origin, vocabulary, valid, test)
     checkpoints.save(folder, Progress(choice="best"), params, training=None)
     direction = f", {source} → {target}" if source and target else ""
+    if vocabulary.is_many_to_many:
+        direction = (
+            f", {len(vocabulary.languages)} languages{direction}{' by default' * bool(direction)}"
+        )
     say(f"Imported {files.name}: {count_parameters(config):,} parameters{direction}.")
 
 
 def _family(files: Pretrained) -> Family:
     if (kind := files.json("config.json").get("model_type")) not in _FAMILIES:
         raise UserError(
-            f"{files.name} has the model_type {kind}, and tx imports only marian and t5. Take one "
-            "of those, such as google-t5/t5-small or a model of Helsinki-NLP's OPUS-MT."
+            f"{files.name} has the model_type {kind}, and tx imports only "
+            f"{', '.join(_FAMILIES)}. The nearest of those is {_NEAREST.get(str(kind), _NLLB)}."
         )
-    return _FAMILIES[kind](files)
+    return _FAMILIES[str(kind)](files)
 
 
 def _weights(family: Family, config: Config) -> tuple[Config, Params]:
     """Whether the output is tied shows only in the weights, so the settings come back too."""
     tensors = Tensors(family.files.name, family.files.tensors())
     embedding, output = family.embeddings(tensors)
-    config = config.override({"model.tie_output": np.array_equal(embedding, output)})
+    is_tied = embedding is output or all(map(np.array_equal, embedding, output))
+    config = config.override({"model.tie_output": is_tied})
     known = {EMBEDDING: embedding, OUTPUT_MATRIX: output}
     weights = {
         path: known[path] if path in known else family.weight(tensors, path, wanted.shape)

@@ -7,8 +7,9 @@ from flax.traverse_util import flatten_dict
 
 from tx.config import Config
 from tx.data.vocabulary import Vocabulary
+from tx.interop.bart_layout import name_of, to_bart
 from tx.interop.family import ACTIVATIONS, OUTPUT_BIAS
-from tx.interop.marian_layout import name_of, to_marian
+from tx.interop.marian_layout import sines_first
 from tx.nn.types import Params
 from tx.runtime.messages import warn
 from tx.storage.files import write_json
@@ -22,7 +23,10 @@ def write_marian(config: Config, vocabulary: Vocabulary, params: Params, folder:
 
     model, decode, pieces = config.model, config.decode, vocabulary.pieces
     weights = {OUTPUT_BIAS: np.zeros(len(pieces), np.float32)} | flatten_dict(params)
-    tensors = {name_of(path): to_marian(path, x) for path, x in weights.items()}
+    tensors = {
+        name_of(path): np.ascontiguousarray(to_bart(path, sines_first(path, x)))
+        for path, x in weights.items()
+    }
     (folder / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
     for side, tokeniser in zip(("source", "target"), vocabulary.tokenisers, strict=True):
         (folder / f"{side}.spm").write_bytes(tokeniser)

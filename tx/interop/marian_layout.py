@@ -1,53 +1,43 @@
-"""Where Marian keeps each of our weights, for importing and for exporting.
+"""The order of the d_model features in Marian and Pegasus, for importing and for exporting.
 
-Marian's positions have all sines before all cosines. Nothing else tells the d_model features apart,
-so putting them in that order, in every weight, gives the very same model.
+Their positions have all sines before all cosines. Nothing else tells the features apart, so putting
+them in that order, in every weight, gives the very same model.
 """
 
+from typing import Any
+
 import numpy as np
+from jaxtyping import Float
 
-from tx.interop.family import EMBEDDING, OUTPUT_BIAS, Path
+from tx import nn
+from tx.interop.family import EMBEDDING, Path
 
-_MODULES = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
-_PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
-_FEED_FORWARD = {"inner": "fc1", "outer": "fc2", "norm": "final_layer_norm"}
-_OUTER: dict[Path, str] = {EMBEDDING: "model.shared.weight", OUTPUT_BIAS: "final_logits_bias"}
-
-
-def name_of(path: Path) -> str:
-    if path in _OUTER:
-        return _OUTER[path]
-    layer, module, role, kind = path
-    if module == "feed_forward":
-        name = _FEED_FORWARD[role]
-    else:
-        name = _MODULES[module] + ("_layer_norm" if role == "norm" else f".{_PROJECTIONS[role]}")
-    return f"model.{layer.replace('_', '.layers.')}.{name}.{'bias' if kind == 'bias' else 'weight'}"
+_ON_THE_LAST_AXIS = {"norm", "encoder_norm", "decoder_norm", "output", "outer"}
 
 
-def their_shape(path: Path, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1, *shape) if path == OUTPUT_BIAS else shape[:: -1 if "kernel" in path else 1]
-
-
-def to_marian(path: Path, ours: np.ndarray) -> np.ndarray:
-    if (axis := _feature_axis(path)) is not None:
-        ours = ours.take(_sines_first(ours.shape[axis]), axis)
-    theirs = ours.T if "kernel" in path else ours
-    return np.ascontiguousarray(theirs).reshape(their_shape(path, ours.shape))
-
-
-def from_marian(path: Path, theirs: np.ndarray) -> np.ndarray:
-    ours = theirs[0] if path == OUTPUT_BIAS else theirs.T if "kernel" in path else theirs
+def sines_first(path: Path, ours: np.ndarray) -> np.ndarray:
+    """One of our weights, with its features in Marian's order."""
     axis = _feature_axis(path)
-    return ours if axis is None else ours.take(np.argsort(_sines_first(ours.shape[axis])), axis)
+    return ours if axis is None else ours.take(_order(ours.shape[axis]), axis)
 
 
-def _sines_first(d_model: int) -> np.ndarray:
+def interleaved(path: Path, weight: np.ndarray) -> np.ndarray:
+    """The inverse of `sines_first`."""
+    axis = _feature_axis(path)
+    return weight if axis is None else weight.take(np.argsort(_order(weight.shape[axis])), axis)
+
+
+def position_table(length: int, d_model: int) -> Float[np.ndarray, "length d_model"]:
+    places: Any = np.arange(length)
+    return sines_first(EMBEDDING, np.asarray(nn.sinusoids(places, d_model)))
+
+
+def _order(d_model: int) -> np.ndarray:
     return np.concatenate([np.arange(0, d_model, 2), np.arange(1, d_model, 2)])
 
 
 def _feature_axis(path: Path) -> int | None:
     """The axis that runs over d_model, if one does."""
-    if path == EMBEDDING or {"norm", "output", "outer"} & set(path):
+    if path == EMBEDDING or _ON_THE_LAST_AXIS & set(path):
         return -1
     return 0 if "kernel" in path else None

@@ -1,23 +1,16 @@
 """The files of a Hugging Face model, in a folder or on the Hub. None of them is ever run."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  With it, NumPy knows bfloat16.
-import numpy as np
-
 from tx.errors import UserError
 from tx.interop.hub import Snapshot, snapshot
+from tx.interop.stored_tensors import StoredTensor, stored_tensors
 from tx.runtime.messages import say
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_CONVERT = (
-    "tx loads no pickled weights, which can run code. If you trust them, convert them with "
-    "transformers and import that folder:\n"
-    "AutoModelForSeq2SeqLM.from_pretrained(NAME).save_pretrained(DIR); "
-    "AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR)"
-)
 
 
 class _Folder:
@@ -63,23 +56,32 @@ class Pretrained:
         except (ValueError, TypeError):
             raise UserError(f"{file} of {self.name} is damaged. Fetch it again.") from None
 
-    def tensors(self) -> dict[str, np.ndarray]:
-        """All weights, in float32."""
-        import safetensors
-
+    def tensors(self) -> dict[str, StoredTensor]:
+        """All weights, of one file or of its shards. Their values are read when they are used."""
         if not self.has(_WEIGHTS) and not self.has(_INDEX):
             self._go_to_conversion()
         index = {} if self.has(_WEIGHTS) else self.json(_INDEX, optional=True)
-        tensors: dict[str, np.ndarray] = {}
+        tensors: dict[str, StoredTensor] = {}
         for file in sorted(set(index.get("weight_map", {}).values())) or [_WEIGHTS]:
-            path = self._path(file, _CONVERT if file == _WEIGHTS else "Fetch all of its shards.")
-            try:
-                with safetensors.safe_open(path, "numpy") as stored:
-                    names = stored.keys()
-                    tensors |= {name: stored.get_tensor(name).astype(np.float32) for name in names}
-            except (safetensors.SafetensorError, OSError, TypeError) as error:
-                raise UserError(f"Cannot read {file} of {self.name}: {error}.") from None
+            advice = self._how_to_convert() if file == _WEIGHTS else "Fetch all of its shards."
+            tensors |= stored_tensors(self.name, self._path(file, advice))
         return tensors
+
+    def _how_to_convert(self) -> str:
+        is_on_hub = isinstance(self._files, Snapshot)
+        origin = json.dumps(self.name if is_on_hub else str(Path(self.name).expanduser()))
+        if isinstance(self._files, Snapshot):
+            origin += f', revision="{self._files.commit}"'
+        output = f"{Path(self.name).resolve().name}-safetensors"
+        program = "import transformers as t; " + "; ".join(
+            f"t.{kind}.from_pretrained({origin}).save_pretrained({json.dumps(output)})"
+            for kind in ("AutoModelForSeq2SeqLM", "AutoTokenizer")
+        )
+        return (
+            "tx loads no pickled weights, which can run code. If you trust them, convert them, "
+            f"and then give `pretrained`={output}:\n"
+            f"pip install torch transformers\npython -c {shlex.quote(program)}"
+        )
 
     def _go_to_conversion(self) -> None:
         if isinstance(self._files, Snapshot) and (conversion := self._files.conversion()):

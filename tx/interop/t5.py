@@ -1,6 +1,7 @@
-"""T5 (Raffel et al., 2020), with its gated successors v1.1 and Flan, as our Transformer."""
+"""T5 (Raffel et al., 2020), with its gated successors v1.1, Flan and mT5, as our Transformer."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
 from tx.errors import UserError
 from tx.interop.family import Direction, Family, Path, suits
 from tx.interop.pretrained import Pretrained
+from tx.interop.t5_layout import name_of
 from tx.interop.tensors import Tensors
 from tx.interop.tokenizer_json import as_sentencepiece
 from tx.nn.feed_forward import GATED
@@ -33,17 +35,22 @@ _DEFAULTS = {
     "eos_token_id": 1,
     "task_specific_params": {},
 }
-_MODULES = {
-    "self_attention": "SelfAttention",
-    "cross_attention": "EncDecAttention",
-    "feed_forward": "DenseReluDense",
+_MULTILINGUAL_DEFAULTS = _DEFAULTS | {
+    "vocab_size": 250112,
+    "d_ff": 1024,
+    "num_layers": 8,
+    "num_heads": 6,
+    "feed_forward_proj": "gated-gelu",
+    "tie_word_embeddings": False,
 }
-_PROJECTIONS = {"query": "q", "key": "k", "value": "v", "output": "o", "outer": "wo"}
+_OWN_TOKENS = re.compile(r"<(pad|/s|unk|row \d+)>|▁?<extra_id_\d+>")
 
 
 class T5(Family):
-    def __init__(self, files: Pretrained) -> None:
-        super().__init__(files, _DEFAULTS)
+    advice_without_task = "If its sources need a prefix, give `task`."
+
+    def __init__(self, files: Pretrained, defaults: Mapping[str, Any] = _DEFAULTS) -> None:
+        super().__init__(files, defaults)
         self._is_gated = self.stated["feed_forward_proj"].startswith("gated-")
 
     def shape(self) -> dict[str, Any]:
@@ -102,26 +109,20 @@ class T5(Family):
         # The first checkpoints hold a table for cross-attention, which T5 has never read.
         tensors.ignore("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight")
         scale = np.float32(stated["d_model"] ** -0.5)
-        is_scaled = stated.get("scale_decoder_outputs", is_tied)
-        return shared * scale, output * scale if is_scaled else output
+        if shared is output and self._scales_output():
+            shared *= scale
+            return shared, shared
+        if self._scales_output():
+            output *= scale
+        # In place where that is possible: these two are most of a small mT5.
+        return np.multiply(shared, scale, out=None if shared is output else shared), output
 
     def weight(self, tensors: Tensors, path: Path, shape: tuple[int, ...]) -> np.ndarray:
-        name = f"{self._name(path)}.weight"
+        name = name_of(path, self._is_gated)
         return tensors.take(name, shape[::-1]).T if "kernel" in path else tensors.take(name, shape)
 
-    def _name(self, path: Path) -> str:
-        stack, part = path[0].split("_")
-        if part == "norm":
-            return f"{stack}.final_layer_norm"
-        if part == "positions":
-            return f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        _, module, role, _ = path
-        order = [name for name in _MODULES if stack == "decoder" or name != "cross_attention"]
-        sublayer = f"{stack}.block.{part}.layer.{order.index(module)}"
-        if role == "norm":
-            return f"{sublayer}.layer_norm"
-        names = _PROJECTIONS | {"inner": "wi_0" if self._is_gated else "wi", "gated": "wi_1"}
-        return f"{sublayer}.{_MODULES[module]}.{names[role]}"
+    def _scales_output(self) -> bool:
+        return self.stated.get("scale_decoder_outputs", self.stated["tie_word_embeddings"])
 
     def _task(self, data: DataConfig) -> tuple[str, Direction]:
         """The prefix that the model's own settings give for this direction."""
@@ -131,7 +132,7 @@ class T5(Family):
             if (found := re.fullmatch(r"translation_(\w+)_to_(\w+)", name))
         }
         if not known:
-            warn(f"{self.files.name} names no task. If its sources need a prefix, give `task`.")
+            warn(f"{self.files.name} names no task. {self.advice_without_task}")
             return "", (data.source, data.target)
         fitting = [
             (source, target)
@@ -151,8 +152,25 @@ class T5(Family):
         described = files.json("tokenizer.json", optional=True)
         added = [each["content"] for each in described.get("added_tokens", ())]
         for token in *added, *files.json("added_tokens.json", optional=True):
-            if not re.fullmatch(r"<(pad|/s|unk|extra_id_\d+)>", token):
+            if not _OWN_TOKENS.fullmatch(token):
                 raise self.unsupported(f"the token {token!r} added to its tokeniser")
         if files.has("spiece.model") or not described:
             return files.read("spiece.model")
         return as_sentencepiece(described)
+
+
+class MT5(T5):
+    """mT5 (Xue et al., 2021) is T5 v1.1 with other defaults and a vocabulary of 101 languages."""
+
+    advice_without_task = (
+        "As Google published it, mT5 translates only once you have fine-tuned it. If this one has "
+        "been, and its sources need a prefix, give `task`."
+    )
+
+    def __init__(self, files: Pretrained) -> None:
+        super().__init__(files, _MULTILINGUAL_DEFAULTS)
+
+    def _scales_output(self) -> bool:
+        """From version 5 on, transformers calls every mT5 tied, and scales the output of none."""
+        is_old = str(self.stated.get("transformers_version")).startswith("4.")
+        return is_old and self.stated["tie_word_embeddings"]

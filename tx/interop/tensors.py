@@ -3,41 +3,56 @@
 import numpy as np
 
 from tx.errors import UserError
+from tx.interop.stored_tensors import StoredTensor
 
 _OUTPUT = "lm_head.weight"
 
 
 class Tensors:
-    def __init__(self, model: str, tensors: dict[str, np.ndarray]) -> None:
+    """It holds no values itself, and needs little memory beside the arrays that it hands out."""
+
+    def __init__(self, model: str, tensors: dict[str, StoredTensor]) -> None:
         self._model, self._left = model, dict(tensors)
 
     def take(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name not in self._left:
-            raise self._mistake(f"lacks the weight {name}")
-        if (tensor := self._left.pop(name)).shape != shape:
-            raise self._mistake(f"has {name} of shape {tensor.shape}, where {shape} is due")
-        if not np.isfinite(tensor).all():
-            raise self._mistake(f"has values in {name} that are not finite")
+        stored, tensor = self._stored(name, shape), np.empty(shape, np.float32)
+        for rows, block in stored.blocks():
+            if not np.isfinite(block).all():
+                raise self._mistake(f"has values in {name} that are not finite")
+            tensor[rows] = block
+        del self._left[name]
         return tensor
-
-    def _take_or(self, name: str, usual: np.ndarray) -> np.ndarray:
-        """For a weight that is stored by some versions, and implied by others."""
-        return self.take(name, usual.shape) if name in self._left else usual
 
     def take_embeddings(
         self, names: list[str], shape: tuple[int, ...], is_tied: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The input's and the output's. Tied weights are stored under any of their names."""
+        """The input's and the output's, which may be one array. `names` are the input's."""
         stored = [name for name in names if name in self._left]
         first, *others = stored or ([_OUTPUT] if is_tied and _OUTPUT in self._left else names[:1])
         shared = self.take(first, shape)
         for name in others:
             self.check(name, shared, f"differs from {first}")
-        return shared, self._take_or(_OUTPUT, shared) if is_tied else self.take(_OUTPUT, shape)
+        if is_tied and self._is_implied(_OUTPUT, shared):
+            self.ignore(_OUTPUT)
+            return shared, shared
+        return shared, self.take(_OUTPUT, shape)
 
     def check(self, name: str, implied: np.ndarray, fault: str, tolerance: float = 0) -> None:
-        if not np.allclose(self._take_or(name, implied), implied, rtol=0, atol=tolerance):
+        """For a weight that is stored by some versions, and implied by others."""
+        if not self._is_implied(name, implied, tolerance):
             raise UserError(f"In {self._model}, {name} {fault}. tx cannot hold that.")
+        self.ignore(name)
+
+    def _is_implied(self, name: str, implied: np.ndarray, tolerance: float = 0) -> bool:
+        blocks = self._stored(name, implied.shape).blocks() if name in self._left else ()
+        return all(np.abs(block - implied[rows]).max() <= tolerance for rows, block in blocks)
+
+    def _stored(self, name: str, shape: tuple[int, ...]) -> StoredTensor:
+        if name not in self._left:
+            raise self._mistake(f"lacks the weight {name}")
+        if (stored := self._left[name]).shape != shape:
+            raise self._mistake(f"has {name} of shape {stored.shape}, where {shape} is due")
+        return stored
 
     def ignore(self, name: str) -> None:
         self._left.pop(name, None)

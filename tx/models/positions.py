@@ -63,6 +63,13 @@ class Sinusoidal(Positions):
         return x + nn.sinusoids(positions, self.config.d_model)
 
 
+class Fairseq(Positions):
+    """M2M-100's and NLLB's sinusoids, whose frequencies differ a little from the paper's."""
+
+    def __call__(self, x: Hidden, positions: Int[Array, "batch #length"]) -> Hidden:
+        return x + nn.fairseq_sinusoids(positions, self.config.d_model)
+
+
 class Learned(Positions):
     """A learned vector for each position is added to the embeddings."""
 

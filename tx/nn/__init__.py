@@ -19,7 +19,7 @@ from tx.nn.local import local_attention
 from tx.nn.losses import cross_entropy, output_logits, output_loss, r_drop_loss
 from tx.nn.masks import causal_mask, distances, segment_mask
 from tx.nn.norms import layer_norm, rms_norm
-from tx.nn.positions import embed, sinusoids
+from tx.nn.positions import embed, fairseq_sinusoids, sinusoids
 from tx.nn.recurrent import lstm, lstm_cell
 from tx.nn.relative import alibi_bias, relative_bias, rotate
 from tx.nn.types import Batch, DecodingState, Tokens, View
@@ -39,6 +39,7 @@ __all__ = [
     "dot_products",
     "dropout",
     "embed",
+    "fairseq_sinusoids",
     "feed_forward",
     "layer_norm",
     "linear",

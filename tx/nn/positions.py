@@ -24,3 +24,19 @@ def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d
     angles = positions[..., None] / 10000 ** (two_i / d_model)
     interleaved = jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=-1)
     return interleaved.reshape(*positions.shape, -1)[..., :d_model]
+
+
+def fairseq_sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:
+    """The encoding of positions in M2M-100 and NLLB.
+
+    With h = d_model / 2, PE(p, i) = sin((p + 2) / 10000^(i / (h − 1))), and PE(p, h + i) is the
+    cosine of the same angle. The last feature of an odd width is 0.
+
+    Example:
+        >>> tx.nn.fairseq_sinusoids(jnp.arange(10), 512).shape
+        (10, 512)
+    """
+    half = d_model // 2
+    angles = (positions[..., None] + 2) / 10000 ** jnp.linspace(0, 1, half, dtype=jnp.float32)
+    odd = jnp.zeros((*positions.shape, d_model % 2))
+    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles), odd], axis=-1)

@@ -200,7 +200,7 @@ def _same_sets(
 ) -> dict[Workdir, list[ScoredPairs]]:
     """For each run the first one's sets, in the directions by which it knows them itself."""
     found = {
-        run: given_sets(config.data, run.read_directions(), test, asked)
+        run: given_sets(config.data, run.read_directions(), test, asked, run.read_vocabulary())
         if test
         else stored_sets(run, config.data, split, asked)
         for run, config in configs.items()

@@ -180,7 +180,7 @@ def _sets_to_score(
     if not runs:
         return line_files.sets_without_a_run(data, test, references, asked)
     if test:
-        sets = given_sets(data, shared_directions(runs), test, asked)
+        sets = given_sets(data, shared_directions(runs), test, asked, runs[0].read_vocabulary())
     else:
         sets = stored_sets(runs[0], data, split, asked)
         _check_held_out_by_all(runs[0], runs[1:], sets[0].split)

@@ -38,6 +38,7 @@ class Query(NamedTuple):
     source: Ids
     prefix: Ids = ()  # The translation begins with these.
     seed: int = 0  # Of a sample's random bits.
+    given: Ids = ()  # The vocabulary's `target_marks`: before the prefix, and not in the result.
 
     @property
     def size(self) -> int:
@@ -90,11 +91,12 @@ class Inference:
     ) -> list[list[Candidate]]:
         """For each query, the best translations that the beam finds, or one sample."""
         sizes = [query.size for query in queries]
+        given = len(queries[0].given) if queries else 0
 
         def calls(widths: dict[int, list[int]], is_again: bool) -> Iterator[_Call]:
             batching = self._batching(decode)
             for width, indices in widths.items():
-                rules = _rules(decode, self.vocabulary, self.limit(width, decode), nbest)
+                rules = _rules(decode, self.vocabulary, self.limit(width, decode), nbest, given)
                 # Hypotheses share most of their tokens. The few that need more start again.
                 cache_length = rules.length * rules.beam
                 if not is_again:
@@ -105,6 +107,7 @@ class Inference:
 
         def candidates(_: int, found: Found) -> list[Candidate] | None:
             alpha = decode.length_penalty
+            found = found._replace(ids=found.ids[:, given:])
             return None if found.overflowed else _candidates(found, self.vocabulary.end_id, alpha)
 
         results: dict[int, Any] = {}
@@ -128,15 +131,15 @@ class Inference:
         for start in range(0, len(queries), capacity):
             queue = queries[start : start + capacity]
             source = one_per_row([query.source for query in queue], (capacity, width))
-            limits = [self.limit(query.size, decode) for query in queue]
+            limits = [self.limit(query.size, decode) + rules.given for query in queue]
             arrays = source, _requests(queue, limits, capacity, decode, rules.length)
             yield _Call(programs.search, (rules, plan), arrays, len(queue), plan.sizes[0].slots)
 
     def log_probs(
-        self, sources: Sequence[Ids], targets: Sequence[Ids], decode: DecodeConfig
+        self, sources: Sequence[Ids], targets: Sequence[Ids], decode: DecodeConfig, given: int = 0
     ) -> Float[np.ndarray, " pairs"]:
-        """log P(target | source) of each pair, in nats."""
-        found = self._read(programs.log_probs, sources, targets, decode, lambda _, x: x)
+        """log P(target | source) of each pair in nats, without its first `given` tokens."""
+        found = self._read(programs.log_probs, sources, targets, decode, lambda _, x: x, (given,))
         return np.array(found, float)
 
     def hidden_states(
@@ -169,6 +172,7 @@ class Inference:
         targets: Sequence[Ids],
         decode: DecodeConfig,
         keep: Callable[[int, Any], Any],
+        options: tuple = (),
     ) -> list[Any]:
         """Has a program read whole pairs, in batches of like length."""
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
@@ -183,7 +187,7 @@ class Inference:
                     source = one_per_row([sources[i] for i in chosen], (rows, width))
                     target = one_per_row([targets[i] for i in chosen], (rows, width))
                     batch = teacher_forcing(source, target, self.vocabulary.start_id)
-                    yield _Call(program, (), (batch,), len(chosen), together)
+                    yield _Call(program, options, (batch,), len(chosen), together)
 
         results = self._results(calls, widths, decode, keep)
         return [results[i] for i in range(len(lengths))]
@@ -279,10 +283,13 @@ def _by_width(lengths: dict[int, int], width: Callable[[int], int]) -> dict[int,
     return widths
 
 
-def _rules(decode: DecodeConfig, vocabulary: Vocabulary, length: int, nbest: int) -> Rules:
+def _rules(
+    decode: DecodeConfig, vocabulary: Vocabulary, length: int, nbest: int, given: int
+) -> Rules:
     return Rules(
         beam=decode.beam,
-        length=length,
+        length=given + length,
+        given=given,
         start_id=vocabulary.start_id,
         end_id=vocabulary.end_id,
         unwritable_ids=vocabulary.unwritable_ids,
@@ -302,10 +309,11 @@ def _requests(
     limits[: len(queries)] = longest
     seeds[: len(queries)] = [query.seed for query in queries]
     prefixes = None
-    if any(query.prefix for query in queries):
+    if any(query.given or query.prefix for query in queries):
         prefixes = np.full((rows, length), FREE, np.int32)
         for row, query in zip(prefixes, queries, strict=False):
-            row[: len(query.prefix)] = query.prefix
+            forced = [*query.given, *query.prefix]
+            row[: len(forced)] = forced
     arrays: Any = limits, np.full(rows, decode.length_penalty, np.float32), prefixes, seeds
     return Requests(*arrays)
 

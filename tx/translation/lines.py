@@ -60,7 +60,7 @@ class LineTranslator:
 
     def prefix_ids(self, prefix: str) -> Ids:
         vocabulary, most = self.vocabulary, self.decode.max_length
-        ids = vocabulary.encode_target([prefix])[0][:-1] if prefix else []
+        ids = self._written(prefix) if prefix else []
         if vocabulary.unknown_id in ids:
             raise UserError(f"The prefix {prefix[:40]!r} has a character that this model lacks.")
         if len(ids) >= most:
@@ -69,6 +69,13 @@ class LineTranslator:
                 f"within `decode.max_length`={most}."
             )
         return ids
+
+    def _written(self, target: str) -> list[int]:
+        """Its ids as a hypothesis has them, with neither a language's token nor the end token."""
+        return self.vocabulary.encode_target([target])[0][len(self.vocabulary.target_marks) : -1]
+
+    def _query(self, source: Ids, prefix: str) -> Query:
+        return Query(source, self.prefix_ids(prefix), given=self.vocabulary.target_marks)
 
     def _parts(self, lines: Mapping[int, Pair]) -> Iterator[_Part]:
         sentences = [
@@ -82,7 +89,7 @@ class LineTranslator:
             if not prefix and wordless(text) not in (None, *self.inference.trained_on.translates):
                 yield _Part(number, text, None)
             elif len(source) <= self._room:
-                yield _Part(number, text, Query(source, self.prefix_ids(prefix)))
+                yield _Part(number, text, self._query(source, prefix))
             else:
                 too_long.append(number)
                 yield from self._fitting_parts(number, clean(text), prefix)
@@ -111,12 +118,12 @@ class LineTranslator:
         encode = self.vocabulary.encode_source
         texts = split_to_fit(text, self.language, lambda part: len(encode([part])[0]) <= self._room)
         for part, source in zip(texts, encode(texts), strict=True):
-            yield _Part(number, part, Query(source, self.prefix_ids(prefix)))
+            yield _Part(number, part, self._query(source, prefix))
             prefix = ""
 
     def _copy(self, text: str) -> list[Hypothesis]:
         """It is certain, and so every sample is the same."""
-        ids = self.vocabulary.encode_target([text])[0][:-1]
+        ids = self._written(text)
         copy = Hypothesis(text, score=100.0 if self.decode.mbr else 0.0, log_prob=0.0, ids=ids)
         return [copy] * (self.decode.nbest or 1) if _lists_samples(self.decode) else [copy]
 

@@ -60,7 +60,8 @@ def run_on(pairs: Sequence[Pair], translator: Translator) -> Outcome:
     sources, targets = zip(*pairs, strict=True)
     with silenced():  # Translating warns of the same sources and settings.
         log_probs = translator.score(sources, targets)
-    ids = translator.vocabulary.encode_target(targets)
+    given = len(translator.vocabulary.target_marks)  # They are not scored.
+    ids = [row[given:] for row in translator.vocabulary.encode_target(targets)]
     numbered = list(zip(itertools.count(1), targets, ids))
     warn_of_lost_characters(translator.vocabulary, numbered, side=1)
     too_long = [number for number, log_prob in enumerate(log_probs, 1) if log_prob is None]

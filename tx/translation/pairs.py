@@ -33,7 +33,8 @@ class PairReader:
     def log_probs(self, lines: Mapping[int, Pair]) -> dict[int, float]:
         pairs = self._encoded({number: pair for number, pair in lines.items() if all(pair)})
         pairs = self._within(_MOST_READ, pairs, "log-probability")
-        found = self.inference.log_probs(*_sides(pairs), self.decode)
+        given = len(self.vocabulary.target_marks)
+        found = self.inference.log_probs(*_sides(pairs), self.decode, given)
         return dict(zip(pairs, found.tolist(), strict=True))
 
     def hidden_states(self, lines: Mapping[int, Pair], translates: bool) -> dict[int, HiddenStates]:
@@ -79,9 +80,11 @@ class PairReader:
         return kept
 
     def _translated(self, pairs: _Encoded) -> _Encoded:
-        found = hypotheses(self.inference, [Query(ids) for ids, _ in pairs.values()], self.decode)
+        given = self.vocabulary.target_marks
+        queries = [Query(ids, given=given) for ids, _ in pairs.values()]
+        found = hypotheses(self.inference, queries, self.decode)
         return {
-            number: (pairs[number][0], [*best.ids, self.vocabulary.end_id])
+            number: (pairs[number][0], [*given, *best.ids, self.vocabulary.end_id])
             for number, (best, *_) in zip(pairs, found, strict=True)
         }
 

@@ -64,9 +64,11 @@ def search(
     return search_queue(first, stages, (sources, requests), count, plan.group, limit, plan.stride)
 
 
-def log_probs(models: Models, params: Params, batch: Batch) -> Float[Array, " batch"]:
+def log_probs(models: Models, given: int, params: Params, batch: Batch) -> Float[Array, " batch"]:
+    """Of each target, after its first `given` tokens."""
     losses = nn.cross_entropy(Ensemble.bound(models, params).logits(batch), batch.labels)
-    return -jnp.sum(losses, axis=1, where=batch.target.segments > 0)
+    is_scored = (batch.target.segments > 0) & (batch.target.positions >= given)
+    return -jnp.sum(losses, axis=1, where=is_scored)
 
 
 def hidden_states(models: Models, params: Params, batch: Batch) -> tuple[Array, Array]:

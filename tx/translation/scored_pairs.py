@@ -14,6 +14,7 @@ from tx.data.fingerprints import Sources
 from tx.data.held_out import HeldOut, joined, named, read_sets
 from tx.data.survey import content_of
 from tx.data.text import Pair, reversed_pair
+from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.evaluation.metrics import References
 from tx.evaluation.tokenizers import tokenizer_for
@@ -166,11 +167,19 @@ def check_split(split: str | None, test: Sequence[str]) -> None:
 
 
 def given_sets(
-    data: DataConfig, directions: Sequence[Direction], test: Names, asked: Direction = UNNAMED
+    data: DataConfig,
+    directions: Sequence[Direction],
+    test: Names,
+    asked: Direction = UNNAMED,
+    vocabulary: Vocabulary | None = None,
 ) -> list[ScoredPairs]:
-    """The pairs of each SPEC in `test`, for a model with these directions."""
+    """The pairs of each SPEC in `test`, for a model with these directions and this vocabulary."""
     dropped: Counter[str] = Counter()
-    sets = read_sets(specs := as_names(test), "test", data, directions, dropped, asked=asked)
+    specs, is_free = as_names(test), bool(vocabulary and vocabulary.is_many_to_many)
+    sets = read_sets(specs, "test", data, directions, dropped, asked=asked, is_many_to_many=is_free)
+    if vocabulary:
+        for source, target in (each.direction for each in sets):
+            vocabulary.marking(target, source=source)  # A language that it lacks is refused now.
     for reason, count in dropped.items():
         warn(f"{' '.join(specs)}: {count:,} dropped ({reason}), and not scored.")
     return [_scored(each, "test", data) for each in sets]

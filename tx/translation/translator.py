@@ -9,7 +9,7 @@ from flax.core import freeze
 
 from tx.config import SETTINGS, Config, dotted
 from tx.config.combinations import idle_settings
-from tx.config.directions import Direction, choose, fitting, in_common
+from tx.config.directions import Direction, choose, choose_freely, fitting, in_common
 from tx.config.sections import DecodeConfig
 from tx.data.text import clean, clean_target
 from tx.data.vocabulary import Vocabulary
@@ -86,7 +86,10 @@ class Translator:
 
     @property
     def directions(self) -> list[tuple[str | None, str | None]]:
-        """The (source, target) languages that it was trained on. None is one that has no name."""
+        """The (source, target) languages that it was trained on. None is one that has no name.
+
+        M2M-100 and NLLB also take any other two of `vocabulary.languages`.
+        """
         return [(source, target) for source, target in self._directions]
 
     def with_direction(self, source: str | None = None, target: str | None = None) -> "Translator":
@@ -104,7 +107,9 @@ class Translator:
         asked, directed = Direction(source, target), copy.copy(self)
         for wrong in (each for each in asked if not isinstance(each, str | None)):
             raise UserError(f"A language is a code or a name, such as de, not {wrong!r}.")
-        if not self._chosen or not _settles(self._chosen, asked):
+        if self._inference.vocabulary.is_many_to_many:
+            directed._chosen = self._chosen_freely(asked)
+        elif not self._chosen or not _settles(self._chosen, asked):
             directed._chosen = chosen = choose(self._directions, asked)
             if len(self._directions) > 1 and not fitting(self._directions, chosen):
                 warn(f"This model was not trained on {chosen}, and may write another language.")
@@ -124,8 +129,8 @@ class Translator:
             >>> translator.vocabulary.decode(ids)
             'I am a student.'
         """
-        target = (self._chosen or in_common(self._directions)).target
-        return self._inference.vocabulary.marking(target)
+        source, target = self._chosen or in_common(self._directions)
+        return self._inference.vocabulary.marking(target, source=source)
 
     @property
     def params(self) -> Params:
@@ -366,6 +371,15 @@ class Translator:
             if isinstance(text, str):  # Checked now, before anything is translated or written.
                 translate.prefix_ids(clean_target(text))
         return (found for lines in chunks for found in translate(lines))
+
+    def _chosen_freely(self, asked: Direction) -> Direction:
+        """For a model that pairs any two of its languages."""
+        chosen = choose_freely([self._chosen] if self._chosen else self._directions, asked)
+        tokens = self._inference.vocabulary.direction_tokens
+        is_known = tokens(*chosen) in [tokens(*each) for each in self._directions]
+        if not is_known and chosen != self._chosen and "pretrained" not in self._provenance.origin:
+            warn(f"This model was not fine-tuned on {chosen}, and may write another language.")
+        return chosen
 
     def _reader(self, decode: dict[str, Any]) -> PairReader:
         models = (config.model for config in self._configs)

@@ -1,0 +1,63 @@
+"""Finds a language among the codes of a published model, such as NLLB's deu_Latn."""
+
+import difflib
+import functools
+
+from tx.config.languages import (
+    any_language,
+    same_language,
+    same_variety,
+    standard_name,
+    usual_script,
+)
+from tx.errors import UserError
+
+_SUGGESTED = 4
+_FARTHEST = 25  # In the CLDR's distances: readers of one language mostly understand the other.
+
+
+@functools.lru_cache(256)
+def code_for(name: str, codes: tuple[str, ...], setting: str) -> str:
+    """The code that a name means. Without a script, a name means the usual one, or the only one.
+
+    Raises:
+        UserError: There is none. The message offers the nearest codes, as values of `setting`.
+    """
+    standard, script = standard_name(name), usual_script(name)
+    varieties = [code for code in codes if same_variety(code, name)]
+    found = (
+        [code for code in varieties if standard_name(code) == standard]
+        or [code for code in varieties if usual_script(code) == script]
+        or (varieties if standard == any_language(name) else [])
+    )
+    if len(found) == 1:
+        return found[0]
+    if nearest := (found or _nearest(name, codes))[:_SUGGESTED]:
+        offer = "the nearest that it has: " + ", ".join(f"{c} ({_in_english(c)})" for c in nearest)
+    else:
+        offer = f"a related one that it has: {', '.join(sorted(codes))}"
+    raise UserError(f"This model has no language {name}. As `{setting}`, give {offer}.")
+
+
+def _nearest(name: str, codes: tuple[str, ...]) -> list[str]:
+    """The language in other scripts, else its dialects and neighbours, else like spellings."""
+    from langcodes import tag_distance
+
+    if not (language := any_language(name)):
+        spellings = {s.casefold(): code for code in codes for s in (code, _in_english(code))}
+        alike = difflib.get_close_matches(name.casefold(), spellings, _SUGGESTED, cutoff=0.7)
+        return list(dict.fromkeys(spellings[each] for each in alike))
+    if same := [code for code in codes if same_language(code, name)]:
+        return same
+    dialects = [code for code in codes if _in_english(language) in _in_english(code).split()]
+    distances = {code: tag_distance(language, any_language(code) or "und") for code in codes}
+    near = [
+        code for code in sorted(codes, key=distances.__getitem__) if distances[code] < _FARTHEST
+    ]
+    return list(dict.fromkeys([*dialects, *near]))
+
+
+def _in_english(code: str) -> str:
+    from langcodes import Language
+
+    return Language.get(language).display_name() if (language := any_language(code)) else code
