@@ -48,11 +48,11 @@ def languages(spec: str) -> tuple[str, str] | None:
     return _BUILT_IN.get(parse_spec(spec).place.partition(":")[0])
 
 
-def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
+def stated_languages(spec: str, data: DataConfig, as_spelt: bool = False) -> tuple[str, str] | None:
     """The two languages that the files name, in the order in which they are read if none is given.
 
     data.source and data.target only choose among more than two. None if the files do not name
-    both, or cannot be read: `read_pairs` says why.
+    both, or cannot be read: `read_pairs` says why. Unless `as_spelt`, zho_Hant is just zh.
     """
     spec, data = _located(spec, data)
     if spec.startswith("tfds:") or languages(spec):
@@ -70,7 +70,7 @@ def stated_languages(spec: str, data: DataConfig) -> tuple[str, str] | None:
         if not source or not target:
             return None
         codes = any_language(source) or source, any_language(target) or target
-        return (source, target) if codes[0] == codes[1] else codes
+        return (source, target) if as_spelt or codes[0] == codes[1] else codes
     return None
 
 

@@ -65,7 +65,7 @@ def read_sets(
     for spec in (held_out_spec(spec, split) for spec in specs):
         check_held_out(spec)
         is_needed = len(directions) > 1 or any(asked) or is_many_to_many
-        ways = _stated_ways(spec, data, asked.filled(usual)) if is_needed else []
+        ways = _stated_ways(spec, data, asked.filled(usual), is_many_to_many) if is_needed else []
         if any(asked) and not fitting(ways or [_options(spec)], asked):
             quote(f"Leaving out {spec}, which is not {asked.in_words}.")
             continue
@@ -122,7 +122,7 @@ def _options(text: str) -> Direction:
     return Direction(spec.source, spec.target)
 
 
-def _stated_ways(text: str, data: DataConfig, likely: Direction) -> list[Direction]:
+def _stated_ways(text: str, data: DataConfig, likely: Direction, as_spelt: bool) -> list[Direction]:
     """The directions that the files' own languages and the options allow, the files' order first.
 
     `likely` chooses among the columns of a table that has more than two.
@@ -131,7 +131,7 @@ def _stated_ways(text: str, data: DataConfig, likely: Direction) -> list[Directi
         _options(text),
         dataclasses.replace(data, source=likely.source, target=likely.target),
     )
-    if all(own) or not (stated := stated_languages(text, data)):
+    if all(own) or not (stated := stated_languages(text, data, as_spelt)):
         return []
     ways = Direction(*stated), Direction(*stated).reverse
     return [own.filled(way) for way in ways if own.likeness(way) or not any(own)]

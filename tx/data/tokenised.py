@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from tx.config.languages import standard_name
+from tx.config.languages import same_language, standard_name
+from tx.config.specs import parse_spec
+from tx.data.corpus import stated_languages
 from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary, suited_size
 from tx.data.mixture import rates, tags_of
 from tx.data.prepared import Corpus
@@ -64,13 +66,7 @@ def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
 def extended_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
     """That of the model which is fine-tuned, with any token that it lacks for this corpus."""
     if parent.is_many_to_many:
-        for source, target in corpus.directions:
-            if not (source and target):
-                raise UserError(
-                    "The model in `train.init_from` must be told both languages. Give this "
-                    "corpus's as `data.source` and `data.target`."
-                )
-            parent.marking(target, source=source)  # It refuses a language that it lacks.
+        _check_languages(corpus, parent)
         return parent.reserving(list(map(tag_token, tags_of(corpus.parts))))
     if parent.languages and not all(direction.target for direction in corpus.directions):
         raise UserError(
@@ -78,6 +74,28 @@ def extended_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
             ". Give this corpus's as `data.source` and `data.target`."
         )
     return parent.reserving(_reserved_tokens(corpus, parent.languages))
+
+
+def _check_languages(corpus: Corpus, parent: Vocabulary) -> None:
+    """A model that pairs any two languages must have the very ones that the corpus is in."""
+    for direction in corpus.directions:
+        if not all(direction):
+            raise UserError(
+                "The model in `train.init_from` must be told both languages. Give this corpus's "
+                "as `data.source` and `data.target`."
+            )
+        parent.direction_tokens(*direction)  # It refuses a language that it lacks.
+    # In a mixture, a direction that comes from the files' names has lost their scripts.
+    for part in corpus.parts[: len(corpus.data.train)]:
+        given = parse_spec(part.spec).applied_to(corpus.data)
+        names = stated_languages(part.spec, corpus.data, as_spelt=True) or ()
+        for side, taken in part.direction._asdict().items():
+            for name in (name for name in names if same_language(name, taken)):
+                if not getattr(given, side) and standard_name(name) != standard_name(taken):
+                    raise UserError(
+                        f"{part.spec} is named for {name}, but would be trained on as {taken}. "
+                        f"Add @{side}={name} to it."
+                    )
 
 
 def _reserved_tokens(corpus: Corpus, known: Sequence[str]) -> list[str]:

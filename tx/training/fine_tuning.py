@@ -94,20 +94,23 @@ def _open_languages(asked: Request, parent: Workdir) -> dict[str, str | None]:
     found: Sequence[str | None] = theirs
     if any(is_open) and data.train:
         alone = (dataclasses.replace(data, train=(spec,)) for spec in data.train)
-        sides = zip(*(_corpus_languages(each, theirs) for each in alone), strict=True)
+        is_exact = parent.read_vocabulary().is_many_to_many  # To NLLB, zho_Hant is not zh.
+        sides = zip(*(_corpus_languages(each, theirs, is_exact) for each in alone), strict=True)
         # A language in which the corpora differ is left to each one's own name for it.
         found = [side[0] if len(set(filter(None, side))) < 2 else None for side in sides]
     return dict(itertools.compress(zip(_LANGUAGES, found, strict=True), is_open))
 
 
-def _corpus_languages(data: DataConfig, parents: Direction) -> Sequence[str | None]:
+def _corpus_languages(data: DataConfig, parents: Direction, is_exact: bool) -> Sequence[str | None]:
     """As the files name them, and so turned that a language keeps the side that it has had."""
     own = Direction(data.source, data.target)
     assumed = dataclasses.replace(data, source=own[0] or parents[0], target=own[1] or parents[1])
-    if stated := stated_languages(data.train[0], assumed):
+    if stated := stated_languages(data.train[0], assumed, is_exact):
         ways = Direction(*stated), Direction(*stated).reverse
         named = max(ways, key=lambda way: (way.likeness(own), way.likeness(parents)))
-        return [p if _alike(p, n) else n for p, n in zip(parents, named, strict=True)]
+        return [
+            p if _alike(p, n) and not is_exact else n for p, n in zip(parents, named, strict=True)
+        ]
     try:
         with silenced():
             sides = list(zip(*itertools.islice(read_pairs(data.train, data), _SAMPLE), strict=True))
