@@ -146,6 +146,13 @@ def edit_weights(changes):
     return edit
 
 
+def loaded(folder):
+    """An export's model and tokeniser in transformers, which must find a place for every weight."""
+    model, loading = hub.AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True)
+    assert not any(loading.values())
+    return model, hub.AutoTokenizer.from_pretrained(folder)
+
+
 def assert_same_ids_and_logits(translator, model, their_tokeniser, prefix, pairs=None, within=1e-4):
     sources, targets = pairs or (SOURCES, TARGETS)
     vocabulary, tokenise = translator.vocabulary, their_tokeniser

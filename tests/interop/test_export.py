@@ -34,9 +34,13 @@ def test_ctranslate2_gives_our_greedy_translations_and_loss(norm_position, tmp_p
 
 
 def test_what_cannot_be_exported_is_refused_and_leaves_nothing(trained, tmp_path):
-    tx.train(small({"model.d_k": 5, "train.steps": 1}), tmp_path / "run", devices=1)
-    with pytest.raises(tx.UserError, match="model.d_k=5"):
+    tx.train(small({"model.kv_heads": 1, "train.steps": 1}), tmp_path / "run", devices=1)
+    with pytest.raises(tx.UserError, match="model.kv_heads=1"):
         tx.export(tmp_path / "run", "ctranslate2", tmp_path / "out")
+    with pytest.raises(tx.UserError, match="run's model.kv_heads=1, even as pegasus. docs"):
+        tx.export(tmp_path / "run", "transformers", tmp_path / "out")
+    with pytest.raises(tx.UserError, match="pre. Take format=ctranslate2 or format=transformers"):
+        tx.export(trained, "marian", tmp_path / "out")
     with pytest.raises(tx.UserError, match="format must be ctranslate2"):
         tx.export(trained, "onnx", tmp_path / "out")
     with pytest.raises(tx.UserError, match="in use"):

@@ -14,6 +14,7 @@ from tests.interop.published import (
     edit_json,
     greedy,
     hub,
+    loaded,
     save_many_to_many,
     torch,
 )
@@ -218,11 +219,11 @@ def write_pairs(folder, source, target):
 
 @pytest.mark.slow
 def test_the_commands_take_a_direction_from_flags_or_from_the_files(published, nllb, cli, tmp_path):
-    run, pairs = f"--workdir={tmp_path / 'run'}", write_pairs(tmp_path, "en", "ja")
+    run, pairs = f"--workdir={tmp_path / 'run'}", write_pairs(tmp_path, "en", "zho_Hant")
     defaults = "--data.source=de", "--data.target=en", "--decode.max_length=32", "--decode.beam=1"
     _, _, said = cli("import", f"--pretrained={published['nllb'][0]}", run, *defaults)
     assert "202 languages, de → en by default" in said
-    expected = nllb.score(SOURCES[:-1], TARGETS[:-1], source="en", target="ja")
+    expected = nllb.score(SOURCES[:-1], TARGETS[:-1], source="en", target="zh-TW")
     scores = cli("score", run, f"--data.test={pairs}", "--devices=1")[1].split()
     assert list(map(float, scores)) == pytest.approx(expected, abs=1e-4)
     tokens = sum(len(ids) for ids in nllb.vocabulary.encode(TARGETS[:-1]))
@@ -262,6 +263,8 @@ def test_fine_tuning_trains_on_what_transformers_would_and_keeps_the_languages(
     assert tuned.with_direction(target="English").vocabulary.to_pieces("")[0] == "zho_Hans"
     with pytest.warns(tx.TxWarning, match="not fine-tuned on en → de"):
         tuned.with_direction("en", "de")
+    tx.export(tmp_path / "tuned", "transformers", out := tmp_path / "out", target="zh")
+    assert_same_ids_and_logits(tuned.with_direction(target="zh"), *loaded(out), "", within=1e-3)
 
 
 def test_fine_tuning_refuses_a_language_that_is_unnamed_or_lacking(published, tmp_path):
@@ -271,3 +274,18 @@ def test_fine_tuning_refuses_a_language_that_is_unnamed_or_lacking(published, tm
         tx.prepare(tx.preset().override(settings))
     with pytest.raises(tx.UserError, match="no language gsw.* deu_Latn"):
         tx.prepare(tx.preset().override(settings | {"data.source": "en", "data.target": "gsw"}))
+
+
+def test_fine_tuning_goes_by_the_files_script_and_not_by_the_default(published, tmp_path):
+    tx.import_model(published["nllb"][0], run := tmp_path / "run", DEFAULT)
+    pairs = write_pairs(tmp_path, "eng_Latn", "zho_Hant")
+    settings = {"train.init_from": run, "data.train": pairs, "data.valid": pairs}
+    data = tx.prepare(tx.preset().override(settings))
+    assert data.vocabulary.pieces[data.batch(0).labels[0, 0]] == "zho_Hant"
+    mixture = {"data.train": [pairs, write_pairs(tmp_path, "eng_Latn", "jpn_Jpan")]}
+    with pytest.raises(tx.UserError, match="trained on as zh. Add @target=zho_Hant"):
+        tx.prepare(tx.preset().override(settings | mixture))
+    mixture["data.train"][0] += "@target=zho_Hant"
+    data = tx.prepare(tx.preset().override(settings | mixture))
+    firsts = data.batch(0).labels[data.batch(0).target.positions == 0]
+    assert {data.vocabulary.pieces[i] for i in firsts} >= {"zho_Hant", "jpn_Jpan"}

@@ -3,9 +3,10 @@
 import os
 
 import pytest
+import sentencepiece
 
 import tx
-from tests.interop.published import assert_same_ids_and_logits, greedy, hub
+from tests.interop.published import assert_same_ids_and_logits, greedy, hub, loaded
 
 pytestmark = pytest.mark.slow
 PREFIX = "translate English to German: "
@@ -40,8 +41,23 @@ def test_ids_logits_and_greedy_translations(pairs, tmp_path, capsys):
         lines = ours.translate([*sentences, " ".join(sentences)], beam=1)
     assert lines[3] == " ".join(lines[:3]) and lines[1].startswith("sterreich")
 
+    ctranslate2 = pytest.importorskip("ctranslate2")
+    tx.export(tmp_path / "run", "ctranslate2", out := tmp_path / "out")
+    pieces = sentencepiece.SentencePieceProcessor(str(out / "source.spm"))
+    tokens = pieces.encode([PREFIX + source for source in sources], out_type=str)
+    results = ctranslate2.Translator(str(out)).translate_batch(
+        tokens, beam_size=1, max_batch_size=64
+    )
+    written = ([piece for piece in each.hypotheses[0] if piece != "<unk>"] for each in results)
+    same = sum(map(str.__eq__, map(pieces.decode, written), expected))
+    with capsys.disabled():
+        print(f"{same} of {len(sources)} are equal after an export to CTranslate2.")
+    assert same >= 0.99 * len(sources)
+
 
 def test_ids_and_logits_of_flan(pairs, tmp_path):
     name = "google/flan-t5-small"
     ours = tx.import_model(name, tmp_path / "run", DIRECTION)
     assert_same_ids_and_logits(ours, *in_transformers(name), PREFIX, pairs, within=5e-4)
+    tx.export(tmp_path / "run", "transformers", tmp_path / "out")
+    assert_same_ids_and_logits(ours, *loaded(tmp_path / "out"), PREFIX, pairs, within=5e-4)

@@ -235,8 +235,8 @@ COMMANDS = {
                 WORKDIR,
                 Flag(
                     "format",
-                    "ctranslate2|marian",
-                    "The runtime; marian is for transformers.",
+                    "ctranslate2|transformers|marian",
+                    "The runtime; marian is transformers' MarianMTModel.",
                     required=True,
                 ),
                 Flag("output", "DIR", "A new or empty folder.", required=True),

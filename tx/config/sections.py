@@ -16,6 +16,15 @@ from tx.config.setting import Setting, describe, field, shown
 MAX_TOKENS = 16_384  # In one sentence.
 
 
+_LIKE_BART = "marian", "pegasus", "m2m_100"  # Families of transformers, which tx exports as.
+_LIKE_T5 = "t5", "ctranslate2"
+
+
+class _AnyValue:
+    def __contains__(self, value: object) -> bool:
+        return True
+
+
 def _unless(choice: str, *values: Any) -> Callable[[Any], str | None]:
     """For a setting that only these values of another one read."""
     reason = f"without `{choice}`={' or '.join(map(shown, values))}"
@@ -147,7 +156,11 @@ class ModelConfig:
     )
     heads: int = field(8, "Heads in each attention.", low=1, variant=False, idle=_on_an_lstm)
     d_k: int | None = field(
-        None, "Width of a head. Unset: d_model / heads.", low=1, idle=_on_an_lstm
+        None,
+        "Width of a head. Unset: d_model / heads.",
+        low=1,
+        idle=_on_an_lstm,
+        exports=dict.fromkeys(_LIKE_T5, _AnyValue()),
     )
     kv_heads: int | None = field(
         None,
@@ -171,19 +184,21 @@ class ModelConfig:
         "post",
         "Normalise after each residual sum, as the paper does, or before each sublayer.",
         idle=_on_an_lstm,
-        exports={"ctranslate2": ("pre",)},
+        exports=dict.fromkeys(["pegasus", "m2m_100", *_LIKE_T5], ("pre",)),
     )
     norm: str = field(
         "layer",
         "LayerNorm, RMSNorm, an ablation, or a plug-in's own.",
         choices=("layer", "rms", "none"),
         is_open=True,
+        exports=dict.fromkeys(_LIKE_T5, ("rms",)),
     )
     norm_epsilon: float = field(
         1e-5,
         "The norm's guard against division by zero.",
         low=1e-30,
         idle=_unless("model.norm", "layer", "rms"),
+        exports=dict.fromkeys(_LIKE_T5, _AnyValue()),
     )
     layer: str = field(
         "transformer",
@@ -203,13 +218,26 @@ class ModelConfig:
         "relu",
         "Of the feed-forward network. The last four are gated, and add a third matrix. "
         "_tanh is GELU's approximation by tanh.",
-        exports={"marian": ("gelu", "gelu_tanh", "swish")},
+        exports=dict.fromkeys(_LIKE_BART, ("gelu", "gelu_tanh", "swish"))
+        | dict.fromkeys(
+            _LIKE_T5, ("gelu", "gelu_tanh", "swish", "reglu", "geglu", "geglu_tanh", "swiglu")
+        ),
         idle=_unless("model.feed_forward", "dense"),
     )
-    biases: bool = field(True, "Whether the projections inside the layers have biases.")
-    tie_output: bool = field(True, "false gives the output a matrix apart from the embeddings.")
+    biases: bool = field(
+        True,
+        "Whether the projections inside the layers have biases.",
+        exports=dict.fromkeys(_LIKE_T5, (False,)),
+    )
+    tie_output: bool = field(
+        True,
+        "false gives the output a matrix apart from the embeddings.",
+        exports=dict.fromkeys([*_LIKE_BART, *_LIKE_T5], (False,)),
+    )
     output_bias: bool = field(
-        False, "Whether a learned bias is added to the logits.", exports={"marian": (True,)}
+        False,
+        "Whether a learned bias is added to the logits.",
+        exports=dict.fromkeys(["marian", "pegasus", "ctranslate2"], (True,)),
     )
     positions: str = field(
         "sinusoidal",
@@ -217,6 +245,11 @@ class ModelConfig:
         "fairseq the sinusoids of M2M-100 and NLLB.",
         choices=("sinusoidal", "none", "learned", "rotary", "relative", "alibi", "fairseq"),
         is_open=True,
+        exports={
+            "m2m_100": ("fairseq",),
+            "t5": ("relative",),
+            "ctranslate2": ("fairseq", "relative"),
+        },
     )
     max_positions: int = field(
         256,
@@ -230,6 +263,7 @@ class ModelConfig:
         "Of relative positions: how many biases a head has.",
         low=4,
         below=1025,
+        exports=dict.fromkeys(_LIKE_T5, _AnyValue()),
         idle=_unless("model.positions", "relative"),
     )
     bucket_distance: int = field(
@@ -237,6 +271,7 @@ class ModelConfig:
         "Of relative positions: greater distances share one bucket.",
         low=3,
         below=MAX_TOKENS + 1,
+        exports=dict.fromkeys(_LIKE_T5, _AnyValue()),
         idle=_unless("model.positions", "relative"),
     )
     attention: str = field(
@@ -254,7 +289,9 @@ class ModelConfig:
         idle=_without_a_window,
     )
     attention_scale: Literal["inverse_sqrt", "one", "inverse"] = field(
-        "inverse_sqrt", "What multiplies QKᵀ: the paper's 1/√d_k, or as an ablation 1 or 1/d_k."
+        "inverse_sqrt",
+        "What multiplies QKᵀ: the paper's 1/√d_k, or as an ablation 1 or 1/d_k.",
+        exports={"t5": ("one",), "ctranslate2": ("one", "inverse")},
     )
     residual: bool = field(True, "false is an ablation: a sublayer's output replaces its input.")
     causal_mask: bool = field(

@@ -6,7 +6,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -44,7 +44,8 @@ class Setting:
         importable: Whether it can be given when a model is imported.
         variant: Whether another value than the default departs from the paper's Transformer.
             The LSTM refuses such a value, and so does every export but those in `exports`.
-        exports: Of a variant, the values besides its default that each format can hold.
+        exports: Of a variant, the values besides its default that each layout can hold:
+            ctranslate2, or a model_type of transformers.
         idle: Given a `Config`, the reason why the setting has no effect in it, or None.
     """
 
@@ -69,7 +70,7 @@ class Setting:
     inherited: Literal["always", "unless_given", "never"] = "never"
     importable: bool = False
     variant: bool = False
-    exports: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    exports: Mapping[str, Container[Any]] = dataclasses.field(default_factory=dict)
     idle: Callable[[Any], str | None] = lambda _: None
 
     @property

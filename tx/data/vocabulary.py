@@ -24,6 +24,10 @@ def language_token(language: str) -> str:
     return f">>{language}<<"
 
 
+def is_language_token(piece: str) -> bool:
+    return piece == language_token(piece[2:-2])
+
+
 def tag_token(tag: str) -> str:
     return f"<tag:{tag}>"
 
@@ -179,7 +183,7 @@ class Vocabulary(abc.ABC):
     @property
     def languages(self) -> list[str]:
         """Those that have a token. If any has, the model must be told the target's."""
-        return [token[2:-2] for token in self.reserved if token == language_token(token[2:-2])]
+        return [token[2:-2] for token in self.reserved if is_language_token(token)]
 
     def marking(
         self, target: str | None, tag: str | None = None, source: str | None = None

@@ -5,7 +5,7 @@ All three descend from its BART, and share that model's names.
 
 import numpy as np
 
-from tx.interop.family import EMBEDDING, OUTPUT_BIAS, Path
+from tx.interop.family import EMBEDDING, OUTPUT_BIAS, OUTPUT_MATRIX, Path
 
 STACKS = "model.encoder", "model.decoder"
 # Tied weights are stored under any of their names.
@@ -14,7 +14,11 @@ EMBEDDINGS = ["model.shared.weight", *(f"{stack}.embed_tokens.weight" for stack 
 _MODULES = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
 _PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 _FEED_FORWARD = {"inner": "fc1", "outer": "fc2", "norm": "final_layer_norm"}
-_OUTER: dict[Path, str] = {EMBEDDING: EMBEDDINGS[0], OUTPUT_BIAS: "final_logits_bias"}
+_OUTER: dict[Path, str] = {
+    EMBEDDING: EMBEDDINGS[0],
+    OUTPUT_MATRIX: "lm_head.weight",
+    OUTPUT_BIAS: "final_logits_bias",
+}
 
 
 def name_of(path: Path) -> str:

@@ -12,7 +12,7 @@ from tx.config.presets import FINE_TUNING
 from tx.errors import UserError
 from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Family
 from tx.interop.m2m import M2M100
-from tx.interop.marian import Marian
+from tx.interop.marian import Marian, Pegasus
 from tx.interop.pretrained import Pretrained
 from tx.interop.t5 import MT5, T5
 from tx.interop.tensors import Tensors
@@ -33,6 +33,7 @@ _FAMILIES: dict[str, Callable[[Pretrained], Family]] = {
     "m2m_100": M2M100,
     "marian": Marian,
     "mt5": MT5,
+    "pegasus": Pegasus,
     "t5": T5,
 }
 _NLLB = "facebook/nllb-200-distilled-600M"

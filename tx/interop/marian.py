@@ -7,6 +7,7 @@ import numpy as np
 from tx.config.languages import known_language
 from tx.config.sections import DataConfig
 from tx.data.imported_vocabulary import ImportedVocabulary, Numbering
+from tx.data.vocabulary import is_language_token
 from tx.errors import UserError
 from tx.interop.bart import BartLike
 from tx.interop.bart_layout import STACKS
@@ -47,7 +48,7 @@ class Marian(BartLike):
         pieces, unused = self.pieces(ids, "vocab.json")
         generation = stated | self.files.json("generation_config.json", optional=True)
         banned = [run[0] for run in generation.get("bad_words_ids") or () if len(run) == 1]
-        tokens = [piece[2:-2] for piece in ids if piece[:2] == ">>" and piece[-2:] == "<<"]
+        tokens = [piece[2:-2] for piece in ids if is_language_token(piece)]
         token = self._language_token(data.target, tokens) if tokens else None
         numbering = Numbering(
             pieces=pieces,
@@ -98,3 +99,12 @@ class Marian(BartLike):
             # Other codes also name groups of languages, such as gem and ROMANCE.
             warn(f"The {side} language of {self.files.name} is {stated}. Is {asked} that?")
         return asked
+
+
+class Pegasus(Marian):
+    """Marian with pre-norm, as which tx exports its own. Published ones have another tokeniser."""
+
+    def shape(self) -> dict[str, Any]:
+        if self.tokeniser_settings.get("tokenizer_class") != "MarianTokenizer":
+            raise self.unsupported("Pegasus's own tokeniser")
+        return super().shape() | {"norm_position": "pre"}

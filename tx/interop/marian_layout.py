@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tx import nn
-from tx.interop.family import EMBEDDING, Path
+from tx.interop.family import EMBEDDING, OUTPUT_MATRIX, Path
 
 _ON_THE_LAST_AXIS = {"norm", "encoder_norm", "decoder_norm", "output", "outer"}
 
@@ -38,6 +38,6 @@ def _order(d_model: int) -> np.ndarray:
 
 def _feature_axis(path: Path) -> int | None:
     """The axis that runs over d_model, if one does."""
-    if path == EMBEDDING or _ON_THE_LAST_AXIS & set(path):
+    if path in (EMBEDDING, OUTPUT_MATRIX) or _ON_THE_LAST_AXIS & set(path):
         return -1
     return 0 if "kernel" in path else None
