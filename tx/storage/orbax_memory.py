@@ -5,15 +5,18 @@ Orbax is slow to import, so that is done where it is used.
 """
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from tx.runtime.memory import aligned
+
 _CHUNK_BYTES = 8 * 2**20  # Compressed as one.
 _FILE_BYTES = 32 * 2**20  # Chunks wait in memory until they fill a file.
-_READ_TOGETHER = 16  # Arrays.
+_READ_TOGETHER = 2**23  # Values.
 
 
 class _Uncopied(np.ndarray):
@@ -33,16 +36,32 @@ def save_arguments(arrays: dict[str, Any]) -> Any:
 
 @functools.cache
 def type_handlers() -> Any:
-    """Orbax's own, except that NumPy arrays are read a few at a time."""
+    """Orbax's own, except that NumPy arrays are read in turns, and come `aligned`.
+
+    All of a CPU's devices then share the one copy of a model.
+    """
     from orbax.checkpoint import type_handlers as handlers
 
     class InTurns(handlers.NumpyHandler):
         async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
-            arrays: list[np.ndarray] = []
-            for start in range(0, len(infos), _READ_TOGETHER):
-                turn = slice(start, start + _READ_TOGETHER)
-                arrays += await super().deserialize(infos[turn], args and args[turn])
-            return arrays
+            sizes = [math.prod(each.shape) for each in await self.metadata(infos)]
+            arrays: dict[int, np.ndarray] = {}
+            for turn in _turns(sizes):
+                own = [infos[i] for i in turn], args and [args[i] for i in turn]
+                arrays.update(zip(turn, map(aligned, await super().deserialize(*own)), strict=True))
+            return [arrays[i] for i in range(len(infos))]
 
     usual = ((kind, handlers.get_type_handler(kind)) for kind in (int, float, np.number, jax.Array))
     return handlers.create_type_handler_registry(*usual, (np.ndarray, InTurns()))
+
+
+def _turns(sizes: Sequence[int]) -> Iterator[list[int]]:
+    """The largest first: an array is there twice for a moment, and the others are not there yet."""
+    turn, total = [], 0
+    for i in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        turn.append(i)
+        if (total := total + sizes[i]) >= _READ_TOGETHER:
+            yield turn
+            turn, total = [], 0
+    if turn:
+        yield turn
