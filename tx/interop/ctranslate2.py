@@ -65,11 +65,10 @@ def _set_vocabulary(spec: Any, vocabulary: Vocabulary) -> str:
     settings.eos_token, settings.add_source_eos = pieces[vocabulary.end_id], True
     *lead, _ = vocabulary.to_pieces("")
     if vocabulary.is_many_to_many:
-        first = pieces[next(iter(vocabulary.reserved.values()))]
-        source, target = lead or [first], vocabulary.to_pieces("", "target")[:-1] or [first]
+        example = lead[0] if lead else next(iter(vocabulary.reserved))
         return (
-            f"begin each source with its language's token, as in {source}, and give the target's "
-            f"as its target_prefix, as in {target}"
+            f"begin each source with its language's token, such as {example}, and give the "
+            "target's token as its target_prefix"
         )
     if lead and is_language_token(lead[0]):  # The decoder has a start of its own.
         settings.add_source_bos, settings.bos_token = True, lead.pop(0)
