@@ -8,6 +8,7 @@ import numpy as np
 import tx
 from tests.runs import small
 from tx.contract.toys import packed, sentences
+from tx.models import trainable
 from tx.training.state import state_for
 from tx.training.step import Hyperparameters, StepSpec, train_step
 
@@ -31,7 +32,12 @@ def step_function(config, model, micro_batches=1):
         return x.reshape(micro_batches, -1, *x.shape[1:])
 
     spec, inputs = StepSpec.of(model, config), jax.tree.map(split, (BATCH, rows))
-    return lambda params, hyper=HYPER: train_step(spec, state_for(config, params), *inputs, hyper)
+
+    def step(params, hyper=HYPER):
+        trained, frozen = trainable.split(params, config.train)
+        return train_step(spec, state_for(config, trained), *inputs, hyper, frozen=frozen)
+
+    return step
 
 
 def one_step(changes=None, micro_batches=1):

@@ -101,7 +101,7 @@ ELSEWHERE |= {"model.residual"}  # It also changes a Subject's depth: see models
 ELSEWHERE |= {"decode.precision"}  # translation/test_precision.py.
 ELSEWHERE |= {"train.shard", "train.repeatable"}  # test_sharding.py and test_repeatability.py.
 ELSEWHERE |= {"data.temperature", "data.clean"}  # data/test_mixture.py and test_cleaning.py.
-ELSEWHERE |= {"train.metric"}  # training/test_validation.py.
+ELSEWHERE |= {"train.metric", "train.lora"}  # training/test_validation.py and test_lora.py.
 
 
 def test_every_setting_is_listed():

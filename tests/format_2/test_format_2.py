@@ -1,12 +1,14 @@
-"""`run` and `sweep` are of format 2. Later versions must pass these; never write them anew."""
+"""The folders here are of format 2. Later versions must pass these; never write them anew."""
 
 import shutil
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import tx
-from tests.runs import logged
+from tests.runs import checksum, logged
 
 HERE = Path(__file__).parent
 PAIRS = HERE.parent / "format_1" / "pairs.tsv"
@@ -26,6 +28,21 @@ def test_it_resumes_with_the_same_batches_dropout_and_optimizer_state(tmp_path, 
     assert logged(copy)[:-4] == logged(HERE / "run") and not (copy / "damaged").exists()
     losses = [line["loss"] for line in logged(copy)[-4:-1]]
     assert losses == pytest.approx([0.933194, 0.927213, 0.938437], abs=2e-5)
+
+
+def test_a_run_with_frozen_weights_in_each_checkpoint_opens_and_resumes(tmp_path, cli):
+    copy = shutil.copytree(HERE / "frozen_encoder", tmp_path / "run")
+    before = checksum(tx.load(copy, checkpoint="last", devices=1).params)
+    assert before == "13d86b96feb45d040cf37d6510f3b3b1cae9b74408a76cd2fd57c26618458042"
+    flags = f"--data.train={PAIRS}", "--train.steps=23", "--train.log_every=1"
+    assert cli("train", f"--workdir={copy}", "--devices=1", *flags)[0] == 0
+    losses = [line["loss"] for line in logged(copy)[-4:-1]]
+    assert losses == pytest.approx([2.720084, 2.687163, 2.602946], abs=2e-5)
+    assert checksum(tx.load(copy, checkpoint=20, devices=1).params) == before
+    average = jax.tree.leaves(
+        tx.load(copy, checkpoint="average", devices=1).params
+    )  # Of both kinds.
+    assert sum(np.abs(x).sum(dtype=float) for x in average) == pytest.approx(1292.539, abs=0.01)
 
 
 def test_a_sweep_goes_on(tmp_path):

@@ -46,9 +46,9 @@ def steps(monkeypatch):
     """For each step that is taken, the number of the step in each place, or None."""
     taken, start = [], CompiledStep.__call__
 
-    def noting(self, state, steps):
+    def noting(self, state, steps, frozen):
         taken.append([step and int(step.hyper.step) for step in steps])
-        return start(self, state, steps)
+        return start(self, state, steps, frozen)
 
     monkeypatch.setattr(CompiledStep, "__call__", noting)
     return taken
@@ -110,8 +110,8 @@ def test_a_group_that_runs_out_of_memory_goes_on_as_smaller_ones(
 ):
     start = CompiledStep.__call__
 
-    def failing(self, state, steps):
-        result = start(self, state, steps)  # The state is used up, as it would be.
+    def failing(self, state, steps, frozen):
+        result = start(self, state, steps, frozen)  # The state is used up, as it would be.
         if self.places > 1 and steps[0].hyper.step == 13:
             raise FULL
         return result

@@ -32,7 +32,7 @@ def check_group(shared, others, devices):
     assert steps[0].key == steps[2].key
     group = Group(steps[0].with_places(3))
     for index, (step, (_, _, params)) in enumerate(zip(steps, runs, strict=True)):
-        group.put(index, lambda: step.layout.start(params), [BATCH])  # noqa: B023
+        group.put(index, lambda: (step.layout.start(params), {}), [BATCH])  # noqa: B023
     before = steps[1].layout.fetch(group.take(1))
     hypers = {i: HYPER._replace(seed=HYPER.seed + i) for i in (0, 2)}
     values = {i: jax.tree.map(HYPER.ema_rate.__mul__, steps[i].arguments) for i in hypers}

@@ -82,8 +82,8 @@ def test_a_run_that_runs_out_of_memory_goes_on_with_the_same_losses(
 ):
     start = CompiledStep.__call__
 
-    def failing(self, state, steps):
-        result = start(self, state, steps)  # The state is used up, as it would be.
+    def failing(self, state, steps, frozen):
+        result = start(self, state, steps, frozen)  # The state is used up, as it would be.
         ((batch, hyper),) = steps
         if hyper.step >= failing_step and self.ready_for(batch).split.micro_batches == 1:
             raise FULL

@@ -13,6 +13,7 @@ import tx
 from tests.runs import small
 from tests.steps import BATCH, HYPER, assert_close, model_and_params, step_function
 from tx.models import param_shapes
+from tx.models.trainable import split
 from tx.runtime import sharding
 from tx.runtime.devices import local_devices
 from tx.runtime.memory import size_in_bytes
@@ -69,6 +70,10 @@ def test_each_device_holds_its_share_in_a_few_arrays():
     [
         {"optimizer.name": "muon", "train.freeze": "decoder", "train.ema_decay": 0.5},
         {"train.shard": "weights", "train.accumulation": 2},
+        pytest.param(
+            {"train.shard": "weights", "train.lora": 2, "train.freeze": "decoder"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_three_devices_make_the_update_of_one_that_holds_everything(changes):
@@ -76,7 +81,9 @@ def test_three_devices_make_the_update_of_one_that_holds_everything(changes):
     config, model, params = model_and_params(calm | changes | {"model.encoder_layers": 2})
     layout = Layout(param_shapes(model), config, local_devices(3))
     step = CompiledStep(StepSpec.of(model, config), layout, config)
-    state, result = step(layout.start(params), [Step(BATCH, HYPER)])
+    trained, frozen = split(params, config.train)
+    frozen = layout.place_frozen(frozen).on_devices
+    state, result = step(layout.start(trained), [Step(BATCH, HYPER)], frozen)
     assert step.ready_for(BATCH).split.shards_weights == ("train.shard" in changes)
     expected = jax.jit(step_function(config, model))(params)
     assert_close((layout.fetch(state), metrics_of(result)[0]), expected, 1e-4)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from tx.config.presets import DEFAULT_PRESET, FINE_TUNING, PRESETS
+from tx.config.presets import DEFAULT_PRESET, FINE_TUNING, LORA, PRESETS
 from tx.config.registry import chosen_defaults, known_settings
 from tx.config.sections import SETTINGS
 
@@ -19,9 +19,10 @@ def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
     """The values after these changes. Those that were `given` before give way to nothing."""
     implied: Values = {}
     provisional = list(values[PROVISIONAL])
-    if changes.get("train.init_from") and not values["train.init_from"]:
-        kept = _with_both_lengths(given)
-        implied |= {name: value for name, value in FINE_TUNING.items() if name not in kept}
+    before, after, kept = _recipe(values), _recipe(values | changes), _with_both_lengths(given)
+    anew = {name for name in after if not before or before[name] != after[name]}
+    implied |= {name: x for name, x in after.items() if name in anew and name not in kept}
+    if after and not before:
         provisional += [name for name in _INHERITED if name not in (*kept, *provisional)]
     if changes.get("train.steps"):
         implied["train.epochs"] = None
@@ -43,7 +44,7 @@ def preset_values(name: str, beside: Values | None = None) -> Values:
     defaults = {each: setting.default for each, setting in known_settings().items()}
     values = defaults | PRESETS[name] | chosen_defaults(beside or {})
     if beside and beside["train.init_from"]:
-        values |= FINE_TUNING | {PROVISIONAL: (*values[PROVISIONAL], *_INHERITED)}
+        values |= _recipe(beside) | {PROVISIONAL: (*values[PROVISIONAL], *_INHERITED)}
     return values
 
 
@@ -74,6 +75,13 @@ def presumably_given(values: Values) -> set[str]:
         if (own.get("data.train"), own.get(name)) == (values["data.train"], values[name])
     }
     return unlike_preset(values, preset) - brought
+
+
+def _recipe(values: Values) -> Values:
+    """What takes the place of the preset's values, in a run that fine-tunes."""
+    if not values["train.init_from"]:
+        return {}
+    return FINE_TUNING | LORA if values.get("train.lora") else FINE_TUNING
 
 
 def _with_both_lengths(names: Collection[str]) -> set[str]:

@@ -125,3 +125,5 @@ FINE_TUNING = {
     "train.ema_decay": 0.0,
     "decode.extra_length": None,
 }
+# And what takes the place of those under `train.lora`.
+LORA = {"optimizer.learning_rate": 3e-3}

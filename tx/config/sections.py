@@ -443,6 +443,12 @@ class TrainConfig:
     freeze: tuple[Literal["embedding", "encoder", "decoder"], ...] = field(
         (), "A part whose weights keep their first values. Repeat the flag for several."
     )
+    lora: int = field(
+        0,
+        "LoRA: freeze all the weights, and train a change of this rank to each matrix but the "
+        "embedding. 0 is off; 16 is usual.",
+        low=0,
+    )
     seed: int = field(
         0, "Fixes the first weights, the order of batches and dropout.", low=0, shapes_step=False
     )

@@ -12,6 +12,7 @@ from tx.config.request import as_request
 from tx.contract.toys import END, START, WORDS, packed, random_params, sentences
 from tx.data.vocabulary import Vocabulary
 from tx.models import build_model, param_shapes
+from tx.models.trainable import split
 from tx.nn.types import Batch
 from tx.runtime.devices import local_devices
 from tx.training.compiled_step import CompiledStep, metrics_of
@@ -59,6 +60,7 @@ class Learner:
         self.config = config.override({"train.accumulation": 1, "train.log_layers": False})
         self.model = build_model(self.config)
         self.params = random_params(self.model)
+        self._trained, self._frozen = split(self.params, self.config.train)
         lengths = np.random.default_rng(0).integers(1, 30, (2, 13)).tolist()
         sources, targets = (sentences(side, lengths[side], words, end) for side in (0, 1))
         self.batch = packed(sources, targets, start)
@@ -83,8 +85,9 @@ class Learner:
     def _losses(self) -> jax.stages.Wrapped:
         spec = StepSpec.of(self.model, self.config, self._vocabulary)
 
-        def losses(*inputs: Any) -> Metrics:
-            metrics = train_step(spec, state_for(self.config, self.params), *inputs)[1]
+        def losses(batch: Batch, rows: Any, hyper: Any) -> Metrics:
+            state = state_for(self.config, self._trained)
+            metrics = train_step(spec, state, batch, rows, hyper, frozen=self._frozen)[1]
             del metrics.figures["gradient_norm"]
             return metrics
 
@@ -101,9 +104,10 @@ class Learner:
         local, model = local_devices(devices), build_model(config, rematerialises=rematerialises)
         layout = Layout(param_shapes(model), config, local)
         compiled = CompiledStep(StepSpec.of(model, self.config, self._vocabulary), layout, config)
-        state, metrics = layout.start(self.params), []
+        state, metrics = layout.start(self._trained), []
+        frozen = layout.place_frozen(self._frozen).on_devices
         for step in steps:
             hyper = hyperparameters(config, step, _TOTAL_STEPS)
-            state, result = compiled(state, [Step(batch, hyper)])
+            state, result = compiled(state, [Step(batch, hyper)], frozen)
             metrics += metrics_of(result)
         return metrics, layout.fetch(state)

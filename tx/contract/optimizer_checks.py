@@ -99,7 +99,8 @@ def an_optimizer_gives_one_update_under_jit_vmap_and_several_devices(subject: Su
 
 def _on_devices(subject: Subject, noise: Params, rates: np.ndarray, devices: Devices) -> Params:
     """`descend`, with the weights split among the devices as training would split them."""
-    layout = Layout(param_shapes(build_model(subject.config)), subject.config, devices)
+    config = subject.config.override({"train.freeze": (), "train.lora": 0})
+    layout = Layout(param_shapes(build_model(config)), config, devices)
     peers, steps = layout.peers, range(len(rates))
 
     def run(params: Params, *noise: Params) -> list[Params]:

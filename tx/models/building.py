@@ -18,6 +18,7 @@ from tx.models.forward import SOWN
 from tx.models.linen_dropout import linen_dropout
 from tx.models.model import Model
 from tx.models.module import Blueprint, Module
+from tx.models.trainable import split_shapes
 from tx.models.transformer import Transformer, TransformerLayer
 from tx.nn.types import Params, Tokens
 
@@ -138,7 +139,7 @@ def count_parameters(config: Config) -> int:
 
 
 def parameter_counts(config: Config, vocab_size: int | None = None) -> tuple[int, int]:
-    """How many parameters the model has, and how many of them are not frozen."""
+    """How many parameters the model has, and how many a run trains: its own, or LoRA's."""
     for stack in STACKS:
         if (layers := getattr(config.model, stack)) > _MOST_TRACED_LAYERS:
             two, three = (parameter_counts(_with(config, stack, n), vocab_size) for n in (2, 3))
@@ -146,11 +147,17 @@ def parameter_counts(config: Config, vocab_size: int | None = None) -> tuple[int
             return total, trained
     sized = config.override({"data.vocab_size": vocab_size}) if vocab_size else config
     shapes = param_shapes(build_model(sized))
-    sizes = {
-        name: sum(leaf.size for leaf in jax.tree.leaves(part)) for name, part in shapes.items()
-    }
-    frozen = sum(size for name, size in sizes.items() if name.startswith(config.train.freeze))
-    return sum(sizes.values()), sum(sizes.values()) - frozen
+    return _count(shapes), _count(split_shapes(shapes, config.train).trained)
+
+
+def frozen_count(config: Config, vocab_size: int | None = None) -> int:
+    """How many of the model's parameters a run keeps as they are."""
+    total, trained = parameter_counts(config, vocab_size)
+    return total if config.train.lora else total - trained
+
+
+def _count(shapes: Params) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
 
 
 def _with(config: Config, stack: str, layers: int) -> Config:

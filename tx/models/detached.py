@@ -8,6 +8,7 @@ import jax
 
 from tx.config.parts import is_built_in
 from tx.models.module import DROPOUT_SITES, Module, dropout_site
+from tx.runtime import low_rank
 
 
 @jax.tree_util.register_dataclass
@@ -21,7 +22,7 @@ class Detached:
 
     @classmethod
     def of(cls, module: Module) -> "Detached":
-        params = module.variables.get("params", {})
+        params = low_rank.boxed(module.variables.get("params", {}))
         sites = {name: {"output": dropout_site(*module.path, name, "output")} for name in params}
         settings = module.blueprint.traced_values
         blueprint = module.blueprint.with_values(dict.fromkeys(settings))

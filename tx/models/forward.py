@@ -21,6 +21,7 @@ from tx.errors import UserError
 from tx.models.linen_dropout import linen_dropout
 from tx.models.model import Model, sown_by_name
 from tx.nn.types import Batch, Embedding, Hidden, Params, Seeds
+from tx.runtime import low_rank
 
 SOWN = "losses", "metrics"  # The collections in which a module may leave a value for each token.
 
@@ -97,7 +98,7 @@ def forward(model: Model, params: Params, batch: Batch, seeds: Seeds | None = No
     stacks = _Stacks(model)
     with linen_dropout(seeds), linen.intercept_methods(stacks):
         factors, variables = model.apply(
-            {"params": params},
+            {"params": low_rank.boxed(params) if model.blueprint.is_built_in else params},
             batch.source,
             batch.target,
             seeds,

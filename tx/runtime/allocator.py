@@ -47,7 +47,13 @@ def freed_memory_kept() -> Iterator[None]:
         _set({option.number: option.usual for option in _OPTIONS.values()})
         # Trimming takes milliseconds, as long as a small model needs for a sentence.
         if _resident_bytes() - before > _WORTH_TRIMMING:
-            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+            release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    """For when large arrays are to come that would not fit the gaps which others have left."""
+    if _is_worth_tuning():
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 def keep_freed_memory_for_good() -> None:

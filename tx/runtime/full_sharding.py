@@ -52,7 +52,7 @@ class FullShards(Shards):
         def gathering(pieces: Any, *arguments: Any) -> Any:
             weights = gathered(pieces)
             pairs = zip(jax.tree.leaves(weights), jax.tree.leaves(pieces, _is_piece), strict=True)
-            token = _sources.set({id(whole): piece for whole, piece in pairs})
+            token = _sources.set({id(whole): piece for whole, piece in pairs if _is_piece(piece)})
             try:
                 return function(weights, *arguments)
             finally:
@@ -81,9 +81,11 @@ def kept(x: Array) -> Array:
 
 
 def gathered(pieces: Any) -> Any:
-    """The whole arrays, from a tree of pieces."""
+    """The whole arrays, from a tree of pieces. What is whole already stays as it is."""
 
-    def whole(piece: Piece) -> Array:
+    def whole(piece: Piece | Array) -> Array:
+        if not isinstance(piece, Piece):
+            return piece
         joined = jax.lax.all_gather(piece.values, AXIS, tiled=True)
         return joined[: math.prod(piece.shape)].reshape(piece.shape)
 

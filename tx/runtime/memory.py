@@ -15,10 +15,25 @@ from tx.runtime import hardware
 from tx.runtime.devices import Devices, on_this_host
 from tx.runtime.hosts import from_leader
 
+_ALIGNMENT = 64  # Bytes, of the buffers of XLA on a CPU.
+
 
 def size_in_bytes(tree: Any) -> int:
     """Of arrays, or of their shapes and types."""
     return sum(math.prod(np.shape(x)) * jnp.result_type(x).itemsize for x in jax.tree.leaves(tree))
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """The array, read-only, and at an address where a CPU device takes it without a copy."""
+    if array.ctypes.data % _ALIGNMENT or not array.flags.c_contiguous:
+        room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+        start = -room.ctypes.data % _ALIGNMENT
+        moved = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        moved[...] = array
+        array = moved
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def check_host_holds(needed: int, task: str, advice: str = "Use a larger machine.") -> None:

@@ -14,10 +14,11 @@ import numpy as np
 
 from tx.errors import UserError, WorkdirError
 from tx.nn.types import Params
-from tx.runtime.memory import check_host_holds, size_in_bytes
+from tx.runtime.memory import aligned, check_host_holds, size_in_bytes
 from tx.runtime.messages import silenced, warn
 from tx.storage.checkpoint_folder import EVERYTHING, TRAINING, WEIGHTS, CheckpointFolder, Damage
 from tx.storage.files import keep_copy, reading, set_aside
+from tx.storage.frozen_file import read_frozen, write_frozen
 from tx.storage.orbax_arrays import read_arrays, write_arrays
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
@@ -31,7 +32,7 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
     try:
         folder.begin()
         for item, tree in (WEIGHTS, weights), (TRAINING, training):
-            if tree is not None:  # An imported model has only weights.
+            if jax.tree.leaves(tree):  # An imported model has only weights.
                 write_arrays(folder.path / item, tree)
         folder.commit(progress)
     except (OSError, ValueError) as error:
@@ -39,11 +40,25 @@ def save(workdir: Workdir, progress: Progress, weights: Params, training: Any) -
         with contextlib.suppress(OSError, WorkdirError):
             if folder.is_unfinished():
                 folder.remove()
-        cause = getattr(error, "strerror", None) or str(error)[:200]
-        raise WorkdirError(
-            f"Cannot write {folder.path}, with {free / 1e6:,.0f} MB free on its disk: {cause}\n"
-            "Earlier checkpoints are unharmed. Make room, and try again."
-        ) from None
+        raise _cannot_write(folder.path, free, error) from None
+
+
+def save_frozen(workdir: Workdir, frozen: Params) -> None:
+    """Writes the weights that the run's checkpoints leave out, if there are any."""
+    try:
+        if frozen:
+            workdir.write_frozen(lambda path: write_frozen(path, frozen))
+    except OSError as error:
+        place = f"the frozen weights in {workdir.path}"
+        raise _cannot_write(place, shutil.disk_usage(workdir.path).free, error) from None
+
+
+def _cannot_write(place: object, free: int, error: Exception) -> WorkdirError:
+    cause = getattr(error, "strerror", None) or str(error)[:200]
+    return WorkdirError(
+        f"Cannot write {place}, with {free / 1e6:,.0f} MB free on its disk: {cause}\n"
+        "Earlier checkpoints are unharmed. Make room, and try again."
+    )
 
 
 def amend(workdir: Workdir, progress: Progress) -> None:
@@ -176,22 +191,40 @@ def select(workdir: Workdir, checkpoint: str | int | None) -> Sequence[int]:
     return kept
 
 
-def load_weights(workdir: Workdir, steps: Sequence[int], shapes: Params) -> Params:
-    """The mean of these checkpoints' weights, read one at a time."""
+def load_weights(
+    workdir: Workdir, steps: Sequence[int], shapes: Params, is_part: bool = False
+) -> Params:
+    """The mean of these checkpoints' weights, read one at a time. See `load` for `is_part`."""
     check_host_holds(size_in_bytes(shapes), f"Loading {workdir.name}")
-    total = load(workdir, steps[0], WEIGHTS, shapes)
+    total = load(workdir, steps[0], WEIGHTS, shapes, is_part)
     if len(steps) == 1:
         return total
     for step in steps[1:]:
-        total = jax.tree.map(np.add, total, load(workdir, step, WEIGHTS, shapes))
+        total = jax.tree.map(np.add, total, load(workdir, step, WEIGHTS, shapes, is_part))
     return jax.tree.map(lambda x: x / np.float32(len(steps)), total)
 
 
-def load(workdir: Workdir, step: int, item: str, shapes: Any) -> Any:
-    """One item of a checkpoint that has been verified, as arrays in the structure of `shapes`."""
+def load_frozen(workdir: Workdir, step: int, shapes: Params) -> Params:
+    """The frozen weights that go with a checkpoint, read-only."""
+    if not workdir.has_frozen():  # An earlier release kept them in each checkpoint.
+        return jax.tree.map(aligned, load(workdir, step, WEIGHTS, shapes, is_part=True))
+    with reading(path := workdir.intact_frozen()):
+        try:
+            return read_frozen(path, shapes)
+        except ValueError:
+            raise UserError(
+                f"config.json or a plug-in has changed, and no longer fits {path}. Undo the change."
+            ) from None
+
+
+def load(workdir: Workdir, step: int, item: str, shapes: Any, is_part: bool = False) -> Any:
+    """One item of a checkpoint that has been verified, as arrays in the structure of `shapes`.
+
+    If that `is_part`, the item may hold others too.
+    """
     with reading(path := workdir.checkpoint(step) / item):
         try:
-            return read_arrays(path, shapes)
+            return read_arrays(path, shapes, is_part)
         except (ValueError, KeyError, FileNotFoundError):
             raise UserError(
                 f"{path} is damaged, or config.json or a plug-in has changed and no longer fits "

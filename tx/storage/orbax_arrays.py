@@ -1,6 +1,7 @@
 """Trees of NumPy arrays, written and read by Orbax in a folder of any name."""
 
 import contextlib
+import functools
 import os
 import re
 import tempfile
@@ -24,10 +25,13 @@ def write_arrays(path: Path, tree: Any) -> None:
     _call_orbax(_save, path, leaves_by_name(tree))
 
 
-def read_arrays(path: Path, shapes: Any) -> Any:
-    """The arrays in the structure of `shapes`. It raises ValueError if they do not fit that."""
+def read_arrays(path: Path, shapes: Any, is_part: bool = False) -> Any:
+    """The arrays in the structure of `shapes`. It raises ValueError if they do not fit that.
+
+    If that `is_part`, the folder may hold others too.
+    """
     wanted = leaves_by_name(shapes)
-    arrays = _call_orbax(_restore, path, wanted)
+    arrays = _call_orbax(functools.partial(_restore, is_part), path, wanted) if wanted else {}
     if any(key not in arrays or np.shape(arrays[key]) != x.shape for key, x in wanted.items()):
         raise ValueError("other shapes")
     leaves = [np.asarray(arrays[key], x.dtype) for key, x in wanted.items()]
@@ -38,11 +42,12 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
     _checkpointer().save(path, arrays)
 
 
-def _restore(path: Path, wanted: dict[str, Any]) -> Any:
+def _restore(is_part: bool, path: Path, wanted: dict[str, Any]) -> Any:
     import orbax.checkpoint as ocp
 
     as_numpy = dict.fromkeys(wanted, ocp.RestoreArgs(restore_type=np.ndarray))
-    return _checkpointer().restore(path, ocp.args.PyTreeRestore(wanted, as_numpy))
+    restore = ocp.args.PyTreeRestore(wanted, as_numpy, partial_restore=is_part)
+    return _checkpointer().restore(path, restore)
 
 
 def _call_orbax(method: Callable[..., Any], path: Path, argument: Any) -> Any:

@@ -23,7 +23,7 @@ Name = str | os.PathLike[str]
 _RUN_FILES = (
     *("config.json", "tx-run.*", "metrics.jsonl", "metrics.checksums", "training_sources.bin"),
     *("sentencepiece.model", "vocabulary.json", "source.spm", "target.spm"),
-    *("valid.jsonl", "test.jsonl", "tensorboard", "tensorboard/events.*"),
+    *("valid.jsonl", "test.jsonl", "frozen.npz", "tensorboard", "tensorboard/events.*"),
     *("checkpoints", "checkpoints/*", DAMAGED, f"{DAMAGED}/*"),
 )
 _SWEEP_FILES = (

@@ -7,7 +7,7 @@ format, and so says whether there are any: format 1 has none.
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -21,8 +21,23 @@ from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError, needing_plugins
 from tx.runtime.messages import warn
-from tx.storage.checksums import checksum, json_checksum, sealed, unsealed, without_seal
-from tx.storage.files import local_path, read_json, reading, set_aside, write_json, write_whole
+from tx.storage.checksums import (
+    checksum,
+    file_checksum,
+    json_checksum,
+    sealed,
+    unsealed,
+    without_seal,
+)
+from tx.storage.files import (
+    local_path,
+    partial_path,
+    read_json,
+    reading,
+    set_aside,
+    write_json,
+    write_whole,
+)
 from tx.storage.metrics_log import read_log
 from tx.storage.outputs import entry_names, output_path
 
@@ -78,6 +93,7 @@ class Workdir:
         self.path = local_path(path).absolute()
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
+        self._frozen = self.path / "frozen.npz"
         self._config = self.path / "config.json"
         self._origin = self.path / "tx-run.json"
         self._fingerprints = self.path / "training_sources.bin"
@@ -138,6 +154,9 @@ class Workdir:
         new = {name: [checksum(content)] for name, content in contents.items()}
         new[self._config.name] = [json_checksum(settings)]
         old = (self._read_checksums() if self.holds_run() else None) or {}
+        if self.holds_run() and self.has_frozen():
+            name = self._frozen.name
+            new[name] = old.get(name) or [file_checksum(self._frozen)]
         both = {name: list(dict.fromkeys(new[name] + old.get(name, []))) for name in new}
         for name in contents if self.holds_run() else ():
             with reading(path := self.path / name):
@@ -150,6 +169,33 @@ class Workdir:
             write_whole(self.path / name, content)
         write_json(self._config, settings)
         write_json(self._origin, sealed({**origin, "checksums": new}))
+
+    def write_frozen(self, write: Callable[[Path], None]) -> None:
+        """Adds the file of the frozen weights to a run. It counts once its checksum is recorded."""
+        partial = partial_path(self._frozen)
+        try:
+            write(partial)
+            found = file_checksum(partial)
+            if self._frozen.exists() and file_checksum(self._frozen) != found:
+                set_aside(self._frozen, self.path)
+            partial.replace(self._frozen)
+        finally:
+            partial.unlink(missing_ok=True)
+        fields = unsealed(read_json(self._origin))
+        fields["checksums"][self._frozen.name] = [found]
+        write_json(self._origin, sealed(fields))
+
+    def has_frozen(self) -> bool:
+        """If not, each checkpoint has all of the weights."""
+        return self._has_file(self._frozen.name)
+
+    def intact_frozen(self) -> Path:
+        """The file of the frozen weights, if it matches its checksum."""
+        checksums = self._read_checksums()
+        with reading(self._frozen):
+            if not self._is_intact(self._frozen.name, file_checksum(self._frozen), checksums):
+                raise ValueError("wrong checksum")
+        return self._frozen
 
     def read_config(self) -> Config:
         if (self.path / SWEEP_FILE).exists():

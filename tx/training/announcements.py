@@ -16,7 +16,7 @@ from tx.data.corpus import describe_dropped
 from tx.data.tokenised import TokenisedPairs
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
-from tx.models import parameter_counts
+from tx.models import frozen_count, parameter_counts
 from tx.runtime.devices import Devices, describe_devices
 from tx.runtime.messages import quote, say, warn, without_passwords
 from tx.storage import checkpoints
@@ -99,8 +99,8 @@ def report_fixed(trial: Workdir, settings: list[str]) -> None:
 
 
 def report_start(run: Run, progress: Progress, devices: Devices, precision: str) -> None:
-    parameters, trained = parameter_counts(run.config)
-    frozen, hardware = parameters - trained, f"{describe_devices(devices)}, in {precision}"
+    trained, frozen = parameter_counts(run.config)[1], frozen_count(run.config)
+    hardware = f"{describe_devices(devices)}, in {precision}"
     steps, schedule = run.total_steps, run.config.optimizer.schedule
     epochs = steps / run.batches.steps_per_epoch
     say(

@@ -16,7 +16,7 @@ from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
 from tx.models import build_model, param_shapes
 from tx.models.tokenwise import check_tokenwise
-from tx.nn.types import Batch
+from tx.nn.types import Batch, Params
 from tx.runtime import parallel
 from tx.runtime.bundle import Bundle
 from tx.runtime.compilation import compilations_at_once, compile_in_background, tracing_options
@@ -25,10 +25,11 @@ from tx.runtime.full_sharding import FullShards, lean_schedule
 from tx.runtime.hosts import is_alone, largest
 from tx.runtime.memory import bytes_needed, device_memory, is_out_of_memory, size_in_bytes
 from tx.runtime.messages import say
-from tx.runtime.peers import Replicas
+from tx.runtime.peers import ALONE, Peers, Replicas
 from tx.runtime.precision import has_fused_attention, matmul_precision
 from tx.runtime.repeatability import compiler_options
 from tx.runtime.sharding import Shards
+from tx.training.frozen import likely_identity
 from tx.training.layout import Layout
 from tx.training.micro_batches import Split, bytes_a_step, splits
 from tx.training.state import State, hashable
@@ -76,6 +77,7 @@ class CompiledStep:
         self._blank_spec = spec.with_values(dict.fromkeys(self.arguments))
         self._devices = layout.peers.devices
         self._memory = device_memory(self._devices)
+        self._free = self._memory - size_in_bytes(layout.frozen_share_shapes)  # Trials share those.
         self._attempts: dict[Any, _Attempt] = {}
         self._waiting: list[Batch] = []
         self._has_begun = False
@@ -85,7 +87,8 @@ class CompiledStep:
         """Runs with equal ones can take each other's step, for batches of the same shape."""
         layout, train = self.layout, self._config.train
         execution = train.accumulation, train.shard, train.repeatable
-        return self._blank_spec, layout.peers, hashable(layout.share_shapes), execution
+        frozen = layout.frozen_peers, likely_identity(self._config)
+        return self._blank_spec, layout.peers, hashable(layout.share_shapes), execution, frozen
 
     def compiled_in(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that would be arguments, but for a plug-in."""
@@ -101,16 +104,20 @@ class CompiledStep:
         """By a rough count, and with no more micro-batches than a run alone would have."""
         run = self.spec.model, self._config, self._devices
         step = max((bytes_a_step(batch, *run) for batch in batches), default=0)
-        return max(self._memory // (size_in_bytes(self.layout.share_shapes) + step), 1)
+        return max(self._free // (size_in_bytes(self.layout.share_shapes) + step), 1)
 
-    def __call__(self, state: State, steps: Sequence[Step | None]) -> tuple[State, Bundle]:
+    def __call__(
+        self, state: State, steps: Sequence[Step | None], frozen: Params | None = None
+    ) -> tuple[State, Bundle]:
         """Starts a step, which uses up `state`. `metrics_of` reads the second result.
 
         `steps` has one for each place, all of one shape, or None for a place that stands still.
+        `frozen` are on the devices, and serve all places.
         """
         attempt = self.ready_for(next(filter(None, steps)).batch)
         inputs = group_inputs(steps, len(self._devices), attempt.split.micro_batches)
-        results = attempt.program.result()(state, parallel.as_argument(inputs, self._devices))
+        inputs = parallel.as_argument(inputs, self._devices)
+        results = attempt.program.result()(state, inputs, frozen or {})
         if self._has_begun:
             self._see_to_other_shapes()
         self._has_begun = True
@@ -145,8 +152,10 @@ class CompiledStep:
 
     def _attempt_for(self, batch: Batch) -> _Attempt:
         if shape_of(batch) not in self._attempts:
-            room = self._memory // self.places - size_in_bytes(self.layout.share_shapes)
+            room = self._free // self.places - size_in_bytes(self.layout.share_shapes)
             model, config, is_sharded = self.spec.model, self._config, self.layout.is_split
+            if isinstance(self.layout.frozen_peers, FullShards):  # No other step can gather them.
+                config = config.override({"train.shard": "weights"})
             self._try_next(batch, splits(batch, model, config, self._devices, room, is_sharded))
         return self._attempts[shape_of(batch)]
 
@@ -203,8 +212,10 @@ class CompiledStep:
         inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
         # Runs share a program, unless a plug-in's objective may have read a teacher into it.
         compiling = shared_programs if spec.objective.is_built_in else _compiling
-        shapes = hashable((state_shapes(self.layout, self.places), inputs))
-        return compiling(spec, peers, shapes, tuple(options.items()), tracing_options())
+        layout = self.layout
+        shapes = hashable((state_shapes(layout, self.places), inputs, layout.frozen_share_shapes))
+        both = peers, layout.frozen_peers
+        return compiling(spec, both, shapes, tuple(options.items()), tracing_options())
 
 
 def step_for(
@@ -220,6 +231,11 @@ def step_for(
     )
     check_tokenwise(model.blueprint)
     layout = Layout(param_shapes(model), config, devices)
+    if config.train.lora and not layout.weight_shapes:
+        raise UserError(
+            "`train.lora` finds no matrix to adapt: it leaves out the embedding, and the parts "
+            "that `train.freeze` names. Drop one of the two."
+        )
     spec = StepSpec.of(model, config, vocabulary)
     return CompiledStep(spec, layout, config, step_arguments(spec, config, varied))
 
@@ -235,35 +251,48 @@ def state_shapes(layout: Layout, places: int) -> State:
     return jax.tree.map(lambda x: x.update(shape=(*axis, *x.shape)), layout.share_shapes)
 
 
-def lowered_step(spec: StepSpec, peers: Replicas, state: State, inputs: Any) -> Any:
+def lowered_step(
+    spec: StepSpec,
+    peers: Replicas,
+    state: State,
+    inputs: Any,
+    frozen: Params | None = None,
+    frozen_peers: Peers = ALONE,
+) -> Any:
     """The step for arguments of these shapes on each device. `inputs` are `group_inputs`."""
 
-    def step(state: State, inputs: Bundle) -> tuple[State, Bundle]:
+    def step(state: State, inputs: Bundle, frozen: Params) -> tuple[State, Bundle]:
         micro_batches, rows, hyper = inputs.opened()
-        state, metrics = train_step(spec, state, micro_batches, rows, hyper, peers)
+        state, metrics = train_step(
+            spec, state, micro_batches, rows, hyper, peers, frozen, frozen_peers
+        )
         return state, Bundle.of(metrics)
 
-    @jax.vmap
-    def group_step(state: State, inputs: tuple[Bundle, Any]) -> tuple[State, Bundle]:
+    @functools.partial(jax.vmap, in_axes=(0, 0, None))
+    def group_step(
+        state: State, inputs: tuple[Bundle, Any], frozen: Params
+    ) -> tuple[State, Bundle]:
         own, moves = inputs
-        updated, metrics = step(state, own)
+        updated, metrics = step(state, own, frozen)
         return jax.tree.map(functools.partial(jnp.where, moves), updated, state), metrics
 
     function = step if isinstance(inputs, Bundle) else group_step
     is_exact = spec.model.dtype == jnp.float32
     spread = parallel.spread(function, peers.devices, donate=(0,), exact=is_exact)
-    return parallel.lower(spread, peers.devices, state, inputs)
+    return parallel.lower(spread, peers.devices, state, inputs, frozen or {})
 
 
 def _compiling(
     spec: StepSpec,
-    peers: Replicas,
+    peers: tuple[Replicas, Replicas],
     shapes: Any,
     options: tuple[tuple[str, Any], ...],
     traced_under: tuple[Any, ...],
 ) -> Future[jax.stages.Compiled]:
-    """`traced_under` serves only as a key to the cache."""
-    return compile_in_background(lowered_step(spec, peers, *jax.tree.unflatten(*shapes)), options)
+    """`peers` are the state's and the frozen weights'. `traced_under` is a key to the cache."""
+    state, inputs, frozen = jax.tree.unflatten(*shapes)
+    lowered = lowered_step(spec, peers[0], state, inputs, frozen, peers[1])
+    return compile_in_background(lowered, options)
 
 
 shared_programs = functools.lru_cache(maxsize=16)(_compiling)

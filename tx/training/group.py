@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tx.nn.types import Batch
+from tx.nn.types import Batch, Params
 from tx.runtime import parallel
 from tx.runtime.devices import Devices
 from tx.runtime.hosts import is_alone
@@ -18,14 +18,21 @@ from tx.runtime.messages import quote, say
 from tx.storage.progress import Progress
 from tx.training.compiled_step import CompiledStep, TooManyTrials, metrics_of
 from tx.training.display import Display, GroupDisplay, RunDisplay
+from tx.training.frozen import Frozen, are_same
 from tx.training.jobs import StateLost
 from tx.training.state import State
 from tx.training.step import Metrics
 from tx.training.step_inputs import Step
 
+_NONE = Frozen({}, {})
+# It gives a run's state, on the devices, and its frozen weights, on the host.
+MakeState = Callable[[], tuple[State, Params]]
+
 
 class Group:
     """Holds its members' states on the devices: if there are several, stacked along one axis.
+
+    The members share one copy of the frozen weights.
 
     Attributes:
         places_that_work: Once a step has failed, how many places the next group should have.
@@ -37,6 +44,7 @@ class Group:
         self.places_that_work: int | None = None
         self._free = set(range(self.size))
         self._states: Any = None
+        self._frozen = _NONE
         self._display = GroupDisplay() if self.size > 1 else None
         self._has_had_members = False
 
@@ -56,7 +64,7 @@ class Group:
     def leave(self, index: int) -> None:
         self._free.add(index)
         if self.is_empty:  # The devices may have no room for the next run's beside it.
-            self._states = None
+            self._states, self._frozen = None, _NONE
 
     def close(self) -> None:
         if self._display:
@@ -67,12 +75,16 @@ class Group:
             return self._display.member(name, start, total_steps)
         return RunDisplay(start, total_steps)
 
-    def put(self, index: int, make_state: Callable[[], State], examples: Sequence[Batch]) -> None:
+    def put(self, index: int, make_state: MakeState, examples: Sequence[Batch]) -> None:
         """The state is made while the step compiles."""
         with self._recovering():
             self.step.compile_ahead(examples)
-        state = make_state()
+        state, frozen = make_state()
         with self._recovering():
+            if self._states is None:
+                self._frozen = self.step.layout.place_frozen(frozen)
+            elif not are_same(frozen, self._frozen.on_host):
+                raise ValueError("their frozen weights differ")
             self.step.wait_to_begin(examples)
             if self.size == 1:
                 self._states = state
@@ -85,6 +97,10 @@ class Group:
         with self._recovering():
             return self._states if self.size == 1 else self._at(index, "take")
 
+    def frozen_on_host(self) -> Params:
+        with self._recovering():
+            return self._frozen.on_host
+
     def _at(self, index: int, program: str, *arguments: Any) -> State:
         indices = parallel.as_argument(np.full(len(self.devices), index, np.int32), self.devices)
         return _programs(self.devices, self.size)[program](self._states, indices, *arguments)
@@ -93,7 +109,8 @@ class Group:
         """Starts these places' steps, which have one shape. The result waits for one's metrics."""
         batch = next(iter(steps.values())).batch
         with self._recovering(batch):
-            self._states, result = self.step(self._states, list(map(steps.get, range(self.size))))
+            each = list(map(steps.get, range(self.size)))
+            self._states, result = self.step(self._states, each, self._frozen.on_devices)
         fetched: list[Metrics] = []
 
         def metrics(index: int) -> Metrics:
@@ -121,7 +138,7 @@ class Group:
                 self.places_that_work = 1
             else:
                 raise
-            self._states = None
+            self._states, self._frozen = None, _NONE
             raise StateLost from None
 
     def _explain(self, error: Exception | None) -> None:
@@ -142,13 +159,17 @@ class Place:
         self.group, self.index = group, index
         self.is_first = is_first  # To join the group. It tells what all have in common.
 
-    def begin(self, make_state: Callable[[], State], examples: Sequence[Batch]) -> None:
+    def begin(self, make_state: MakeState, examples: Sequence[Batch]) -> None:
         """Returns once the run can ask for steps with batches of these shapes."""
         self.group.put(self.index, make_state, examples)
 
     def state(self) -> State:
         """After the last step that the run has asked for. The next one uses it up."""
         return self.group.take(self.index)
+
+    def frozen(self) -> Params:
+        """The run's frozen weights: whole, on the host, and read-only."""
+        return self.group.frozen_on_host()
 
     def close(self) -> None:
         self.group.leave(self.index)

@@ -251,6 +251,8 @@ def _train(
                 if is_new and is_leader():
                     write_run(run, workdir, [launch_record(progress, devices, _precision(step))])
                 is_new = False
+                if is_leader() and not (progress.step and workdir.has_frozen()):
+                    checkpoints.save_frozen(workdir, place.frozen())
                 with _recording(run, workdir, progress, place) as recorder:
                     return (yield from loop.train(place, recorder, progress, began))
             progress = checkpoints.resumable(workdir)

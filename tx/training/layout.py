@@ -10,12 +10,14 @@ from flax.traverse_util import flatten_dict
 from tx.config import Config
 from tx.config.parts import Choice
 from tx.errors import UserError
+from tx.models.trainable import split_shapes
 from tx.nn.types import Params
 from tx.runtime import parallel
 from tx.runtime.devices import Devices
 from tx.runtime.peers import Replicas
 from tx.runtime.sharding import Name, Shards, like_arrays
 from tx.training.elementwise import update_rules
+from tx.training.frozen import Frozen, frozen_peers
 from tx.training.optimizers import built, chosen_optimizer
 from tx.training.state import State, hashable, new_state
 
@@ -25,17 +27,23 @@ class Layout:
 
     Attributes:
         peers: What the step is told of the devices.
-        weight_shapes: The shapes of the whole weights.
+        model_shapes: The shapes of the model's weights.
+        weight_shapes: The shapes of those that are trained, whole.
         share_shapes: The shapes of the state that each device holds.
+        frozen_peers, frozen_shapes, frozen_share_shapes: The same for the frozen weights.
     """
 
     def __init__(self, shapes: Params, config: Config, devices: Devices) -> None:
-        """`shapes` are those of the weights."""
-        self.weight_shapes, self._devices = shapes, devices
+        """`shapes` are those of the model's weights."""
+        self.model_shapes, self._devices = shapes, devices
+        self.weight_shapes, self.frozen_shapes = split_shapes(shapes, config.train)
         self._recipe = chosen_optimizer(config), bool(config.train.ema_decay)
         self._new_state = functools.partial(new_state, *self._recipe)
-        self.peers = _peers(shapes, config, devices)
-        self.share_shapes = jax.eval_shape(self._new_state, self.peers.share_shapes(shapes))
+        self.peers = _peers(self.weight_shapes, config, devices)
+        shares = self.peers.share_shapes(self.weight_shapes)
+        self.share_shapes = jax.eval_shape(self._new_state, shares)
+        self.frozen_peers = frozen_peers(self.frozen_shapes, config, self.peers)
+        self.frozen_share_shapes = self.frozen_peers.share_shapes(self.frozen_shapes)
 
     @property
     def is_split(self) -> bool:
@@ -46,12 +54,17 @@ class Layout:
         return jax.eval_shape(self._new_state, self.weight_shapes)
 
     def start(self, params: Params) -> State:
-        """A new state, of which the optimizer's part is never whole."""
+        """A new state for these trained weights. The optimizer's part is never whole."""
+        if not params:  # All is frozen, and pmap takes no function without arrays.
+            return self.place(self._new_state(params))
         weights = self.peers.place(params, self.share_shapes.weights)
         return _starter(*self._recipe, self._devices, hashable(self.share_shapes.weights))(weights)
 
     def place(self, state: State) -> State:
         return self.peers.place(state, self.share_shapes)
+
+    def place_frozen(self, frozen: Params) -> Frozen:
+        return Frozen(frozen, self.frozen_peers.place(frozen, self.frozen_share_shapes))
 
     def fetch(self, state: State) -> State:
         """All hosts must call it."""
@@ -69,12 +82,11 @@ def _starter(optimizer: Choice, is_averaged: bool, devices: Devices, shapes: Any
 
 
 def _peers(shapes: Params, config: Config, devices: Devices) -> Replicas:
-    if config.train.shard == "nothing":
+    if config.train.shard == "nothing" or not shapes:
         return Replicas(devices)
     optimizer = chosen_optimizer(config)
     if rules := _rules(optimizer, shapes):
-        kinds = {n: (rule, n[0].startswith(config.train.freeze)) for n, rule in rules.items()}
-        shards = Shards(devices, like_arrays(shapes, kinds))
+        shards = Shards(devices, like_arrays(shapes, rules))
         # A rule may have read an array's shape, or the other arrays' names.
         of_shares = _rules(optimizer, shards.share_shapes(shapes))
         if of_shares and of_shares.items() <= rules.items():

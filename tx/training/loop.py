@@ -12,8 +12,10 @@ import numpy as np
 
 from tx.errors import UserError, WorkdirError
 from tx.evaluation.metrics import merit
+from tx.models.trainable import merged
 from tx.nn.types import Params
 from tx.runtime import hardware
+from tx.runtime.allocator import release_freed_memory
 from tx.runtime.hosts import from_leader, is_leader, largest
 from tx.runtime.memory import size_in_bytes
 from tx.storage import checkpoints
@@ -32,6 +34,7 @@ from tx.training.state import State
 from tx.training.step import Metrics
 from tx.training.step_inputs import Step, hyperparameters
 from tx.training.validation import Validator
+from tx.translation.stored_weights import mean_weights
 
 BeforeStep = Callable[[Callable[[], State]], None]  # It is given a way to get the state.
 # What the leader tells the other hosts, while it alone runs the callbacks.
@@ -160,7 +163,7 @@ class Loop:
 
         def weights() -> Params:
             from_leader(_SEND_WEIGHTS)
-            return self._weights()
+            return jax.tree.map(lambda x: np.require(x, requirements="W"), self._weights())
 
         outcome = _FAILED
         try:
@@ -179,8 +182,8 @@ class Loop:
         return message == _STOP
 
     def _weights(self) -> Params:
-        """Whole, on the host. All hosts must call it."""
-        return self.layout.fetch_weights(self.place.state())
+        """The model's: whole, on the host, and with LoRA's merged. All hosts must call it."""
+        return merged(self.layout.fetch_weights(self.place.state()), self.place.frozen())
 
     def _save(self) -> None:
         self.recorder.wait()  # At most one copy of the state lies on the host.
@@ -201,7 +204,11 @@ class Loop:
     def _validate(self) -> Job[Validation]:
         if 3 * size_in_bytes(self.layout.whole_shapes) > hardware.memory():
             self.recorder.wait()  # The host has no room for weights beside the state being saved.
+        if self.config.train.lora:
+            release_freed_memory()  # The merged weights take the place of a step's activations.
         validation, figures, samples = yield self._scoring(self._weights())
+        if self.config.train.lora:
+            release_freed_memory()
         self._check_finite("validation loss", math.isfinite(validation.loss))
         self.recorder.validation(validation.step, figures, samples)
         self._log(dict(figures))
@@ -224,13 +231,15 @@ class Loop:
             self._log_loss()
         progress = self.progress.averaging_this_step(self.config.train.average_last)
         progress = progress.without(self._lost_steps(progress))
-        weights, steps = self._weights(), progress.averaged_steps
+        steps = progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
-        best = progress.best or (yield self._scoring(weights))[0]
+        best = progress.best or (yield self._scoring(self._weights()))[0]
         choice, chosen = "best", best
         if len(steps) > 1:
+            weights = None  # Only the leader validates.
             if is_leader():
-                weights = checkpoints.load_weights(self.workdir, steps, weights)
+                parts = self.layout.weight_shapes, self.place.frozen()
+                weights = mean_weights(self.workdir, steps, *parts, self.config.train)
             average, *_ = yield self._scoring(weights)
             if average.beats(best):
                 choice, chosen = "average", average

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from tx.config import Config
 from tx.models import Model, param_shapes
+from tx.models.trainable import split_shapes
 from tx.nn.types import Batch
 from tx.runtime.devices import Devices
 from tx.runtime.memory import cached_tokens, size_in_bytes
@@ -16,6 +17,8 @@ from tx.runtime.memory import cached_tokens, size_in_bytes
 _WHOLE_COPIES = 3
 _BYTES_A_LOGIT = 8  # With its gradient.
 _FEWEST_TOKENS = 512  # With fewer in a micro-batch, it is better to give up the whole copies.
+# Its gradients cost next to nothing to sum, and its activations are most of what a step holds.
+_LORA_TOKENS_ON_A_CPU = 256
 
 
 class Split(NamedTuple):
@@ -33,11 +36,11 @@ def splits(
         model: It tells what a token needs.
         config: The run's settings.
         devices: Those of all hosts.
-        room: The bytes that a device has beside its share of the state.
+        room: The bytes that a device has beside its share of the state and the frozen weights.
         is_sharded: Whether the optimizer's state is.
     """
     rows, length = math.ceil(len(batch.labels) / len(devices)), _row_length(batch, config)
-    weights, shard = size_in_bytes(param_shapes(model)), config.train.shard
+    weights, shard = _trained_bytes(model, config), config.train.shard
     may_shard = is_sharded and shard == "auto" and len(devices) > 1
 
     def counts(free: float, rematerialises: bool) -> Iterator[int]:
@@ -69,11 +72,18 @@ def bytes_a_step(batch: Batch, model: Model, config: Config, devices: Devices) -
     rows = math.ceil(rows / (config.train.accumulation or math.ceil(rows / liked)))
     logits = length * model.vocab_size * _BYTES_A_LOGIT
     a_row = _bytes_a_row(batch, model, config, model.blueprint.rematerialises) + logits
-    return _WHOLE_COPIES * size_in_bytes(param_shapes(model)) + rows * a_row
+    return _WHOLE_COPIES * _trained_bytes(model, config) + rows * a_row
+
+
+def _trained_bytes(model: Model, config: Config) -> int:
+    return size_in_bytes(split_shapes(param_shapes(model), config.train).trained)
 
 
 def _liked_rows(length: int, config: Config, devices: Devices) -> int:
-    return max(cached_tokens(config.model.d_model, devices) // length, 1)
+    tokens = cached_tokens(config.model.d_model, devices)
+    if config.train.lora and devices[0].platform == "cpu":
+        tokens = min(tokens, _LORA_TOKENS_ON_A_CPU)
+    return max(tokens // length, 1)
 
 
 def _row_length(batch: Batch, config: Config) -> int:

@@ -110,6 +110,8 @@ def new_run(
         _warn_of_idle_settings(request)
     if {"embedding", "encoder", "decoder"} <= set(asked.train.freeze):
         warn("`train.freeze` names every part of the model, so it will learn nothing.")
+    if asked.train.lora and not source:
+        warn("Without `train.init_from`, `train.lora` keeps random weights, and will learn little.")
     config = request.override(taken_over).config
     named = _built_in_languages(config.data, corpus_format)
     # Resuming reads with these languages. Before format 3, the first launch did not.

@@ -6,9 +6,11 @@ import numpy as np
 from tx.data.word_vectors import start_from_vectors
 from tx.errors import UserError
 from tx.models import Model, init_params
+from tx.models.trainable import split
 from tx.nn.types import Params
+from tx.runtime.allocator import release_freed_memory
 from tx.runtime.hosts import arrays_from_leader, largest
-from tx.runtime.memory import where_there_is_room
+from tx.runtime.memory import aligned, where_there_is_room
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
 from tx.training.fine_tuning import source_of
@@ -18,12 +20,19 @@ from tx.training.preparation import Run
 from tx.training.state import State
 from tx.translation.loading import read_model
 
+_LARGE = 2**26  # Bytes. Such an array finds no gap in what reading has freed.
 
-def starting_state(model: Model, run: Run, layout: Layout, workdir: Workdir, step: int) -> State:
-    """On the devices, as it is after `step`."""
+
+def starting_state(
+    model: Model, run: Run, layout: Layout, workdir: Workdir, step: int
+) -> tuple[State, Params]:
+    """The state as it is after `step`, on the devices, and the frozen weights, on the host."""
     if step:
-        return layout.place(restored_state(layout.whole_shapes, workdir, step))
-    state = layout.start(_first_params(model, run, layout))
+        frozen = checkpoints.load_frozen(workdir, step, layout.frozen_shapes)
+        state = restored_state(layout.whole_shapes, workdir, step, bool(frozen))
+        return layout.place(state), frozen
+    trained, frozen = split(_first_params(model, run, layout), run.config.train)
+    state = layout.start(trained)
     # Reading all of a large state takes a while, and tx's own optimizers keep no rates.
     if not chosen_optimizer(run.config).is_built_in and largest(_has_nan(state)):
         raise UserError(
@@ -31,12 +40,22 @@ def starting_state(model: Model, run: Run, layout: Layout, workdir: Workdir, ste
             "decay in its state, as optax.inject_hyperparams does, and so would miss their "
             "schedule. Use them directly: tx passes each step's own."
         )
-    return state
+    arrays, structure = jax.tree.flatten(frozen)
+    del frozen  # So that each array is freed as it is moved.
+    for i in range(len(arrays)):
+        if arrays[i].nbytes > _LARGE:
+            release_freed_memory()
+        arrays[i] = aligned(arrays[i])
+    return state, jax.tree.unflatten(structure, arrays)
 
 
-def restored_state(shapes: State, workdir: Workdir, step: int) -> State:
-    weights = checkpoints.load(workdir, step, checkpoints.WEIGHTS, shapes.weights)
-    training = checkpoints.load(workdir, step, checkpoints.TRAINING, shapes._replace(weights=None))
+def restored_state(shapes: State, workdir: Workdir, step: int, is_part: bool) -> State:
+    """If the state `is_part` of the model, a checkpoint of an earlier release has the rest too."""
+    items = {
+        checkpoints.WEIGHTS: shapes.weights,
+        checkpoints.TRAINING: shapes._replace(weights=None),
+    }
+    weights, training = (checkpoints.load(workdir, step, *each, is_part) for each in items.items())
     return training._replace(weights=weights)
 
 
@@ -47,15 +66,15 @@ def _first_params(model: Model, run: Run, layout: Layout) -> Params:
         if vocabulary.reserving(list(run.vocabulary.reserved)) != run.vocabulary:
             raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
         random = np.random.RandomState(config.train.seed)
-        return jax.tree.map(lambda x, y: _grown(x, y.shape, random), params, layout.weight_shapes)
-    with where_there_is_room(layout.weight_shapes, layout.peers.devices):
+        return jax.tree.map(lambda x, y: _grown(x, y.shape, random), params, layout.model_shapes)
+    with where_there_is_room(layout.model_shapes, layout.peers.devices):
         params = jax.device_get(init_params(model, jax.random.key(config.train.seed)))
     if source := config.model.word_vectors:
         table = params["embedding"]
         table = start_from_vectors(table, source, run.vocabulary, run.pairs, config.train.seed)
         params = {**params, "embedding": arrays_from_leader(table)}
     # A plug-in may have drawn other numbers on each host, and copies must be alike.
-    return params if layout.is_split else arrays_from_leader(params)
+    return params if layout.is_split and not layout.frozen_shapes else arrays_from_leader(params)
 
 
 def _grown(

@@ -12,13 +12,13 @@ from tx.training.optimizers import built, chosen_optimizer
 
 
 class State(NamedTuple):
-    weights: Params  # What inference uses: the trained weights, or their moving average.
+    weights: Params  # What inference uses, with the frozen ones: the trained, or their average.
     trained: Params | None  # The trained weights, where `weights` is their average.
     optimizer: Any
 
 
 def new_state(optimizer: Choice, is_averaged: bool, params: Params) -> State:
-    """From the weights, or from a device's share of them."""
+    """From the weights that are trained, or from a device's share of them."""
     # Each step builds the optimizer anew with its own rates. NaN shows a state that keeps these.
     first = built(optimizer, math.nan, math.nan).init(params)
     return State(params, params if is_averaged else None, first)

@@ -18,7 +18,9 @@ from tx.config.parts import Choice
 from tx.data.vocabulary import Vocabulary
 from tx.models import Model, with_values
 from tx.models.module import is_switched_off
+from tx.models.trainable import joined
 from tx.nn.types import Batch, Params
+from tx.runtime import low_rank
 from tx.runtime.peers import ALONE, Peers
 from tx.training.figures import check_names
 from tx.training.objectives import Figures, count_tokens, loss_of_each_token, summed_loss
@@ -100,43 +102,50 @@ def train_step(
     rows: Int[Array, "micro_batches batch"],
     hyper: Hyperparameters,
     peers: Peers = ALONE,
+    frozen: Params = FrozenDict(),  # noqa: B008
+    frozen_peers: Peers = ALONE,
 ) -> tuple[State, Metrics]:
     """Returns the state after one update.
 
     Args:
         spec: The model, the objective and the optimizer.
-        state: The weights and the optimizer's state, or this device's share of them.
+        state: The trained weights and the optimizer's state, or this device's share of them.
         micro_batches: This device's rows, as arrays of [micro_batches, batch, length].
         rows: Each row's index in the global batch, from which its dropout follows.
         hyper: The step's number, its learning rate and the like.
         peers: The other devices that share the step, if there are any.
+        frozen: The weights that are not trained, or this device's share of them.
+        frozen_peers: The devices among which those are split, if they are.
     """
     spec = spec.with_values({name: _weakly_typed(x) for name, x in hyper.settings.items()})
     params = state.weights if state.trained is None else state.trained
-    frozen = spec.settings["train.freeze"]
-    loss_sum, tokens, sown, gradients = _gradients(spec, params, micro_batches, rows, hyper, peers)
+    loss_sum, tokens, sown, gradients = _gradients(
+        spec, params, frozen_peers.gather(frozen), micro_batches, rows, hyper, peers
+    )
     with jax.named_scope("optimizer"):  # Names like this one label a profiler's trace.
         norm = peers.norm(gradients)
         clipped = _clipped(gradients, norm, spec.settings["optimizer.clip_norm"])
         rates = hyper.learning_rate, hyper.weight_decay
         optimizer = built(spec.optimizer, *rates, spec.model.dtype, peers)
         updates, optimizer_state = optimizer.update(clipped, state.optimizer, params)
-    updated = _where_frozen(frozen, params, optax.apply_updates(params, updates))
+    updated = optax.apply_updates(params, updates)
 
     check_names(sown, "A module sows")
     figures = {"gradient_norm": norm, **sown}
     if spec.settings["train.log_layers"]:
+        figures |= _norms_of_frozen_layers(frozen, frozen_peers)
         figures |= _norms_by_layer(gradients, params, updated, peers)
     metrics = Metrics(loss_sum, tokens, figures)
     if state.trained is None:
         return State(updated, None, optimizer_state), metrics
     average = optax.incremental_update(updated, state.weights, hyper.ema_rate)
-    return State(_where_frozen(frozen, updated, average), updated, optimizer_state), metrics
+    return State(average, updated, optimizer_state), metrics
 
 
 def _gradients(
     spec: StepSpec,
     params: Params,
+    frozen: Params,
     micro_batches: Batch,
     rows: Int[Array, "micro_batches batch"],
     hyper: Hyperparameters,
@@ -144,7 +153,7 @@ def _gradients(
 ) -> tuple[Scalar, Scalar, Figures, Params]:
     """The summed loss, the count of target tokens, the sown means, and the mean loss's gradient."""
     step_key = jax.random.fold_in(jax.random.key(hyper.seed), hyper.step)
-    smoothing, frozen = spec.settings["train.label_smoothing"], spec.settings["train.freeze"]
+    smoothing = spec.settings["train.label_smoothing"]
     objective = functools.partial(
         spec.objective,
         token_loss=functools.partial(loss_of_each_token, spec.loss, smoothing),
@@ -154,13 +163,14 @@ def _gradients(
     all_tokens = peers.sum(own_tokens)  # Only a model that sows needs these in advance.
 
     @peers.with_whole_weights
-    def loss(params: Params, batch: Batch, rows: Int[Array, " batch"]) -> tuple[Scalar, Figures]:
+    def loss(whole: Params, batch: Batch, rows: Int[Array, " batch"]) -> tuple[Scalar, Figures]:
         seeds = nn.row_seeds(step_key, rows)
-        return summed_loss(objective, spec.model, params, batch, seeds, all_tokens)
+        with low_rank.summed(whole) as params:
+            return summed_loss(objective, spec.model, params, batch, seeds, all_tokens)
 
     @functools.partial(jax.value_and_grad, has_aux=True)
     def loss_of(weights: Params, *micro_batch: Any) -> tuple[Scalar, Figures]:
-        return loss(_where_frozen(frozen, jax.lax.stop_gradient(weights), weights), *micro_batch)
+        return loss(joined(weights, frozen), *micro_batch)
 
     weights = peers.gather(params)
 
@@ -201,5 +211,9 @@ def _norms_by_layer(gradients: Params, before: Params, after: Params, peers: Pee
     }
 
 
-def _where_frozen(parts: tuple[str, ...], frozen: Params, others: Params) -> Params:
-    return {name: (frozen if name.startswith(parts) else others)[name] for name in others}
+def _norms_of_frozen_layers(frozen: Params, peers: Peers) -> Figures:
+    return {
+        f"{kind}_norm/{layer}": norm if kind == "weight" else jnp.zeros(())
+        for layer, norm in peers.norm_of_each_part(frozen).items()
+        for kind in ("gradient", "weight", "update")
+    }

@@ -10,6 +10,8 @@ import numpy as np
 from tx.config import Config
 from tx.data.batches import one_per_row, teacher_forcing
 from tx.models import param_shapes
+from tx.models.trainable import split_shapes
+from tx.nn.types import Params
 from tx.runtime.messages import silenced
 from tx.training.state import State, hashable, state_for
 from tx.training.step import StepSpec, train_step
@@ -29,26 +31,28 @@ def step_arguments(spec: StepSpec, config: Config, varied: Collection[str]) -> d
     }
     if spec.is_built_in or not values:
         return values
-    state = jax.eval_shape(functools.partial(state_for, config), param_shapes(spec.model))
-    if _can_trace(spec, state, values):
+    trained, frozen = split_shapes(param_shapes(spec.model), config.train)
+    held = jax.eval_shape(functools.partial(state_for, config), trained), frozen
+    if _can_trace(spec, held, values):
         return values
-    return {n: x for n, x in values.items() if len(values) > 1 and _can_trace(spec, state, [n])}
+    return {n: x for n, x in values.items() if len(values) > 1 and _can_trace(spec, held, [n])}
 
 
-def _can_trace(spec: StepSpec, state: State, names: Collection[str]) -> bool:
+def _can_trace(spec: StepSpec, held: tuple[State, Params], names: Collection[str]) -> bool:
     """A plug-in may need a setting's value, for an `if` or a shape."""
     try:
-        return _traces(spec.with_values(dict.fromkeys(names)), hashable(state), tuple(names))
+        return _traces(spec.with_values(dict.fromkeys(names)), hashable(held), tuple(names))
     except Exception:  # Whatever else is wrong shows when the step is traced with the values.
         return False
 
 
 @functools.lru_cache(maxsize=16)
-def _traces(spec: StepSpec, state: Any, names: tuple[str, ...]) -> bool:
+def _traces(spec: StepSpec, held: Any, names: tuple[str, ...]) -> bool:
     tokens = one_per_row([[1]], (1, 2))
     hyper = hyperparameters(Config(), 1, 1, dict.fromkeys(names, 0.5))
     inputs = step_inputs(teacher_forcing(tokens, tokens, 1), hyper, 1, 1)
     arguments = jax.tree.map(np.squeeze, inputs).opened()
+    state, frozen = jax.tree.unflatten(*held)
     with silenced():
-        jax.eval_shape(functools.partial(train_step, spec), jax.tree.unflatten(*state), *arguments)
+        jax.eval_shape(functools.partial(train_step, spec), state, *arguments, frozen=frozen)
     return True

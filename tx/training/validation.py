@@ -36,9 +36,11 @@ class Validator:
 
     def __init__(self, run: Run, layout: Layout) -> None:
         devices = layout.peers.devices
-        room = device_memory(devices) - size_in_bytes(layout.share_shapes)
+        room = device_memory(devices) - size_in_bytes(
+            (layout.share_shapes, layout.frozen_share_shapes)
+        )
         # Each device translates with all of the weights, beside its share of the state.
-        is_tight = size_in_bytes(layout.weight_shapes) > _MOST_FOR_WEIGHTS * room
+        is_tight = size_in_bytes(layout.model_shapes) > _MOST_FOR_WEIGHTS * room
         self._run, self._config = run, _greedy(run.config, "bfloat16" if is_tight else "float32")
         self._devices = on_this_host(devices)
 

@@ -18,6 +18,7 @@ from tx.runtime.devices import local_devices
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
 from tx.translation.provenance import of_run, remember
+from tx.translation.stored_weights import read_weights
 from tx.translation.training_sources import warn_if_backwards
 from tx.translation.translator import Translator
 from tx.translation.weights import read_only
@@ -106,4 +107,4 @@ def read_model(workdir: Workdir, checkpoint: str | int | None) -> tuple[Config, 
     config, vocabulary = workdir.read_config(), workdir.read_vocabulary()
     steps = checkpoints.select(workdir, checkpoint)
     shapes = param_shapes(build_model(config))
-    return config, vocabulary, checkpoints.load_weights(workdir, steps, shapes)
+    return config, vocabulary, read_weights(workdir, steps, shapes, config.train)

@@ -1,0 +1,112 @@
+"""Which of a model's weights a run trains, and how those and the frozen ones make the whole.
+
+Both parts are trees with the model's own names. A weight that is in both is adapted by LoRA (Hu et
+al., 2021): the frozen tree has the matrix W, and the trained one has the factors of its change.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Float
+
+from tx.config.sections import TrainConfig
+from tx.nn.types import Params
+from tx.runtime.low_rank import LowRankSum, is_sum
+from tx.runtime.memory import aligned
+
+
+class Parts(NamedTuple):
+    trained: Params
+    frozen: Params
+
+
+def split_shapes(shapes: Params, train: TrainConfig) -> Parts:
+    """The shapes of the two parts, from those of the whole weights."""
+
+    def factors(rows: int, columns: int) -> tuple[Any, Any]:
+        down, up = (rows, train.lora), (train.lora, columns)
+        return jax.ShapeDtypeStruct(down, np.float32), jax.ShapeDtypeStruct(up, np.float32)
+
+    return _split(shapes, train, factors)
+
+
+def split(params: Params, train: TrainConfig) -> Parts:
+    """The two parts as a run starts. B is zero, so they make the very model of `params`."""
+    random = np.random.RandomState(train.seed)
+
+    def factors(rows: int, columns: int) -> tuple[Any, Any]:
+        down = random.uniform(-1, 1, (rows, train.lora)) / math.sqrt(rows)
+        return down.astype(np.float32), np.zeros((train.lora, columns), np.float32)
+
+    return _split(params, train, factors)
+
+
+def joined(trained: Params, frozen: Params) -> Params:
+    """The whole weights, with a `LowRankSum` for each adapted matrix. Nothing is computed."""
+    return _combined(trained, frozen, lambda w, own: LowRankSum(w, *_factors(own)))
+
+
+def merged(trained: Params, frozen: Params) -> Params:
+    """The whole weights in NumPy. Only the adapted matrices are new arrays."""
+    return jax.tree.map(_formed, joined(trained, frozen), is_leaf=is_sum)
+
+
+def merged_mean(each: Sequence[Params], frozen: Params) -> Params:
+    """The mean of the `merged` weights of several checkpoints that hold LoRA's factors.
+
+    That is not the product of the factors' means. But side by side they are factors of a higher
+    rank, whose scale of α / rank takes the mean.
+    """
+
+    def side_by_side(path: Any, *factors: np.ndarray) -> np.ndarray:
+        return np.concatenate(factors, axis=1 if path[-2].key == "down" else 0)
+
+    return merged(jax.tree.map_with_path(side_by_side, *each), frozen)
+
+
+def _split(whole: Params, train: TrainConfig, factors: Callable[[int, int], Any]) -> Parts:
+    kept = {name: part for name, part in whole.items() if name.startswith(train.freeze)}
+    others = {name: part for name, part in whole.items() if name not in kept}
+    if not train.lora:
+        return Parts(others, kept)
+    adapters = {}
+    for name, x in sorted(flatten_dict(others).items()):
+        if _is_adapted(name, x):
+            down, up = factors(*_as_matrix(x.shape))
+            # As kernels, they are to an optimizer what any projection's weights are.
+            adapters[name] = {"down": {"kernel": down}, "up": {"kernel": up}}
+    return Parts(unflatten_dict(adapters), dict(whole))
+
+
+def _factors(adapter: Params) -> tuple[Any, Any]:
+    return adapter["down"]["kernel"], adapter["up"]["kernel"]
+
+
+def _is_adapted(name: tuple[str, ...], x: Any) -> bool:
+    """Tables are not, nor is whatever a plug-in keeps in a container of its own."""
+    is_table = name[0].startswith("embedding") or name[0].endswith("_positions")
+    return getattr(x, "ndim", 0) >= 2 and not is_table and name[-1] != "bias"
+
+
+def _as_matrix(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Nothing tells which of several axes are inputs. This cut needs the smallest factors."""
+    cuts = ((math.prod(shape[:i]), math.prod(shape[i:])) for i in range(1, len(shape)))
+    return min(cuts, key=sum)
+
+
+def _combined(trained: Any, frozen: Any, adapt: Callable[[Any, Params], Any]) -> Any:
+    if not isinstance(frozen, Mapping):
+        return adapt(frozen, trained)
+    shared = (name for name in trained if name in frozen)
+    return {**frozen, **trained} | {n: _combined(trained[n], frozen[n], adapt) for n in shared}
+
+
+def _formed(x: Any) -> Float[np.ndarray, "..."]:
+    if not is_sum(x):
+        return x
+    change = (np.float32(x.scale) * x.down) @ x.up
+    return aligned(x.base + change.reshape(x.base.shape).astype(x.base.dtype, copy=False))
