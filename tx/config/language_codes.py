@@ -23,20 +23,42 @@ def code_for(name: str, codes: tuple[str, ...], setting: str) -> str:
     Raises:
         UserError: There is none. The message offers the nearest codes, as values of `setting`.
     """
-    standard, script = standard_name(name), usual_script(name)
-    varieties = [code for code in codes if same_variety(code, name)]
-    found = (
-        [code for code in varieties if standard_name(code) == standard]
-        or [code for code in varieties if usual_script(code) == script]
-        or (varieties if standard == any_language(name) else [])
-    )
+    found = _meant(name, codes)
     if len(found) == 1:
         return found[0]
     if nearest := (found or _nearest(name, codes))[:_SUGGESTED]:
         offer = "the nearest that it has: " + ", ".join(f"{c} ({_in_english(c)})" for c in nearest)
     else:
         offer = f"a related one that it has: {', '.join(sorted(codes))}"
-    raise UserError(f"This model has no language {name}. As `{setting}`, give {offer}.")
+    advice = " Or fine-tune it, which adds the language." * bool(new_code(name, codes))
+    raise UserError(f"This model has no language {name}. As `{setting}`, give {offer}.{advice}")
+
+
+def new_code(name: str, codes: tuple[str, ...]) -> str | None:
+    """For a real language that these codes lack, one in their style: bzd_Latn, or bzd."""
+    from langcodes import Language
+
+    if _meant(name, codes) or not (language := any_language(name)):
+        return None
+    if not all("_" in code for code in codes):
+        return standard_name(name)
+    code = f"{Language.get(language).to_alpha3()}_{usual_script(name) or 'Latn'}"
+    return code if _meant(name, (code,)) else standard_name(name)
+
+
+def related_codes(name: str, codes: tuple[str, ...]) -> list[str]:
+    """A few that are near a real language, if any are."""
+    return _nearest(name, codes)[:_SUGGESTED] if any_language(name) else []
+
+
+def _meant(name: str, codes: tuple[str, ...]) -> list[str]:
+    standard, script = standard_name(name), usual_script(name)
+    varieties = [code for code in codes if same_variety(code, name)]
+    return (
+        [code for code in varieties if standard_name(code) == standard]
+        or [code for code in varieties if usual_script(code) == script]
+        or (varieties if standard == any_language(name) else [])
+    )
 
 
 def _nearest(name: str, codes: tuple[str, ...]) -> list[str]:

@@ -39,6 +39,10 @@ def _under_a_plugins_objective(config: Any) -> str | None:
     return None if is_own else "under an objective that does not ask for it"
 
 
+def _unless_fine_tuning(config: Any) -> str | None:
+    return None if config.train.init_from else "without `train.init_from`"
+
+
 def _on_an_lstm(config: Any) -> str | None:
     return "on an LSTM" if config.model.arch == "lstm" else None
 
@@ -107,6 +111,19 @@ class DataConfig:
         "Subwords in the joint vocabulary; adjusted if the corpus can't fit it.",
         low=1,
         inherited="always",
+    )
+    grow: Literal["auto", "subwords", "characters", "nothing"] = field(
+        "auto",
+        "What fine-tuning adds to its model's vocabulary. characters: those that the corpus needs, "
+        "and a token for a new language. subwords: those too. auto takes subwords only for a "
+        "language that the model's own spell badly.",
+        idle=_unless_fine_tuning,
+    )
+    shrink: bool = field(
+        False,
+        "In fine-tuning, keep only the subwords and languages of the training pairs, and all "
+        "single characters.",
+        idle=_unless_fine_tuning,
     )
     max_length: int = field(
         256,

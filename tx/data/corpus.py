@@ -37,7 +37,7 @@ __all__ = [
     "stated_languages",
 ]
 
-CORPUS_FORMAT = 3  # The format whose rules read and split a new run's corpus.
+CORPUS_FORMAT = 4  # The format whose rules read and split a new run's corpus.
 BLANK = "blank side"  # The reason for which a pair is dropped.
 _BUILT_IN = {"demo": ("en", "zh"), "multi30k": ("en", "de"), "multi30k-tok": ("en", "de")}
 _SPLITS = ("train", "valid", "test")

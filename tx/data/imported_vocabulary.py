@@ -59,16 +59,43 @@ class ImportedVocabulary(Vocabulary):
         numbering["reserved"] = [*self.reserved, *new]
         return ImportedVocabulary(numbering, *self.tokenisers)
 
+    def with_pieces(self, pieces: Sequence[str], tokenisers: tuple[bytes, bytes]) -> Vocabulary:
+        ids, old = {piece: i for i, piece in enumerate(pieces)}, self._numbering
+
+        def renumbered(old_ids: Sequence[int]) -> list[int]:
+            return [ids[self.pieces[i]] for i in old_ids if self.pieces[i] in ids]
+
+        numbering = old.copy()
+        numbering["pieces"] = list(pieces)
+        for name in "start_id", "end_id", "unknown_id":
+            numbering[name] = ids[self.pieces[old[name]]]
+        for rows in "unwritable_ids", "source_prefix":
+            numbering[rows] = renumbered(old[rows])
+        if self.reserved:
+            numbering["reserved"] = [token for token in self.reserved if token in ids]
+        if self.is_many_to_many:
+            numbering["languages"] = {c: x for c, x in old["languages"].items() if x in ids}
+        return ImportedVocabulary(numbering, *tokenisers)
+
+    def with_language(self, code: str) -> Vocabulary:
+        if not self.is_many_to_many:
+            return super().with_language(code)
+        numbering, tokens = self._numbering.copy(), self.language_tokens
+        token = code if all(c == x for c, x in tokens.items()) else f"__{code}__"  # NLLB, M2M-100.
+        numbering["languages"] = tokens | {code: token}
+        numbering["pieces"], numbering["reserved"] = [*self.pieces, token], [*self.reserved, token]
+        return ImportedVocabulary(numbering, *self.tokenisers)
+
     @property
-    def languages(self) -> list[str]:
-        return list(self._numbering["languages"]) if self.is_many_to_many else super().languages
+    def language_tokens(self) -> dict[str, str]:
+        return self._numbering["languages"] if self.is_many_to_many else super().language_tokens
 
     def direction_tokens(
         self, source: str | None, target: str | None
     ) -> tuple[str | None, str | None]:
         if not self.is_many_to_many:
             return super().direction_tokens(source, target)
-        tokens = self._numbering["languages"]
+        tokens = self.language_tokens
         return (
             source and tokens[code_for(source, tuple(tokens), "data.source")],
             target and tokens[code_for(target, tuple(tokens), "data.target")],

@@ -1,7 +1,6 @@
 """The vocabulary that tx learns: one SentencePiece model for both sides."""
 
 import io
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -26,8 +25,8 @@ class JointVocabulary(Vocabulary):
         self.pieces = tokeniser.id_to_piece(list(range(tokeniser.vocab_size())))
         self.start_id, self.end_id = tokeniser.bos_id(), tokeniser.eos_id()
         self.unknown_id = tokeniser.unk_id()
-        added = itertools.takewhile(tokeniser.is_control, reversed(range(self.size)))
-        self.reserved = {self.pieces[i]: i for i in sorted(added)}
+        added = filter(tokeniser.is_control, range(_RESERVED, self.size))
+        self.reserved = {self.pieces[i]: i for i in added}
         special = tokeniser.pad_id(), self.unknown_id, self.start_id
         self.unwritable_ids = *special, *self.reserved.values()
 
@@ -39,6 +38,9 @@ class JointVocabulary(Vocabulary):
             added.pieces.add(piece=token, type=CONTROL)
         # Protocol buffers merge messages that follow each other, and so append to a list.
         return JointVocabulary(self.files[FILE] + added.SerializeToString())
+
+    def with_pieces(self, pieces: Sequence[str], tokenisers: tuple[bytes, bytes]) -> Vocabulary:
+        return JointVocabulary(tokenisers[0])  # Its ids are SentencePiece's own.
 
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         rows = self._encode(texts)
@@ -67,9 +69,12 @@ class JointVocabulary(Vocabulary):
 
 def suited_size(sentences: Sequence[str]) -> int:
     """Room for the alphabet, and for as many subwords as this much text can teach a model."""
-    text = "".join(sentences)
-    size = _RESERVED + 1.5 * len(set(text)) + 4 * math.sqrt(len(text))
+    size = _RESERVED + 1.5 * len(set("".join(sentences))) + suited_subwords(sentences)
     return 128 * math.ceil(size / 128)
+
+
+def suited_subwords(sentences: Sequence[str]) -> float:
+    return 4 * math.sqrt(sum(map(len, sentences)))
 
 
 def learn_vocabulary(sentences: Sequence[str], size: int) -> Vocabulary:

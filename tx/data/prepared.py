@@ -29,7 +29,14 @@ SPLITS = "valid", "test"
 Sets = dict[str, list[HeldOut]]  # For each of `SPLITS`.
 
 _CACHE_VERSION = 2  # Raise it when the same pairs and settings would give other files.
-_NO_PART_IN_READING = {"vocab_size", "max_length", "bleu_tokenizer", "temperature"}
+_NO_PART_IN_READING = {
+    "vocab_size",
+    "max_length",
+    "bleu_tokenizer",
+    "temperature",
+    "grow",
+    "shrink",
+}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ message_type {
 message_type {
   name: "Normalizer"
   field { name: "precompiled_charsmap" number: 2 type: TYPE_BYTES }
+  field { name: "add_dummy_prefix" number: 3 type: TYPE_BOOL }
+  field { name: "remove_extra_whitespaces" number: 4 type: TYPE_BOOL }
 }
 message_type {
   name: "Model"

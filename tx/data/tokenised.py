@@ -9,16 +9,13 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from tx.config.languages import same_language, standard_name
-from tx.config.specs import parse_spec
-from tx.data.corpus import stated_languages
+from tx.config.languages import standard_name
 from tx.data.joint_vocabulary import JointVocabulary, learn_vocabulary, suited_size
 from tx.data.mixture import rates, tags_of
 from tx.data.prepared import Corpus
 from tx.data.survey import chunks
 from tx.data.text import Pair
 from tx.data.vocabulary import Vocabulary, language_token, tag_token
-from tx.errors import UserError
 from tx.runtime.cache import cached
 from tx.runtime.messages import say
 
@@ -45,7 +42,7 @@ def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
     Each corpus counts as much as in the batches. With `may_shrink`, a small one gets fewer pieces
     than `data.vocab_size`.
     """
-    most, tokens = corpus.data.vocab_size, _reserved_tokens(corpus, [])
+    most, tokens = corpus.data.vocab_size, reserved_tokens(corpus, len(corpus.directions) > 1)
     own_rates = rates(corpus.parts, corpus.sizes, corpus.data.temperature)
 
     def build(folder: Path) -> None:
@@ -63,44 +60,9 @@ def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
     return JointVocabulary((folder / "model").read_bytes()).reserving(tokens)
 
 
-def extended_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
-    """That of the model which is fine-tuned, with any token that it lacks for this corpus."""
-    if parent.is_many_to_many:
-        _check_languages(corpus, parent)
-        return parent.reserving(list(map(tag_token, tags_of(corpus.parts))))
-    if parent.languages and not all(direction.target for direction in corpus.directions):
-        raise UserError(
-            f"The model in `train.init_from` has several languages ({', '.join(parent.languages)})"
-            ". Give this corpus's as `data.source` and `data.target`."
-        )
-    return parent.reserving(_reserved_tokens(corpus, parent.languages))
-
-
-def _check_languages(corpus: Corpus, parent: Vocabulary) -> None:
-    """A model that pairs any two languages must have the very ones that the corpus is in."""
-    for direction in corpus.directions:
-        if not all(direction):
-            raise UserError(
-                "The model in `train.init_from` must be told both languages. Give this corpus's "
-                "as `data.source` and `data.target`."
-            )
-        parent.direction_tokens(*direction)  # It refuses a language that it lacks.
-    # In a mixture, a direction that comes from the files' names has lost their scripts.
-    for part in corpus.parts[: len(corpus.data.train)]:
-        given = parse_spec(part.spec).applied_to(corpus.data)
-        names = stated_languages(part.spec, corpus.data, as_spelt=True) or ()
-        for side, taken in part.direction._asdict().items():
-            for name in (name for name in names if same_language(name, taken)):
-                if not getattr(given, side) and standard_name(name) != standard_name(taken):
-                    raise UserError(
-                        f"{part.spec} is named for {name}, but would be trained on as {taken}. "
-                        f"Add @{side}={name} to it."
-                    )
-
-
-def _reserved_tokens(corpus: Corpus, known: Sequence[str]) -> list[str]:
-    """A model that has once been told its target language must always be."""
-    directions = corpus.directions if known or len(corpus.directions) > 1 else []
+def reserved_tokens(corpus: Corpus, has_languages: bool) -> list[str]:
+    """Those of the corpus's tags, after those of its languages if the model is told them."""
+    directions = corpus.directions if has_languages else []
     languages = sorted({standard_name(each) for way in directions for each in way if each})
     return [*map(language_token, languages), *map(tag_token, tags_of(corpus.parts))]
 

@@ -180,10 +180,28 @@ class Vocabulary(abc.ABC):
     def reserving(self, tokens: Sequence[str]) -> "Vocabulary":
         """With an id for each of these tokens too. New ids come after all the others."""
 
+    @abc.abstractmethod
+    def with_pieces(self, pieces: Sequence[str], tokenisers: tuple[bytes, bytes]) -> "Vocabulary":
+        """With these pieces in this order, which these SentencePiece models give."""
+
+    def pieces_beyond(self, other: "Vocabulary") -> list[str]:
+        """Those that the other lacks."""
+        known = set(other.pieces)
+        return [piece for piece in self.pieces if piece not in known]
+
+    def with_language(self, code: str) -> "Vocabulary":
+        """With a token for this language too."""
+        return self.reserving([language_token(code)])
+
+    @property
+    def language_tokens(self) -> dict[str, str]:
+        """The piece of each of `languages`."""
+        return {token[2:-2]: token for token in self.reserved if is_language_token(token)}
+
     @property
     def languages(self) -> list[str]:
         """Those that have a token. If any has, the model must be told the target's."""
-        return [token[2:-2] for token in self.reserved if is_language_token(token)]
+        return list(self.language_tokens)
 
     def marking(
         self, target: str | None, tag: str | None = None, source: str | None = None

@@ -15,11 +15,12 @@ from tx.config.request import as_request
 from tx.config.sections import MAX_TOKENS, DataConfig
 from tx.config.specs import parse_spec
 from tx.data import fingerprints, word_vectors
+from tx.data.adapted_vocabulary import adapted_vocabulary
 from tx.data.batches import Batches, likely_batches
 from tx.data.corpus import CORPUS_FORMAT, languages
 from tx.data.mixture import directions_of, parts_of, rates
 from tx.data.prepared import Corpus, read_corpus
-from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, extended_vocabulary, tokenise
+from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
 from tx.nn.types import Batch
@@ -34,6 +35,7 @@ from tx.translation.training_sources import warn_if_backwards
 
 # It is given the settings with the vocabulary's true size, and a batch of each likely shape.
 OnShapes = Callable[[Config, Vocabulary, list[Batch]], object]
+_SHOWN = 40  # Of the characters that a vocabulary gains.
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ def new_run(
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
     if source:
-        vocabulary = extended_vocabulary(corpus, source.read_vocabulary())
+        vocabulary = adapted_vocabulary(corpus, parent := source.read_vocabulary())
+        _report_changes(parent, vocabulary)
     else:
         vocabulary = corpus_vocabulary(corpus, may_shrink)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
@@ -194,12 +197,26 @@ def _read_again(config: Config, corpus_format: int) -> Corpus:
         raise UserError(f"{error}\n{advice}") from None
 
 
+def _report_changes(parent: Vocabulary, vocabulary: Vocabulary) -> None:
+    new = vocabulary.pieces_beyond(parent)
+    if (kept := vocabulary.size - len(new)) < parent.size:
+        say(f"The vocabulary keeps {kept:,} of its {parent.size:,} pieces.")
+    tokens = [piece for piece in new if piece in vocabulary.reserved]
+    characters = [piece for piece in new if len(piece) == 1]
+    gains = [" ".join(tokens)] * bool(tokens)
+    if characters:
+        more = " …" * (len(characters) > _SHOWN)
+        gains.append(f"{len(characters):,} characters ({' '.join(characters[:_SHOWN])}{more})")
+    if subwords := len(new) - len(tokens) - len(characters):
+        gains.append(f"{subwords:,} subwords")
+    if gains:
+        quote(f"The vocabulary gains {', '.join(gains)}.")
+
+
 def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:
     data = corpus.data
     settled: dict[str, Any] = {"data.vocab_size": vocabulary.size}
-    if asked.config.train.init_from and vocabulary.size != data.vocab_size:
-        quote(f"The vocabulary gains {' '.join(vocabulary.pieces[data.vocab_size :])}.")
-    elif vocabulary.size != data.vocab_size:
+    if not asked.config.train.init_from and vocabulary.size != data.vocab_size:
         say(
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
             f"not {data.vocab_size:,}."

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from tx.data.adapted_vocabulary import adapted_vocabulary
 from tx.data.word_vectors import start_from_vectors
 from tx.errors import UserError
 from tx.models import Model, init_params
@@ -14,6 +15,7 @@ from tx.runtime.memory import aligned, where_there_is_room
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
 from tx.training.fine_tuning import source_of
+from tx.training.inherited_rows import with_rows_for
 from tx.training.layout import Layout
 from tx.training.optimizers import chosen_optimizer
 from tx.training.preparation import Run
@@ -63,10 +65,9 @@ def _first_params(model: Model, run: Run, layout: Layout) -> Params:
     config = run.config
     if pretrained := source_of(config):
         _, vocabulary, params = read_model(pretrained, None)
-        if vocabulary.reserving(list(run.vocabulary.reserved)) != run.vocabulary:
+        if adapted_vocabulary(run.corpus, vocabulary) != run.vocabulary:
             raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
-        random = np.random.RandomState(config.train.seed)
-        return jax.tree.map(lambda x, y: _grown(x, y.shape, random), params, layout.model_shapes)
+        return with_rows_for(run.vocabulary, vocabulary, params, config)
     with where_there_is_room(layout.model_shapes, layout.peers.devices):
         params = jax.device_get(init_params(model, jax.random.key(config.train.seed)))
     if source := config.model.word_vectors:
@@ -75,18 +76,6 @@ def _first_params(model: Model, run: Run, layout: Layout) -> Params:
         params = {**params, "embedding": arrays_from_leader(table)}
     # A plug-in may have drawn other numbers on each host, and copies must be alike.
     return params if layout.is_split and not layout.frozen_shapes else arrays_from_leader(params)
-
-
-def _grown(
-    weights: np.ndarray, shape: tuple[int, ...], random: np.random.RandomState
-) -> np.ndarray:
-    """With entries for the vocabulary's new tokens, drawn from a normal fit to the old ones."""
-    for axis in np.flatnonzero(np.subtract(shape, weights.shape)).tolist():
-        mean, spread = weights.mean(axis, keepdims=True), weights.std(axis, keepdims=True)
-        missing = (*shape[:axis], shape[axis] - weights.shape[axis], *weights.shape[axis + 1 :])
-        new = random.normal(mean, spread, missing).astype(weights.dtype)
-        weights = np.concatenate([weights, new], axis)
-    return weights
 
 
 def _has_nan(state: State) -> bool:

@@ -1,0 +1,172 @@
+"""The vocabulary of a run that fine-tunes: its parent's, grown or shrunk to suit the corpus."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from sentencepiece import SentencePieceProcessor
+
+from tx.config.language_codes import new_code
+from tx.config.languages import same_language, standard_name
+from tx.config.specs import parse_spec
+from tx.data import spm_edits
+from tx.data.corpus import stated_languages
+from tx.data.joint_vocabulary import learn_vocabulary, suited_size, suited_subwords
+from tx.data.prepared import Corpus
+from tx.data.survey import chunks
+from tx.data.tokenised import reserved_tokens
+from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
+from tx.runtime.cache import cached
+
+_VERSION = 1  # Raise it when the same parent and corpus would give another vocabulary.
+_LEAST_IN_BYTES = 3  # A rarer character that can be spelt in bytes would not learn a row.
+_MUCH_WORSE = 1.5  # The parent's tokens for each of a vocabulary that is learnt from the text.
+_FEWEST_SENTENCES = 100  # From fewer distinct ones, that cannot be told.
+_SAMPLE_CHARACTERS = 10_000_000
+_CHUNK = 10_000
+_FILES = "source.spm", "target.spm"
+
+
+def adapted_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
+    """Only the training pairs have a say in it. New pieces come after all the old ones."""
+    data = corpus.data
+    grow = data.grow if corpus.text.format > 3 else "nothing"  # As an older sweep's other trials.
+    marked = _with_tokens(corpus, parent, may_add_languages=grow != "nothing")
+    if grow == "nothing" and not data.shrink:
+        return marked
+
+    def build(folder: Path) -> None:
+        vocabulary = marked if grow == "nothing" else _grown(corpus, marked, grow)
+        vocabulary = _shrunk(corpus, vocabulary) if data.shrink else vocabulary
+        for name, model in zip(_FILES, vocabulary.tokenisers, strict=True):
+            (folder / name).write_bytes(model)
+        (folder / "pieces").write_text(json.dumps(vocabulary.pieces))
+
+    parts = corpus.sizes, [part.direction for part in corpus.parts]
+    key = _VERSION, corpus.key, parts, marked.checksum, grow, data.shrink
+    folder = cached("vocabularies", key, build)
+    source, target = ((folder / name).read_bytes() for name in _FILES)
+    return marked.with_pieces(json.loads((folder / "pieces").read_text()), (source, target))
+
+
+def _with_tokens(corpus: Corpus, parent: Vocabulary, may_add_languages: bool) -> Vocabulary:
+    """With a token for each of the corpus's languages and tags."""
+    if parent.is_many_to_many:
+        _check_languages(corpus)
+        for direction in corpus.directions:
+            for language in filter(None, direction) if may_add_languages else ():
+                if code := new_code(language, tuple(parent.languages)):
+                    parent = parent.with_language(code)
+            parent.direction_tokens(*direction)  # It refuses a language that it lacks.
+        return parent.reserving(reserved_tokens(corpus, has_languages=False))
+    if parent.languages and not all(direction.target for direction in corpus.directions):
+        raise UserError(
+            f"The model in `train.init_from` has several languages ({', '.join(parent.languages)})"
+            ". Give this corpus's as `data.source` and `data.target`."
+        )
+    # A model that has once been told its target language must always be.
+    has_languages = bool(parent.languages) or len(corpus.directions) > 1
+    return parent.reserving(reserved_tokens(corpus, has_languages))
+
+
+def _check_languages(corpus: Corpus) -> None:
+    """A model that pairs any two languages must be told the very ones that the corpus is in."""
+    if not all(map(all, corpus.directions)):
+        raise UserError(
+            "The model in `train.init_from` must be told both languages. Give this corpus's "
+            "as `data.source` and `data.target`."
+        )
+    # In a mixture, a direction that comes from the files' names has lost their scripts.
+    for part in corpus.parts[: len(corpus.data.train)]:
+        given = parse_spec(part.spec).applied_to(corpus.data)
+        names = stated_languages(part.spec, corpus.data, as_spelt=True) or ()
+        for side, taken in part.direction._asdict().items():
+            for name in (name for name in names if same_language(name, taken)):
+                if not getattr(given, side) and standard_name(name) != standard_name(taken):
+                    raise UserError(
+                        f"{part.spec} is named for {name}, but would be trained on as {taken}. "
+                        f"Add @{side}={name} to it."
+                    )
+
+
+def _grown(corpus: Corpus, parent: Vocabulary, grow: str) -> Vocabulary:
+    edited, pieces = {}, dict.fromkeys(parent.pieces)
+    for original, sides in _sides_by_tokeniser(parent).items():
+        tokeniser, counts = SentencePieceProcessor(model_proto=original), Counter[str]()
+        for texts in _texts(corpus, sides):
+            counts.update("".join(tokeniser.normalize(texts)))
+        model = spm_edits.with_characters(original, counts, _LEAST_IN_BYTES)
+        for sentences in _samples(corpus, sides) if grow != "characters" else ():
+            if grow == "subwords" or _spells_badly(model, sentences):
+                model = spm_edits.with_subwords(model, sentences, int(suited_subwords(sentences)))
+        edited[original], own = model, spm_edits.pieces_of(model)
+        wanted = set(own[tokeniser.vocab_size() :])
+        # Marian and M2M-100 have no id for some pieces that their tokenisers give.
+        if unnumbered := set(own) - wanted - pieces.keys():
+            wanted |= unnumbered & _used(corpus, model, sides)
+        pieces |= dict.fromkeys(piece for piece in own if piece in wanted)
+    source, target = map(edited.__getitem__, parent.tokenisers)
+    return parent.with_pieces(list(pieces), (source, target))
+
+
+def _shrunk(corpus: Corpus, vocabulary: Vocabulary) -> Vocabulary:
+    """The training pairs are split as before, and so is a task prefix."""
+    views = [vocabulary.marking(way.target, source=way.source) for way in corpus.directions]
+    ids = {i for view in views for i in (*view.encode_source([""])[0], *view.target_marks)}
+    ids |= {vocabulary.start_id, vocabulary.unknown_id}
+    kept = {*map(vocabulary.pieces.__getitem__, ids), "<s>", "<pad>"}
+    edited = {
+        model: spm_edits.with_only(model, kept | _used(corpus, model, sides))
+        for model, sides in _sides_by_tokeniser(vocabulary).items()
+    }
+    kept.update(*map(spm_edits.pieces_of, edited.values()))
+    kept |= vocabulary.reserved.keys() - vocabulary.language_tokens.values()
+    source, target = map(edited.__getitem__, vocabulary.tokenisers)
+    pieces = [piece for piece in vocabulary.pieces if piece in kept or len(piece) == 1]
+    return vocabulary.with_pieces(pieces, (source, target))
+
+
+def _spells_badly(model: bytes, sentences: Sequence[str]) -> bool:
+    """Against a vocabulary that is learnt from four fifths of the sentences, on the others."""
+    if len(distinct := list(dict.fromkeys(sentences))) < _FEWEST_SENTENCES:
+        return False
+    unseen = distinct[::5]
+    del distinct[::5]
+    own, _ = learn_vocabulary(distinct, suited_size(distinct)).tokenisers
+    parents, owns = (
+        sum(map(len, SentencePieceProcessor(model_proto=x).encode(unseen))) for x in (model, own)
+    )
+    return parents > _MUCH_WORSE * owns
+
+
+def _sides_by_tokeniser(vocabulary: Vocabulary) -> dict[bytes, tuple[int, ...]]:
+    source, target = vocabulary.tokenisers
+    return {source: (0, 1)} if source == target else {source: (0,), target: (1,)}
+
+
+def _texts(corpus: Corpus, sides: Sequence[int]) -> Iterator[list[str]]:
+    for pairs in chunks(corpus.training_pairs(), _CHUNK):
+        yield [pair[side] for pair in pairs for side in sides]
+
+
+def _used(corpus: Corpus, model: bytes, sides: Sequence[int]) -> set[str]:
+    tokeniser, ids = SentencePieceProcessor(model_proto=model), set[int]()
+    for texts in _texts(corpus, sides):
+        ids.update(itertools.chain.from_iterable(tokeniser.encode(texts)))
+    return set(map(tokeniser.id_to_piece, ids))
+
+
+def _samples(corpus: Corpus, sides: Sequence[int]) -> list[list[str]]:
+    """Some of each language's sentences, or all of them."""
+    stride = corpus.characters // _SAMPLE_CHARACTERS + 1
+    chosen = np.arange(sum(corpus.sizes)) % stride == 0
+    parts = np.repeat(np.arange(len(corpus.sizes)), corpus.sizes)[chosen]
+    by_language: dict[object, list[str]] = defaultdict(list)
+    for pair, part in zip(corpus.selected(chosen), parts, strict=True):
+        for side in sides:
+            by_language[corpus.parts[part].direction[side] or side].append(pair[side])
+    return list(by_language.values())
