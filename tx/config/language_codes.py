@@ -40,10 +40,9 @@ def new_code(name: str, codes: tuple[str, ...]) -> str | None:
 
     if _meant(name, codes) or not (language := any_language(name)):
         return None
-    if not all("_" in code for code in codes):
+    if not any("_" in code for code in codes):
         return standard_name(name)
-    code = f"{Language.get(language).to_alpha3()}_{usual_script(name) or 'Latn'}"
-    return code if _meant(name, (code,)) else standard_name(name)
+    return f"{Language.get(language).to_alpha3()}_{usual_script(name) or 'Latn'}"
 
 
 def related_codes(name: str, codes: tuple[str, ...]) -> list[str]:

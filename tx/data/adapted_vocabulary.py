@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
@@ -27,8 +29,21 @@ _LEAST_IN_BYTES = 3  # A rarer character that can be spelt in bytes would not le
 _MUCH_WORSE = 1.5  # The parent's tokens for each of a vocabulary that is learnt from the text.
 _FEWEST_SENTENCES = 100  # From fewer distinct ones, that cannot be told.
 _SAMPLE_CHARACTERS = 10_000_000
+_FOLDS = 5
 _CHUNK = 10_000
 _FILES = "source.spm", "target.spm"
+
+
+class _Sample(NamedTuple):
+    """Distinct sentences of one language."""
+
+    side: int
+    sentences: list[str]
+
+    @property
+    def unseen(self) -> list[str]:
+        """Those on which a vocabulary is judged, and from which it is not learnt."""
+        return self.sentences[::_FOLDS]
 
 
 def adapted_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
@@ -48,7 +63,7 @@ def adapted_vocabulary(corpus: Corpus, parent: Vocabulary) -> Vocabulary:
 
     parts = corpus.sizes, [part.direction for part in corpus.parts]
     key = _VERSION, corpus.key, parts, marked.checksum, grow, data.shrink
-    folder = cached("vocabularies", key, build)
+    folder = cached("adapted", key, build)
     source, target = ((folder / name).read_bytes() for name in _FILES)
     return marked.with_pieces(json.loads((folder / "pieces").read_text()), (source, target))
 
@@ -95,14 +110,17 @@ def _check_languages(corpus: Corpus) -> None:
 
 def _grown(corpus: Corpus, parent: Vocabulary, grow: str) -> Vocabulary:
     edited, pieces = {}, dict.fromkeys(parent.pieces)
+    samples = _samples(corpus) if grow != "characters" else []
+    own_tokens = _own_tokens(samples, parent) if grow == "auto" else [0] * len(samples)
     for original, sides in _sides_by_tokeniser(parent).items():
         tokeniser, counts = SentencePieceProcessor(model_proto=original), Counter[str]()
         for texts in _texts(corpus, sides):
             counts.update("".join(tokeniser.normalize(texts)))
         model = spm_edits.with_characters(original, counts, _LEAST_IN_BYTES)
-        for sentences in _samples(corpus, sides) if grow != "characters" else ():
-            if grow == "subwords" or _spells_badly(model, sentences):
-                model = spm_edits.with_subwords(model, sentences, int(suited_subwords(sentences)))
+        for sample, least in zip(samples, own_tokens, strict=True):
+            if sample.side in sides and _tokens(model, sample.unseen) > _MUCH_WORSE * least:
+                count = int(suited_subwords(sample.sentences))
+                model = spm_edits.with_subwords(model, sample.sentences, count)
         edited[original], own = model, spm_edits.pieces_of(model)
         wanted = set(own[tokeniser.vocab_size() :])
         # Marian and M2M-100 have no id for some pieces that their tokenisers give.
@@ -130,17 +148,21 @@ def _shrunk(corpus: Corpus, vocabulary: Vocabulary) -> Vocabulary:
     return vocabulary.with_pieces(pieces, (source, target))
 
 
-def _spells_badly(model: bytes, sentences: Sequence[str]) -> bool:
-    """Against a vocabulary that is learnt from four fifths of the sentences, on the others."""
-    if len(distinct := list(dict.fromkeys(sentences))) < _FEWEST_SENTENCES:
-        return False
-    unseen = distinct[::5]
-    del distinct[::5]
-    own, _ = learn_vocabulary(distinct, suited_size(distinct)).tokenisers
-    parents, owns = (
-        sum(map(len, SentencePieceProcessor(model_proto=x).encode(unseen))) for x in (model, own)
-    )
-    return parents > _MUCH_WORSE * owns
+def _own_tokens(samples: Sequence[_Sample], parent: Vocabulary) -> list[float]:
+    """Of each sample's unseen part, under a vocabulary of the rest that is at most the parent's."""
+    seen = [x for sample in samples for i, x in enumerate(sample.sentences) if i % _FOLDS]
+    if all(len(sample.sentences) < _FEWEST_SENTENCES for sample in samples):
+        return [math.inf] * len(samples)
+    most = parent.size + 256 * ("<0x00>" not in parent.pieces)  # tx's own have the bytes too.
+    own, _ = learn_vocabulary(seen, min(suited_size(seen), most)).tokenisers
+    return [
+        _tokens(own, sample.unseen) if len(sample.sentences) >= _FEWEST_SENTENCES else math.inf
+        for sample in samples
+    ]
+
+
+def _tokens(model: bytes, sentences: list[str]) -> int:
+    return sum(map(len, SentencePieceProcessor(model_proto=model).encode(sentences)))
 
 
 def _sides_by_tokeniser(vocabulary: Vocabulary) -> dict[bytes, tuple[int, ...]]:
@@ -160,13 +182,13 @@ def _used(corpus: Corpus, model: bytes, sides: Sequence[int]) -> set[str]:
     return set(map(tokeniser.id_to_piece, ids))
 
 
-def _samples(corpus: Corpus, sides: Sequence[int]) -> list[list[str]]:
-    """Some of each language's sentences, or all of them."""
+def _samples(corpus: Corpus) -> list[_Sample]:
+    """One for each language on each side."""
     stride = corpus.characters // _SAMPLE_CHARACTERS + 1
     chosen = np.arange(sum(corpus.sizes)) % stride == 0
     parts = np.repeat(np.arange(len(corpus.sizes)), corpus.sizes)[chosen]
-    by_language: dict[object, list[str]] = defaultdict(list)
+    found: dict[tuple[int, str | None], dict[str, None]] = defaultdict(dict)
     for pair, part in zip(corpus.selected(chosen), parts, strict=True):
-        for side in sides:
-            by_language[corpus.parts[part].direction[side] or side].append(pair[side])
-    return list(by_language.values())
+        for side, language in enumerate(corpus.parts[part].direction):
+            found[side, language][pair[side]] = None
+    return [_Sample(side, list(sentences)) for (side, _), sentences in found.items()]

@@ -31,7 +31,8 @@ _DEFAULTS = {
     "eos_token_id": 2,
 }
 _SPECIAL = "<s>", "<pad>", "</s>", "<unk>"
-_NLLB_CODE = re.compile("[a-z]{3}_[A-Z][a-z]{3}")
+# NLLB's tokens, and those of an M2M-100 that tx has exported with other languages or pieces.
+_LANGUAGE = re.compile("[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}(-[A-Za-z0-9]+)*__")
 # M2M-100's files do not number its languages. They follow vocab.json in this order.
 _M2M_CODES = """
 af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he hi
@@ -40,6 +41,7 @@ oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk ur uz
 zu
 """
 _REGISTERED = {"ns": "nso"}  # Northern Sotho has no code of two letters.
+M2M_LANGUAGES = {_REGISTERED.get(code, code): f"__{code}__" for code in _M2M_CODES.split()}
 
 
 class _Tokeniser(NamedTuple):
@@ -103,13 +105,12 @@ class M2M100(BartLike):
         if (codes := settings.get("language_codes", "m2m100")) != "m2m100":
             raise self.unsupported(f"the language codes of {codes}")
         ids = files.json("vocab.json")
-        languages = {_REGISTERED.get(code, code): f"__{code}__" for code in _M2M_CODES.split()}
-        ids |= {token: i for i, token in enumerate(languages.values(), len(ids))}
+        ids |= {token: i for i, token in enumerate(M2M_LANGUAGES.values(), len(ids))}
         listed = [each["content"] for each in settings.get("added_tokens_decoder", {}).values()]
         for token in *listed, *files.json("added_tokens.json", optional=True):
             if token not in ids:
                 raise self.unsupported(f"the token {token!r} added to its tokeniser")
-        return _Tokeniser(files.read(SENTENCEPIECE), ids, languages, [])
+        return _Tokeniser(files.read(SENTENCEPIECE), ids, M2M_LANGUAGES, [])
 
     def _of_nllb(self) -> _Tokeniser:
         if self.tokeniser_settings.get("legacy_behaviour"):
@@ -120,10 +121,11 @@ class M2M100(BartLike):
             )
         described = self.files.json("tokenizer.json")
         added = {each["content"]: each for each in described["added_tokens"]}
-        languages = {token: token for token in added if _NLLB_CODE.fullmatch(token)}
+        codes = {token: token.strip("_") for token in added if _LANGUAGE.fullmatch(token)}
+        languages = {_REGISTERED.get(code, code): token for token, code in codes.items()}
         if not languages:
             raise self.unsupported("no language's token in its tokenizer.json")
-        others = [token for token in added if token not in languages and token not in _SPECIAL]
+        others = [token for token in added if token not in codes and token not in _SPECIAL]
         for token in (token for token in others if not added[token]["special"]):
             raise self.unsupported(f"the token {token!r} added to its tokeniser")
         ids = described["model"]["vocab"] | {token: each["id"] for token, each in added.items()}

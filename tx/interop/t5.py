@@ -90,12 +90,14 @@ class T5(Family):
             raise self.unsupported(f"{size:,} pieces for {rows:,} embeddings")
         # The further rows are pre-training's sentinels, and padding to a round number.
         further = range(size, rows)
+        pieces = [*tokeniser.id_to_piece(list(range(size))), *(f"<row {i}>" for i in further)]
+        unused = [i for i, piece in enumerate(pieces) if piece.startswith("<row ")]
         numbering = Numbering(
-            pieces=[*tokeniser.id_to_piece(list(range(size))), *(f"<row {i}>" for i in further)],
+            pieces=pieces,
             start_id=self.stated["decoder_start_token_id"],
             end_id=self.stated["eos_token_id"],
             unknown_id=tokeniser.unk_id(),
-            unwritable_ids=[self.stated["decoder_start_token_id"], *further],
+            unwritable_ids=[self.stated["decoder_start_token_id"], *unused],
             source_prefix=tokeniser.encode(task),
         )
         return ImportedVocabulary(numbering, model, model), direction

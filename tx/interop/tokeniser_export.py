@@ -7,8 +7,9 @@ import itertools
 from typing import Any
 
 from tx.config import Config
+from tx.data.spm_edits import pieces_of
 from tx.data.vocabulary import SPACE_MARK, Vocabulary, is_language_token
-from tx.interop.m2m import SENTENCEPIECE
+from tx.interop.m2m import M2M_LANGUAGES, SENTENCEPIECE
 from tx.interop.tokenizer_json import as_tokenizer_json
 
 Files = dict[str, Any]  # By name: bytes, or what to write as JSON.
@@ -20,8 +21,7 @@ _UNKNOWN = "\ue000"  # A character for private use, which no tokeniser has a pie
 def tokeniser_files(config: Config, vocabulary: Vocabulary, max_length: int) -> Files:
     """Those of the class that it was imported from. Marian's can hold any other."""
     if vocabulary.is_many_to_many:
-        is_nllb = vocabulary.reserved.keys() >= set(vocabulary.languages)
-        files = _of_nllb(vocabulary) if is_nllb else _of_m2m(vocabulary)
+        files = _of_m2m(vocabulary) if _suits_m2m(vocabulary) else _of_nllb(vocabulary)
     elif vocabulary.pieces[:3] == ["<pad>", "</s>", "<unk>"]:
         files = _of_t5(vocabulary)
     else:
@@ -59,9 +59,10 @@ def _of_marian(config: Config, vocabulary: Vocabulary) -> Files:
 
 
 def _of_t5(vocabulary: Vocabulary) -> Files:
-    model = vocabulary.tokenisers[0]
+    own = pieces_of(model := vocabulary.tokenisers[0])
     return {
-        "spiece.model": model,
+        # That file can number only pieces that come before T5's sentinels, and new ones do not.
+        **({"spiece.model": model} if own == vocabulary.pieces[: len(own)] else {}),
         "tokenizer.json": as_tokenizer_json(model, vocabulary.pieces),
         _SETTINGS: {"tokenizer_class": "T5Tokenizer", "extra_ids": 0},
     }
@@ -71,13 +72,22 @@ def _of_nllb(vocabulary: Vocabulary) -> Files:
     model = vocabulary.tokenisers[0]
     settings = {
         "tokenizer_class": "NllbTokenizer",
-        "additional_special_tokens": vocabulary.languages,
+        "src_lang": next(iter(vocabulary.language_tokens.values())),  # It may lack English.
+        "additional_special_tokens": list(vocabulary.language_tokens.values()),
     }
     return {
         SENTENCEPIECE: model,
         "tokenizer.json": as_tokenizer_json(model, vocabulary.pieces),
         _SETTINGS: settings | _direction(vocabulary),
     }
+
+
+def _suits_m2m(vocabulary: Vocabulary) -> bool:
+    """Its class has a fixed list of languages, after all the words. NLLB's can hold any others."""
+    if (tokens := vocabulary.language_tokens) != M2M_LANGUAGES:
+        return False
+    after = vocabulary.pieces[vocabulary.reserved[next(iter(tokens.values()))] :]
+    return set(pieces_of(vocabulary.tokenisers[0])).isdisjoint(after)
 
 
 def _of_m2m(vocabulary: Vocabulary) -> Files:
@@ -88,11 +98,10 @@ def _of_m2m(vocabulary: Vocabulary) -> Files:
     return {
         SENTENCEPIECE: vocabulary.tokenisers[0],
         "vocab.json": {piece: i for i, piece in enumerate(words)},
-        _SETTINGS: settings | _direction(vocabulary),
+        _SETTINGS: settings | {key: x.strip("_") for key, x in _direction(vocabulary).items()},
     }
 
 
 def _direction(vocabulary: Vocabulary) -> dict[str, str]:
-    """M2M-100's token for de is __de__, and NLLB's tokens are its codes."""
     sides = {"src_lang": vocabulary.marks, "tgt_lang": vocabulary.target_marks}
-    return {key: vocabulary.pieces[marks[0]].strip("_") for key, marks in sides.items() if marks}
+    return {key: vocabulary.pieces[marks[0]] for key, marks in sides.items() if marks}

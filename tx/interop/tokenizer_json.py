@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
+from tx.data.spm_edits import parsed
 from tx.data.spm_schema import BPE, BYTE, CONTROL, NORMAL, UNKNOWN, empty_model
 from tx.data.vocabulary import SPACE_MARK
 from tx.runtime.messages import warn
@@ -40,8 +41,8 @@ def as_sentencepiece(described: dict[str, Any]) -> bytes:
 
 def as_tokenizer_json(sentencepiece: bytes, pieces: Sequence[str]) -> dict[str, Any]:
     """It splits text as this model does, and numbers it by `pieces`. Further pieces are special."""
-    (model := empty_model()).ParseFromString(sentencepiece)
-    scores = {each.piece: each.score for each in model.pieces if each.piece not in _SPECIAL}
+    model, words = parsed(sentencepiece), set(pieces) - _SPECIAL.keys()
+    scores = {each.piece: each.score for each in model.pieces if each.piece in words}
     if model.trainer_spec.model_type == BPE:
         best_first = sorted(scores, key=scores.__getitem__, reverse=True)
         own = {

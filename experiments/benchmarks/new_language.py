@@ -1,0 +1,65 @@
+"""English → Czech from 4,000 pairs of Multi30k: t5-small with and without growth, and no t5-small.
+
+All scores are on the validation pairs. It resumes.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+from measuring import machine
+
+import tx
+
+DATA = flags.DEFINE_string("data", "../shared/data", "It holds multi30k/tok/, with the Czech.")
+WORKDIR = flags.DEFINE_string("workdir", "runs/new_language", "A folder for the runs.")
+RATE = flags.DEFINE_float("rate", None, "Of fine-tuning. Unset: the recipe's.")
+ARMS = flags.DEFINE_list("arms", "nothing,auto,scratch", "Values of data.grow, or scratch.")
+
+LETTERS = "áčďéěíňóřšťúůýž"
+SCRATCH = {
+    "model.dropout": 0.3,
+    "optimizer": {"learning_rate": 0.007, "weight_decay": 0.3},
+    "train": {"steps": 2000, "batch_tokens": 1024, "eval_every": 500, "checkpoint_every": 500},
+}
+
+
+def corpus(pairs: int) -> dict[str, Any]:
+    def files(stem: str) -> str:
+        return ",".join(f"{DATA.value}/multi30k/tok/{stem}.lc.norm.tok.{x}" for x in ("en", "cs"))
+
+    data = {"train": files("train"), "valid": files("val"), "source": "en", "target": "cs"}
+    return {"data": data | {"max_pairs": pairs, "bleu_tokenizer": "none"}, "train.metric": "chrf"}
+
+
+def trained(arm: str) -> Path:
+    request = tx.Request.from_preset("tiny").override(corpus(4000))
+    if arm == "scratch":
+        tx.train(request.override(SCRATCH), run := Path(WORKDIR.value, arm))
+        return run
+    if not (parent := Path(WORKDIR.value, "t5-small")).exists():
+        direction = {"data.source": "en", "data.target": "cs"}
+        tx.import_model("google-t5/t5-small", parent, direction, task="translate English to Czech:")
+    train = {"init_from": parent, "eval_every": 10_000}  # Only the end is validated.
+    request = request.override({"train": train, "data.grow": arm})
+    request = request.override({"optimizer.learning_rate": RATE.value} if RATE.value else {})
+    rate = request.config.optimizer.learning_rate
+    tx.train(request, run := Path(WORKDIR.value, f"{arm}-{rate:g}"), devices=1)
+    return run
+
+
+def main(_: list[str]) -> None:
+    runs = {arm: trained(arm) for arm in ARMS.value}
+    print(f"{machine()}\n\n| | pieces | tokens a target | cannot write | BLEU | chrF |")
+    print(f"{'| --- ' * 6}|")
+    targets = [target for _, target in tx.prepare(tx.preset("tiny").override(corpus(10))).valid]
+    for arm, run in runs.items():
+        vocabulary, scores = tx.load(run).vocabulary, tx.evaluate(run, split="valid", beam=1)
+        tokens = sum(map(len, vocabulary.encode(targets, "target"))) / len(targets)
+        lost = [x for x in LETTERS if vocabulary.decode(vocabulary.encode(x, "target")) != x]
+        cells = f"{vocabulary.size:,}", f"{tokens:.1f}", "".join(lost) or "none"
+        print(f"| {arm} | {' | '.join(cells)} | {scores['bleu']:.2f} | {scores['chrf']:.2f} |")
+
+
+if __name__ == "__main__":
+    app.run(main)
