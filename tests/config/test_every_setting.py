@@ -102,6 +102,7 @@ ELSEWHERE |= {"decode.precision"}  # translation/test_precision.py.
 ELSEWHERE |= {"train.shard", "train.repeatable"}  # test_sharding.py and test_repeatability.py.
 ELSEWHERE |= {"data.temperature", "data.clean"}  # data/test_mixture.py and test_cleaning.py.
 ELSEWHERE |= {"train.metric", "train.lora"}  # training/test_validation.py and test_lora.py.
+ELSEWHERE |= {"data.grow", "data.shrink", "train.new_rows"}  # test_new_rows.py, and interop/.
 
 
 def test_every_setting_is_listed():

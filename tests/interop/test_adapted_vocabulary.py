@@ -90,7 +90,7 @@ def test_subwords_shorten_a_badly_spelt_language(family, parent_of):
     assert few < 0.4 * many
 
 
-@pytest.mark.parametrize("family", ["t5", "own"])
+@pytest.mark.parametrize("family", ["nllb", "own"])
 def test_a_corpus_that_is_spelt_well_changes_nothing(family, parent_of):
     old, new = parent_of(family, train="demo:valid", valid="demo:test", target="zh")
     assert not [piece for piece in new.vocabulary.pieces_beyond(old.vocabulary) if len(piece) > 1]

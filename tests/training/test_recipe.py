@@ -67,6 +67,7 @@ def test_the_default_length_limit_drops_no_large_part_of_a_corpus(prepared, tmp_
 def test_fine_tuning_takes_its_limit_from_its_own_pairs(prepared, trained, tmp_path):
     pairs = [(f"I am student {i}.", "ọmọ ilé ẹ̀kọ́ " * 4) for i in range(60)]
     settings = {"data.train": write(tmp_path / "a.tsv", pairs), "train.init_from": trained}
+    settings["data.grow"] = "nothing"  # So that the targets are spelt in bytes.
     run = prepared(tx.preset().override(settings))
     sources, targets = run.pairs.lengths.T
     assert run.config.decode.extra_length is None and (targets > sources + 50).all()

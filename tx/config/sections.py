@@ -504,6 +504,12 @@ class TrainConfig:
         "embedding. 0 is off; 16 is usual.",
         low=0,
     )
+    new_rows: int = field(
+        0,
+        "How many rows fine-tuning has added to the embedding. tx keeps this count, and trains "
+        "them also where the others are frozen.",
+        low=0,
+    )
     seed: int = field(
         0, "Fixes the first weights, the order of batches and dropout.", low=0, shapes_step=False
     )

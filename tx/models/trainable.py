@@ -2,6 +2,7 @@
 
 Both parts are trees with the model's own names. A weight that is in both is adapted by LoRA (Hu et
 al., 2021): the frozen tree has the matrix W, and the trained one has the factors of its change.
+Or it is a frozen table whose vocabulary has grown, and the trained tree has its new rows' change.
 """
 
 import math
@@ -9,9 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from tx.config.sections import TrainConfig
 from tx.nn.types import Params
@@ -24,6 +26,11 @@ class Parts(NamedTuple):
     frozen: Params
 
 
+class _Grown(NamedTuple):
+    table: Float[Array, "vocabulary ..."]
+    change: Float[Array, "new_rows ..."]
+
+
 def split_shapes(shapes: Params, train: TrainConfig) -> Parts:
     """The shapes of the two parts, from those of the whole weights."""
 
@@ -31,7 +38,7 @@ def split_shapes(shapes: Params, train: TrainConfig) -> Parts:
         down, up = (rows, train.lora), (train.lora, columns)
         return jax.ShapeDtypeStruct(down, np.float32), jax.ShapeDtypeStruct(up, np.float32)
 
-    return _split(shapes, train, factors)
+    return _split(shapes, train, factors, jax.ShapeDtypeStruct)
 
 
 def split(params: Params, train: TrainConfig) -> Parts:
@@ -42,17 +49,31 @@ def split(params: Params, train: TrainConfig) -> Parts:
         down = random.uniform(-1, 1, (rows, train.lora)) / math.sqrt(rows)
         return down.astype(np.float32), np.zeros((train.lora, columns), np.float32)
 
-    return _split(params, train, factors)
+    return _split(params, train, factors, np.zeros)
 
 
 def joined(trained: Params, frozen: Params) -> Params:
     """The whole weights, with a `LowRankSum` for each adapted matrix. Nothing is computed."""
-    return _combined(trained, frozen, lambda w, own: LowRankSum(w, *_factors(own)))
+
+    def adapted(w: Any, own: Params) -> LowRankSum | _Grown:
+        return _Grown(w, own["rows"]) if "rows" in own else LowRankSum(w, *_factors(own))
+
+    return _combined(trained, frozen, adapted)
+
+
+def with_new_rows(weights: Params) -> Params:
+    """What `joined` gave, with each grown table as an array."""
+
+    def formed(x: Any) -> Any:
+        is_grown = isinstance(x, _Grown)
+        return jnp.asarray(x.table).at[-len(x.change) :].add(x.change) if is_grown else x
+
+    return jax.tree.map(formed, weights, is_leaf=_is_adapter)
 
 
 def merged(trained: Params, frozen: Params) -> Params:
     """The whole weights in NumPy. Only the adapted matrices are new arrays."""
-    return jax.tree.map(_formed, joined(trained, frozen), is_leaf=is_sum)
+    return jax.tree.map(_formed, joined(trained, frozen), is_leaf=_is_adapter)
 
 
 def merged_mean(each: Sequence[Params], frozen: Params) -> Params:
@@ -63,23 +84,37 @@ def merged_mean(each: Sequence[Params], frozen: Params) -> Params:
     """
 
     def side_by_side(path: Any, *factors: np.ndarray) -> np.ndarray:
+        if path[-1].key == "rows":
+            return np.mean(factors, axis=0)
         return np.concatenate(factors, axis=1 if path[-2].key == "down" else 0)
 
     return merged(jax.tree.map_with_path(side_by_side, *each), frozen)
 
 
-def _split(whole: Params, train: TrainConfig, factors: Callable[[int, int], Any]) -> Parts:
+def _split(
+    whole: Params, train: TrainConfig, factors: Callable[[int, int], Any], zeros: Callable[..., Any]
+) -> Parts:
     kept = {name: part for name, part in whole.items() if name.startswith(train.freeze)}
     others = {name: part for name, part in whole.items() if name not in kept}
+    adapters: dict[tuple[str, ...], Params] = {
+        name: {"rows": zeros((train.new_rows, *x.shape[1:]), np.float32)}
+        for name, x in flatten_dict(whole if train.lora else kept).items()
+        if train.new_rows
+        and name[0].startswith("embedding")
+        and x.shape[:1] == whole["embedding"].shape[:1]
+    }
     if not train.lora:
-        return Parts(others, kept)
-    adapters = {}
+        return Parts(others | unflatten_dict(adapters), kept)
     for name, x in sorted(flatten_dict(others).items()):
         if _is_adapted(name, x):
             down, up = factors(*_as_matrix(x.shape))
             # As kernels, they are to an optimizer what any projection's weights are.
             adapters[name] = {"down": {"kernel": down}, "up": {"kernel": up}}
     return Parts(unflatten_dict(adapters), dict(whole))
+
+
+def _is_adapter(x: Any) -> bool:
+    return is_sum(x) or isinstance(x, _Grown)
 
 
 def _factors(adapter: Params) -> tuple[Any, Any]:
@@ -106,6 +141,9 @@ def _combined(trained: Any, frozen: Any, adapt: Callable[[Any, Params], Any]) ->
 
 
 def _formed(x: Any) -> Float[np.ndarray, "..."]:
+    if isinstance(x, _Grown):
+        old, new = np.split(x.table, [-len(x.change)])
+        return aligned(np.concatenate([old, new + x.change]))
     if not is_sum(x):
         return x
     change = (np.float32(x.scale) * x.down) @ x.up

@@ -120,11 +120,16 @@ def new_run(
     corpus = read_corpus(config.override(named if corpus_format > 2 else {}).data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
+    new_rows = 0
     if source:
         vocabulary = adapted_vocabulary(corpus, parent := source.read_vocabulary())
         _report_changes(parent, vocabulary)
+        new_rows = len(vocabulary.pieces_beyond(parent)) if corpus_format > 3 else 0
     else:
         vocabulary = corpus_vocabulary(corpus, may_shrink)
+    if new_rows != config.train.new_rows:
+        config = config.override(grown := {"train.new_rows": new_rows})
+        taken_over = taken_over | grown
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
