@@ -4,10 +4,12 @@ import importlib.metadata
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import tx
 from tests.runs import SMALL
 
 NOTEBOOK = Path(__file__).parents[1] / "experiments" / "colab.ipynb"
@@ -50,6 +52,23 @@ def test_every_cell_runs_on_a_users_corpus(tmp_path, monkeypatch):
     assert "| `device` | ok |" in shown
     assert len(list(tmp_path.glob("runs/first/*/report.html"))) == 2
     assert len(list(tmp_path.glob("runs/first/sweep/trials/*"))) == 4
+
+
+def test_its_cells_take_nllb_to_a_new_language(tmp_path, monkeypatch):
+    from tests.interop.published import save_many_to_many
+
+    monkeypatch.chdir(tmp_path)
+    save_many_to_many(tmp_path / "nllb", "nllb")
+    (tmp_path / "a.tsv").write_text(
+        "".join(f"I am {i}.\tye' dör {i}\n" for i in range(60)), "utf-8"
+    )
+    cells = {x["id"]: "".join(x["source"]) for x in json.loads(NOTEBOOK.read_bytes())["cells"]}
+    exec(cells["cell-0"], names := {"tx": tx, "Path": Path, "sys": sys})
+    names |= {"PRETRAINED": "nllb", "CORPUS": "a.tsv", "TARGET": "Bribri", "PRESET": "tiny"}
+    names["SETTINGS"] = {"train.steps": 2, "decode.beam": 1, "decode.max_length": 16}
+    exec("\n".join(cells[name] for name in ("cell-5", "pretrained", "cell-7", "cell-8")), names)
+    vocabulary = names["translator"].vocabulary
+    assert vocabulary.languages == ["eng_Latn", "bzd_Latn"] and "ö" in vocabulary.pieces
 
 
 @pytest.mark.parametrize(
