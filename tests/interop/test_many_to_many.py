@@ -273,7 +273,8 @@ def test_fine_tuning_refuses_a_language_that_is_unnamed_or_lacking(published, tm
     with pytest.raises(tx.UserError, match="must be told both languages"):
         tx.prepare(tx.preset().override(settings))
     with pytest.raises(tx.UserError, match="no language gsw.* deu_Latn"):
-        tx.prepare(tx.preset().override(settings | {"data.source": "en", "data.target": "gsw"}))
+        lacking = {"data": {"source": "en", "target": "gsw", "grow": "nothing"}}
+        tx.prepare(tx.preset().override(settings | lacking))
 
 
 def test_fine_tuning_goes_by_the_files_script_and_not_by_the_default(published, tmp_path):

@@ -6,7 +6,10 @@ import pytest
 
 import tx
 from tests.runs import SMALL, checksum, files, logged, outcome
+from tx.config.command import train_command
+from tx.config.presets import LORA
 from tx.storage.workdir import Workdir
+from tx.training.recipe import fitted_fine_tuning
 
 OTHER_CORPUS = {"data.train": "demo:valid", "data.valid_size": 6, "train.precision": "float32"}
 SHORT = {"steps": 8, "batch_tokens": 256, "eval_every": 4, "checkpoint_every": 4, "log_every": 1}
@@ -34,7 +37,7 @@ def test_it_keeps_the_model_starts_afresh_and_stands_alone(trained, tmp_path):
     for part, is_kept in ("encoder_0", True), ("decoder_0", False):
         assert (checksum(tuned.params[part]) == checksum(first.params[part])) == is_kept
     start = logged(tmp_path / "run")[0]
-    assert start["step"] == 1 and start["learning_rate"] == pytest.approx(3e-5)
+    assert start["step"] == 1 and start["learning_rate"] == pytest.approx(3e-4)  # A small model's.
     assert start["loss"] < logged(trained)[0]["loss"] - 1
     assert tx.evaluate(tmp_path / "run", devices=1)["sentences"] == 6
 
@@ -68,6 +71,33 @@ def test_a_given_setting_beats_the_recipe_in_either_order():
     )
     assert one == other and (one.optimizer.learning_rate, one.train.steps) == (0.005, 7)
     assert one.optimizer.warmup_steps == 10 and one.train.epochs is None
+
+
+@pytest.mark.parametrize(
+    ("parameters", "gains_subwords", "given", "expected"),
+    [
+        (2e6, False, {}, (3e-3, 10)),
+        (2e6, False, {"optimizer.learning_rate": 3e-4, "train.epochs": 3}, (3e-4, 3)),
+        (2e6, False, {"train.steps": 5}, (3e-3, None)),
+        (2e6, True, {"train.lora": 4}, (LORA["optimizer.learning_rate"], 10)),
+        (60e6, False, {}, (3e-4, 3)),
+        (60e6, True, {}, (1e-3, 3)),
+        (600e6, True, {}, (3e-4, 3)),
+    ],
+)
+def test_the_recipe_follows_the_model_unless_given(parameters, gains_subwords, given, expected):
+    asked = tx.preset().override({"train.init_from": "a"} | given)
+    config = asked.override(fitted_fine_tuning(asked, parameters, gains_subwords))
+    assert (config.optimizer.learning_rate, config.train.epochs) == expected
+
+
+def test_a_sweep_keeps_apart_a_rate_that_is_given_and_one_that_is_fitted(trained, tmp_path):
+    request = tx.Request.from_preset().override(OTHER_CORPUS | {"train.init_from": trained})
+    assert "learning_rate" not in train_command(request, tmp_path)
+    vary = {"optimizer.learning_rate": [3e-4]}
+    (trial,) = tx.sweep(request, tmp_path, vary, dry_run=True).trials
+    assert trial.settings == {"optimizer.learning_rate": 3e-4}
+    assert "learning_rate=0.0003" in train_command(request.override(trial.settings), tmp_path)
 
 
 def test_a_sweep_over_sources_keeps_a_rate_that_is_the_presets(trained, tmp_path, cli):

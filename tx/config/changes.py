@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from tx.config.presets import DEFAULT_PRESET, FINE_TUNING, LORA, PRESETS
+from tx.config.presets import DEFAULT_PRESET, FINE_TUNING, FITTED_TO_MODEL, LORA, PRESETS
 from tx.config.registry import chosen_defaults, known_settings
 from tx.config.sections import SETTINGS
 
@@ -12,7 +12,8 @@ Values = dict[str, Any]
 PROVISIONAL = "train.provisional"
 _LENGTHS = {"train.steps", "train.epochs"}  # Two ways to say one thing.
 _HELD_OUT = "data.valid", "data.test"
-_INHERITED = [name for name, setting in SETTINGS.items() if setting.inherited != "never"]
+_FROM_PARENT = [name for name, setting in SETTINGS.items() if setting.inherited != "never"]
+_FROM_PARENT += FITTED_TO_MODEL
 
 
 def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
@@ -23,7 +24,7 @@ def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
     anew = {name for name in after if not before or before[name] != after[name]}
     implied |= {name: x for name, x in after.items() if name in anew and name not in kept}
     if after and not before:
-        provisional += [name for name in _INHERITED if name not in (*kept, *provisional)]
+        provisional += [name for name in _FROM_PARENT if name not in (*kept, *provisional)]
     if changes.get("train.steps"):
         implied["train.epochs"] = None
     if changes.get("train.epochs"):
@@ -44,7 +45,7 @@ def preset_values(name: str, beside: Values | None = None) -> Values:
     defaults = {each: setting.default for each, setting in known_settings().items()}
     values = defaults | PRESETS[name] | chosen_defaults(beside or {})
     if beside and beside["train.init_from"]:
-        values |= _recipe(beside) | {PROVISIONAL: (*values[PROVISIONAL], *_INHERITED)}
+        values |= _recipe(beside) | {PROVISIONAL: (*values[PROVISIONAL], *_FROM_PARENT)}
     return values
 
 

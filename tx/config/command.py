@@ -19,6 +19,7 @@ def train_command(request: Request, workdir: Path) -> str:
     if config.train.init_from:
         kept += [n for n in sorted(given) if known_settings()[n].inherited != "never"]
     changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}
+    changes = {k: v for k, v in changes.items() if k in given or k not in config.train.provisional}
     changes |= {name: wanted[name] for name in kept}
     implied = flatten(start.override({k: v for k, v in changes.items() if v is not None}))
     flags = [

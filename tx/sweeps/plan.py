@@ -191,7 +191,8 @@ def _departures(plan: Plan, values: Settings) -> Settings:
     A setting that would follow the corpus has no usual value, nor one that several parts have.
     """
     base = flatten(plan.config)
-    fitted = fitted_settings(plan.config) if plan.corpus_format != 1 else ()
+    fits_since = 4 if plan.config.train.init_from else 2  # As corpus formats.
+    fitted = fitted_settings(plan.config) if plan.corpus_format >= fits_since else ()
     return {n: values[n] for n in plan.space if values[n] != base[n] or n in fitted or is_shared(n)}
 
 

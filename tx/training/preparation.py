@@ -23,11 +23,12 @@ from tx.data.prepared import Corpus, read_corpus
 from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
+from tx.models import parameter_counts
 from tx.nn.types import Batch
 from tx.runtime.messages import quote, say, warn
 from tx.storage.workdir import Origin, Workdir
 from tx.training.fine_tuning import inherited, source_of
-from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
+from tx.training.recipe import fitted_fine_tuning, fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.translation.chosen_metrics import check_scoring
 from tx.translation.provenance import Provenance, describe_pairs, of_corpus
@@ -120,22 +121,19 @@ def new_run(
     corpus = read_corpus(config.override(named if corpus_format > 2 else {}).data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
-    new_rows = 0
     if source:
         vocabulary = adapted_vocabulary(corpus, parent := source.read_vocabulary())
         _report_changes(parent, vocabulary)
-        new_rows = len(vocabulary.pieces_beyond(parent)) if corpus_format > 3 else 0
+        taken_over |= _fitted_to(source, asked, vocabulary) if corpus_format > 3 else {}
+        config = request.override(taken_over).config
     else:
         vocabulary = corpus_vocabulary(corpus, may_shrink)
-    if new_rows != config.train.new_rows:
-        config = config.override(grown := {"train.new_rows": new_rows})
-        taken_over = taken_over | grown
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
     batches = _batches(config, corpus, pairs, vocabulary)
     settled = taken_over | named | _settled_by_corpus(request, corpus, vocabulary)
-    settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts else {}
+    settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts and not source else {}
     if adapts and "data.max_length" in request.given and "decode.max_length" not in request.given:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
     config = request.override(settled | {"train.provisional": ()}).config
@@ -200,6 +198,15 @@ def _read_again(config: Config, corpus_format: int) -> Corpus:
     except UserError as error:
         advice = "Resuming reads the run's corpus. If it has moved, give its `data.*` paths anew."
         raise UserError(f"{error}\n{advice}") from None
+
+
+def _fitted_to(source: Workdir, asked: Config, vocabulary: Vocabulary) -> dict[str, Any]:
+    new = vocabulary.pieces_beyond(source.read_vocabulary())
+    gains_subwords = any(len(piece) > 1 and piece not in vocabulary.reserved for piece in new)
+    recipe = fitted_fine_tuning(asked, parameter_counts(source.read_config())[0], gains_subwords)
+    if recipe:
+        say(f"To suit the model: {', '.join(f'`{name}`={x:g}' for name, x in recipe.items())}.")
+    return recipe | {"train.new_rows": len(new)}
 
 
 def _report_changes(parent: Vocabulary, vocabulary: Vocabulary) -> None:
