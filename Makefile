@@ -49,7 +49,7 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/precisions.py runs/multi30k/seed0 3
 	$(BENCH)/decoding_tools.py
 	$(BENCH)/decoding_t5.py
-	$(BENCH)/nllb_memory.py
+	$(BENCH)/nllb.py
 
 # It installs nothing. It takes the JAX that $(PYTHON) has, or else the one in $(VENV).
 accelerator:

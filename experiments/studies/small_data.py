@@ -74,10 +74,11 @@ def pretrained() -> Path:
 
 
 def t5_bleu(pairs: int) -> float:
-    """One seed, with the recipe that `train.init_from` brings."""
+    """One seed, with the published vocabulary and the recipe that `train.init_from` brings."""
     model = pretrained()
     if pairs:
         settings = {"data": splits() | {"max_pairs": pairs}, "train.init_from": model}
+        settings |= {"data.grow": "nothing"}
         settings |= {"train.steps": 2} if results.QUICK.value else {}
         model = results.folder() / f"fine-tuned-{pairs}"
         tx.train(tx.preset().override(settings), model)

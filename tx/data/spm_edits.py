@@ -39,7 +39,7 @@ def with_subwords(model: bytes, sentences: Sequence[str], count: int) -> bytes:
     scores, is_bpe = _scores(proto), proto.trainer_spec.model_type == BPE
     rows = SentencePieceProcessor(model_proto=model).encode(list(sentences), out_type=str)
     runs = _merges([word for row in rows for word in _words(row, scores)], count)
-    lowest, new = min(scores.values()), {}
+    lowest, new = min(scores.values()), dict[str, float]()
     for rank, run in enumerate(runs, 1):
         if is_bpe:  # It makes the piece with the highest score first.
             score = lowest - rank
