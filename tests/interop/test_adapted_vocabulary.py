@@ -17,8 +17,8 @@ from tests.interop.published import (
     save_mt5,
     save_t5,
 )
-from tx.config.language_codes import new_code
-from tx.training.inherited_rows import ancestors, with_rows_for
+from tx.config.language_codes import code_for, new_code, related_codes
+from tx.training.inherited_rows import ancestors
 
 FAMILIES = {
     "t5": (save_t5, "Is he zh: "),
@@ -29,7 +29,7 @@ FAMILIES = {
     "own": (None, ""),
 }
 ZH = {"data.source": "en", "data.target": "zh", "decode.max_length": 24}
-SYLLABLES = ["ọ", "mọ", "ilé", "ẹ", "kọ", "ṣe", "wà", "ní", "bà", "gbé", "ke", "č", "řa"]
+SYLLABLES = ["ọ", "mọ", "ilé", "ẹ", "kọ", "ṣe", "wà", "ní", "bà", "gbé", "ke", "č", "řa", "kʰa²"]
 
 
 def foreign_pairs(count, seed):
@@ -54,9 +54,8 @@ def parent_of(tmp_path_factory, trained):
         files = {name: str(folder / f"{name}.tsv") for name in ("train", "valid")}
         data = files | {"source": "en", "target": "Bribri"} | data
         prepared = tx.prepare(tx.preset().override({"train.init_from": parent, "data": data}))
-        old, config, vocabulary = tx.load(parent, devices=1), prepared.config, prepared.vocabulary
-        params = with_rows_for(vocabulary, old.vocabulary, old.params.unfreeze(), config)
-        return old, tx.Translator(config, vocabulary, params, tx.devices()[:1])
+        parts = prepared.config, prepared.vocabulary, prepared.pretrained_params()
+        return tx.load(parent, devices=1), tx.Translator(*parts, tx.devices()[:1])
 
     return adapt
 
@@ -149,8 +148,36 @@ def test_transformers_takes_it_and_gives_it_back(family, shrink, parent_of, tmp_
     pairs = tuple(map(list, zip(*foreign_pairs(8, 3), strict=True)))
     (model, tokeniser), prefix = loaded(tmp_path / "export"), FAMILIES[family][1]
     assert_same_ids_and_logits(translator, model, tokeniser, prefix, pairs, within=1e-3)
-    if family != "own":  # tx imports no Pegasus.
-        direction = ZH | {"data.target": translator.config.data.target}
-        tx.import_model(str(tmp_path / "export"), tmp_path / "again", direction)
-        again = tx.load(tmp_path / "again", devices=1)
-        assert_same_ids_and_logits(again, model, tokeniser, prefix, pairs, within=1e-3)
+    direction = ZH | {"data.target": translator.config.data.target}
+    tx.import_model(str(tmp_path / "export"), tmp_path / "again", direction)
+    again = tx.load(tmp_path / "again", devices=1)
+    assert_same_ids_and_logits(again, model, tokeniser, prefix, pairs, within=1e-3)
+
+
+def test_a_run_can_be_repeated_from_its_own_settings(parent_of):
+    old, new = parent_of("t5", shrink=True)
+    again = tx.prepare(new.config)
+    assert (again.config, again.vocabulary) == (new.config, new.vocabulary)
+    assert new.vocabulary.to_pieces("") == old.vocabulary.to_pieces("")
+
+
+def test_subwords_leave_the_tasks_pieces_as_they_are(parent_of):
+    _, new = parent_of("t5", grow="subwords")
+    assert new.vocabulary.to_pieces("Is he zh:", "target") == new.vocabulary.to_pieces("")
+
+
+def test_languages_that_would_be_mistaken_are_refused(parent_of, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.tsv").write_text("".join(f"{name} {i}\tdom {i}\n" for i in range(9)))
+    a, b = (str(tmp_path / f"{name}.tsv") for name in "ab")
+    mistakes = {
+        "cannot tell": {"train": [f"{a}@target=pt-BR", f"{b}@target=pt-PT"], "target": "pt-BR"},
+        "another script": {"train": a, "target": "sr"},
+    }
+    codes = tuple(parent_of("nllb")[0].vocabulary.languages)
+    for words, data in mistakes.items():
+        with pytest.raises(tx.UserError, match=words):
+            parent_of("nllb", valid=a, **data)
+    assert new_code("Pashto", codes) is None and "pbt_Arab" in related_codes("ps", codes)
+    for name in "rm-sursilv", "ca-valencia", "Bribri":
+        assert code_for(name, (*codes, code := new_code(name, codes)), "data.target") == code

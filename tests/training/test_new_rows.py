@@ -1,5 +1,6 @@
 """Fine-tuning on text for which the vocabulary grows."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 import tx
 from tests.runs import checksum, small
 from tx.storage.workdir import Workdir
+from tx.sweeps.folder import SweepFolder
 from tx.training.inherited_rows import with_rows_for
 from tx.training.preparation import prepare_run
+from tx.training.resuming import resumed_config
 
 TRAIN = {"steps": 30, "batch_tokens": 128, "checkpoint_every": 15, "average_last": 2}
 
@@ -52,6 +55,22 @@ def test_a_further_trial_of_an_older_sweep_keeps_its_parents_vocabulary(trained,
     config, parent = in_yoruba(tmp_path, trained), Workdir(trained).read_vocabulary()
     older, newer = (prepare_run(config, Workdir(tmp_path / "none"), n) for n in (3, 4))
     assert older.vocabulary == parent != newer.vocabulary
+
+
+def test_resuming_does_not_pass_over_a_rate_that_is_newly_given(trained, tmp_path):
+    data = {"data.train": "demo:valid", "train.init_from": trained}
+    request = tx.Request.from_preset().override(data)
+    run = prepare_run(request, Workdir(tmp_path))
+    assert resumed_config(run.config, run.origin, request) == run.config
+    with pytest.raises(tx.UserError, match="has optimizer.learning_rate=0.003"):
+        resumed_config(run.config, run.origin, request.override({"optimizer.learning_rate": 3e-4}))
+
+
+def test_the_winner_of_an_older_sweep_is_trained_as_its_trials_were(swept, trained):
+    sweep = SweepFolder(swept).results()
+    request = tx.Request.from_preset().override({"data.train": "demo", "train.init_from": trained})
+    older = dataclasses.replace(sweep, request=request, corpus_format=3).command
+    assert "--data.grow=nothing" in older and "--train.epochs=3" in older
 
 
 def test_without_fine_tuning_they_are_pointed_out():

@@ -27,7 +27,7 @@ def code_for(name: str, codes: tuple[str, ...], setting: str) -> str:
     if len(found) == 1:
         return found[0]
     if nearest := (found or _nearest(name, codes))[:_SUGGESTED]:
-        offer = "the nearest that it has: " + ", ".join(f"{c} ({_in_english(c)})" for c in nearest)
+        offer = "the nearest that it has: " + ", ".join(f"{c} ({in_english(c)})" for c in nearest)
     else:
         offer = f"a related one that it has: {', '.join(sorted(codes))}"
     advice = " Or fine-tune it, which adds the language." * bool(new_code(name, codes))
@@ -40,14 +40,23 @@ def new_code(name: str, codes: tuple[str, ...]) -> str | None:
 
     if _meant(name, codes) or not (language := any_language(name)):
         return None
-    if not any("_" in code for code in codes):
-        return standard_name(name)
-    return f"{Language.get(language).to_alpha3()}_{usual_script(name) or 'Latn'}"
+    if _members(language, codes):  # Which of them is meant is for the user to say.
+        return None
+    code = f"{Language.get(language).to_alpha3()}_{usual_script(name) or 'Latn'}"
+    is_like_nllbs = any("_" in each for each in codes) and _meant(name, (code,))
+    return code if is_like_nllbs and code not in codes else standard_name(name)
 
 
 def related_codes(name: str, codes: tuple[str, ...]) -> list[str]:
     """A few that are near a real language, if any are."""
     return _nearest(name, codes)[:_SUGGESTED] if any_language(name) else []
+
+
+def _members(macrolanguage: str, codes: tuple[str, ...]) -> list[str]:
+    """NLLB has Pashto only as Southern Pashto."""
+    from langcodes.data_dicts import MACROLANGUAGES
+
+    return [code for code in codes if MACROLANGUAGES.get(any_language(code) or "") == macrolanguage]
 
 
 def _meant(name: str, codes: tuple[str, ...]) -> list[str]:
@@ -65,20 +74,20 @@ def _nearest(name: str, codes: tuple[str, ...]) -> list[str]:
     from langcodes import tag_distance
 
     if not (language := any_language(name)):
-        spellings = {s.casefold(): code for code in codes for s in (code, _in_english(code))}
+        spellings = {s.casefold(): code for code in codes for s in (code, in_english(code))}
         alike = difflib.get_close_matches(name.casefold(), spellings, _SUGGESTED, cutoff=0.7)
         return list(dict.fromkeys(spellings[each] for each in alike))
     if same := [code for code in codes if same_language(code, name)]:
         return same
-    dialects = [code for code in codes if _in_english(language) in _in_english(code).split()]
+    dialects = [code for code in codes if in_english(language) in in_english(code).split()]
     distances = {code: tag_distance(language, any_language(code) or "und") for code in codes}
     near = [
         code for code in sorted(codes, key=distances.__getitem__) if distances[code] < _FARTHEST
     ]
-    return list(dict.fromkeys([*dialects, *near]))
+    return list(dict.fromkeys([*_members(language, codes), *dialects, *near]))
 
 
-def _in_english(code: str) -> str:
+def in_english(code: str) -> str:
     from langcodes import Language
 
     return Language.get(language).display_name() if (language := any_language(code)) else code

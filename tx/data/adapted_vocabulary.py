@@ -4,18 +4,20 @@ import itertools
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from tx.config.language_codes import new_code
+from tx.config.directions import Direction
+from tx.config.language_codes import code_for, new_code
 from tx.config.languages import same_language, standard_name
 from tx.config.specs import parse_spec
 from tx.data import spm_edits
 from tx.data.corpus import stated_languages
+from tx.data.identification import in_script_of
 from tx.data.joint_vocabulary import learn_vocabulary, suited_size, suited_subwords
 from tx.data.prepared import Corpus
 from tx.data.survey import chunks
@@ -25,7 +27,7 @@ from tx.errors import UserError
 from tx.runtime.cache import cached
 
 _VERSION = 1  # Raise it when the same parent and corpus would give another vocabulary.
-_LEAST_IN_BYTES = 3  # A rarer character that can be spelt in bytes would not learn a row.
+_COMMON = 3  # A rarer character keeps any spelling that it has, in bytes or by a look-alike.
 _MUCH_WORSE = 1.5  # The parent's tokens for each of a vocabulary that is learnt from the text.
 _FEWEST_SENTENCES = 100  # From fewer distinct ones, that cannot be told.
 _SAMPLE_CHARACTERS = 10_000_000
@@ -38,6 +40,7 @@ class _Sample(NamedTuple):
     """Distinct sentences of one language."""
 
     side: int
+    language: str
     sentences: list[str]
 
     @property
@@ -72,11 +75,19 @@ def _with_tokens(corpus: Corpus, parent: Vocabulary, may_add_languages: bool) ->
     """With a token for each of the corpus's languages and tags."""
     if parent.is_many_to_many:
         _check_languages(corpus)
+        told: dict[object, Direction] = {}
         for direction in corpus.directions:
             for language in filter(None, direction) if may_add_languages else ():
                 if code := new_code(language, tuple(parent.languages)):
                     parent = parent.with_language(code)
-            parent.direction_tokens(*direction)  # It refuses a language that it lacks.
+            # It refuses a language that it lacks.
+            if (
+                other := told.setdefault(parent.direction_tokens(*direction), direction)
+            ) != direction:
+                raise UserError(
+                    f"This model cannot tell {other} from {direction}. Give both corpora the same "
+                    "languages, and tell them apart with @tag."
+                )
         return parent.reserving(reserved_tokens(corpus, has_languages=False))
     if parent.languages and not all(direction.target for direction in corpus.directions):
         raise UserError(
@@ -109,18 +120,24 @@ def _check_languages(corpus: Corpus) -> None:
 
 
 def _grown(corpus: Corpus, parent: Vocabulary, grow: str) -> Vocabulary:
-    edited, pieces = {}, dict.fromkeys(parent.pieces)
-    samples = _samples(corpus) if grow != "characters" else []
+    edited, pieces, samples = {}, dict.fromkeys(parent.pieces), _samples(corpus)
+    if parent.is_many_to_many:
+        _check_scripts(samples, parent)
+    samples = samples if grow != "characters" else []
     own_tokens = _own_tokens(samples, parent) if grow == "auto" else [0] * len(samples)
+    task = parent.decode(parent.encode_source([""])[0], "target")  # Its ids are stored.
     for original, sides in _sides_by_tokeniser(parent).items():
-        tokeniser, counts = SentencePieceProcessor(model_proto=original), Counter[str]()
-        for texts in _texts(corpus, sides):
-            counts.update("".join(tokeniser.normalize(texts)))
-        model = spm_edits.with_characters(original, counts, _LEAST_IN_BYTES)
+        written = _count_characters(_texts(corpus, [1])) if 1 in sides else {}
+        model = spm_edits.keeping_as_written(
+            original, (x for x in written if written[x] >= _COMMON)
+        )
+        tokeniser = SentencePieceProcessor(model_proto=model)
+        counts = _count_characters(map(tokeniser.normalize, _texts(corpus, sides)))
+        model = spm_edits.with_characters(model, counts, _COMMON)
         for sample, least in zip(samples, own_tokens, strict=True):
             if sample.side in sides and _tokens(model, sample.unseen) > _MUCH_WORSE * least:
                 count = int(suited_subwords(sample.sentences))
-                model = spm_edits.with_subwords(model, sample.sentences, count)
+                model = spm_edits.with_subwords(model, sample.sentences, count, task)
         edited[original], own = model, spm_edits.pieces_of(model)
         wanted = set(own[tokeniser.vocab_size() :])
         # Marian and M2M-100 have no id for some pieces that their tokenisers give.
@@ -129,6 +146,21 @@ def _grown(corpus: Corpus, parent: Vocabulary, grow: str) -> Vocabulary:
         pieces |= dict.fromkeys(piece for piece in own if piece in wanted)
     source, target = map(edited.__getitem__, parent.tokenisers)
     return parent.with_pieces(list(pieces), (source, target))
+
+
+def _check_scripts(samples: Sequence[_Sample], parent: Vocabulary) -> None:
+    """NLLB's codes each stand for one script."""
+    for sample in samples:
+        code = code_for(sample.language, tuple(parent.languages), "data.target")
+        if "_" in code and in_script_of(code, sample.sentences[:_FEWEST_SENTENCES]) is False:
+            raise UserError(
+                f"The model takes {sample.language} as {code}, but the text is in another script. "
+                f"Name it with its own, as in `data.{Direction._fields[sample.side]}`=sr-Latn."
+            )
+
+
+def _count_characters(batches: Iterable[list[str]]) -> Counter[str]:
+    return sum((Counter("".join(texts)) for texts in batches), Counter[str]())
 
 
 def _shrunk(corpus: Corpus, vocabulary: Vocabulary) -> Vocabulary:
@@ -187,8 +219,8 @@ def _samples(corpus: Corpus) -> list[_Sample]:
     stride = corpus.characters // _SAMPLE_CHARACTERS + 1
     chosen = np.arange(sum(corpus.sizes)) % stride == 0
     parts = np.repeat(np.arange(len(corpus.sizes)), corpus.sizes)[chosen]
-    found: dict[tuple[int, str | None], dict[str, None]] = defaultdict(dict)
+    found: dict[tuple[int, str], dict[str, None]] = defaultdict(dict)
     for pair, part in zip(corpus.selected(chosen), parts, strict=True):
         for side, language in enumerate(corpus.parts[part].direction):
-            found[side, language][pair[side]] = None
-    return [_Sample(side, list(sentences)) for (side, _), sentences in found.items()]
+            found[side, language or ""][pair[side]] = None
+    return [_Sample(*key, list(sentences)) for key, sentences in found.items()]

@@ -81,7 +81,7 @@ class ImportedVocabulary(Vocabulary):
         if not self.is_many_to_many:
             return super().with_language(code)
         numbering, tokens = self._numbering.copy(), self.language_tokens
-        token = code if all(c == x for c, x in tokens.items()) else f"__{code}__"  # NLLB, M2M-100.
+        token = code if "_" in code else f"__{code}__"  # As in NLLB, or as in M2M-100.
         numbering["languages"] = tokens | {code: token}
         numbering["pieces"], numbering["reserved"] = [*self.pieces, token], [*self.reserved, token]
         return ImportedVocabulary(numbering, *self.tokenisers)

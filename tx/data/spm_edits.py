@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, SentencePieceTrainer
 
 from tx.data.spm_schema import BPE, NORMAL, empty_model
 from tx.data.vocabulary import SPACE_MARK
@@ -17,6 +17,21 @@ _PRIVATE_USE = 0xF0000  # From here on, 131,000 characters mean nothing.
 def parsed(model: bytes) -> Any:
     (proto := empty_model()).ParseFromString(model)
     return proto
+
+
+def keeping_as_written(model: bytes, characters: Iterable[str]) -> bytes:
+    """With a normaliser that leaves these alone. NFKC's would make ʰ an h, and ， a comma."""
+    normalise = SentencePieceNormalizer(model_proto=model).normalize
+    visible = (x for x in characters if not x.isspace() and unicodedata.category(x) != "Cc")
+    if not (kept := {x for x in visible if x != SPACE_MARK and x not in normalise(x)}):
+        return model
+    rules = [x for x in SentencePieceNormalizer(model_proto=model).decompile() if x[0] not in kept]
+    proto, edited = (
+        parsed(model),
+        parsed(SentencePieceNormalizer(norm_map=rules).serialized_model_proto()),
+    )
+    proto.normalizer_spec.precompiled_charsmap = edited.normalizer_spec.precompiled_charsmap
+    return proto.SerializeToString()
 
 
 def with_characters(model: bytes, counts: Mapping[str, int], least_in_bytes: int) -> bytes:
@@ -30,10 +45,11 @@ def with_characters(model: bytes, counts: Mapping[str, int], least_in_bytes: int
     return _with_pieces(model, dict.fromkeys(new, min(scores.values())))
 
 
-def with_subwords(model: bytes, sentences: Sequence[str], count: int) -> bytes:
+def with_subwords(model: bytes, sentences: Sequence[str], count: int, fixed: str) -> bytes:
     """With up to `count` more pieces, by BPE that goes on from where the model's own pieces end.
 
-    So each new piece is a run of old ones, and a word that was one piece stays so.
+    So each new piece is a run of old ones, and a word that was one piece stays so. The text
+    in `fixed` is split as before.
     """
     proto = parsed(model)
     scores, is_bpe = _scores(proto), proto.trainer_spec.model_type == BPE
@@ -47,7 +63,12 @@ def with_subwords(model: bytes, sentences: Sequence[str], count: int) -> bytes:
             score = sum(map(scores.__getitem__, run)) + len(run) - 1 + (1 - rank / len(runs)) / 2
         if (piece := "".join(run)) not in scores:
             new.setdefault(piece, score)
-    return _with_pieces(model, new)
+    while True:
+        grown = _with_pieces(model, new)
+        split = SentencePieceProcessor(model_proto=grown).encode(fixed, out_type=str)
+        if new.keys().isdisjoint(split):
+            return grown
+        new = {piece: score for piece, score in new.items() if piece not in split}
 
 
 def with_only(model: bytes, used: Collection[str]) -> bytes:

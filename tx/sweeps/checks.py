@@ -75,6 +75,7 @@ def warn_of_unlike_scores(plan: Plan) -> None:
     if plan.objective == "loss":  # It is per token, so it depends on the vocabulary.
         unlike += "data.vocab_size", "data.max_pairs", "data.train", "train.init_from"
         unlike += "data.clean", "data.both_directions", "data.temperature"
+        unlike += "data.grow", "data.shrink"
     if plan.objective not in FIGURES:
         unlike += part_named("metric", plan.objective).custom
     for name in plan.space:

@@ -63,7 +63,8 @@ class SweepFolder:
         request, space = basis_request(record.basis), parse_space(record.launch["space"])
         trials, seeds = record.begun, len(record.launch["seeds"])
         varied = list(dict.fromkeys([*space, *(name for t in trials for name in t.settings)]))
-        return Sweep(self.name, request, varied, record.basis["objective"], seeds, trials)
+        objective, corpus_format = record.basis["objective"], record.basis.get("corpus_format", 1)
+        return Sweep(self.name, request, varied, objective, seeds, trials, corpus_format)
 
 
 def _csv_rows(sweep: Sweep) -> tables.Rows:

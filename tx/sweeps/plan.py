@@ -91,7 +91,13 @@ class Plan:
     def results(self, workdir: str, trials: Sequence[Trial]) -> Sweep:
         varied = dict.fromkeys([*self.space, *(name for t in trials for name in t.settings)])
         return Sweep(
-            workdir, self.request, list(varied), self.objective, len(self.seeds), list(trials)
+            workdir,
+            self.request,
+            list(varied),
+            self.objective,
+            len(self.seeds),
+            list(trials),
+            self.corpus_format,
         )
 
 

@@ -11,7 +11,9 @@ from typing import Any
 
 from tx.config import Config, Request, flatten, known_settings, parse_settings
 from tx.config.command import train_command
+from tx.config.presets import FITTED_TO_MODEL
 from tx.config.setting import shown
+from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
 from tx.evaluation.metrics import merit, title
 from tx.pictures import tables
@@ -122,6 +124,7 @@ class Sweep:
     objective: str
     seeds: int
     trials: list[Trial]
+    corpus_format: int = CORPUS_FORMAT
 
     @property
     def figures(self) -> dict[str, str]:
@@ -157,7 +160,12 @@ class Sweep:
         """`winner`, with the names of the settings that were given."""
         if not (points := self.points) or not points[0].complete:
             raise UserError(f"No trial in {self.workdir} is complete.")
-        return point_request(self.request, self.varied, points[0].trials[0].settings)
+        request = point_request(self.request, self.varied, points[0].trials[0].settings)
+        if not request.config.train.init_from or self.corpus_format > 3:
+            return request
+        # A new run would fit these, where this sweep's trials did not.
+        values = flatten(request.config)
+        return request.override({n: values[n] for n in FITTED_TO_MODEL} | {"data.grow": "nothing"})
 
     @property
     def command(self) -> str:

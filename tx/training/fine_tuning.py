@@ -41,18 +41,23 @@ def inherited(asked: Request) -> dict[str, Any]:
     parent = source.read_config()
     own, theirs, declared = flatten(asked.config), dotted(parent), known_settings()
     fixed = {name: value for name, value in theirs.items() if declared[name].inherited == "always"}
-    for name in asked.given & fixed.keys():
+    given = set(asked.given)
+    if not asked.config.train.provisional:  # A run's own settings, with what its corpus settled.
+        given -= {"data.vocab_size", "train.new_rows"}
+    if "train.new_rows" in given and asked.config.train.new_rows:
+        raise UserError("tx counts `train.new_rows` itself. Leave it out, or give `data.grow`.")
+    for name in given & fixed.keys():
         if own[name] != fixed[name]:
             raise UserError(
                 f"{source.name} has `{name}`={shown(fixed[name])}, and fine-tuning keeps its shape "
-                f"and vocabulary. Leave out `{name}`={shown(own[name])}."
+                f"and builds on its vocabulary. Leave out `{name}`={shown(own[name])}."
             )
     languages = _open_languages(asked, source)
     _warn_of_other_languages(source, asked.config.override(languages).data, languages)
     usual = (
         name for name in theirs if declared[name].inherited != "never" and name not in asked.given
     )
-    return {name: theirs[name] for name in usual} | languages
+    return {name: theirs[name] for name in usual} | fixed | languages
 
 
 def _warn_of_other_languages(parent: Workdir, data: DataConfig, settled: Container[str]) -> None:

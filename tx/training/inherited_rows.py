@@ -8,10 +8,23 @@ import numpy as np
 
 from tx.config import Config
 from tx.config.language_codes import related_codes
+from tx.data.adapted_vocabulary import adapted_vocabulary
 from tx.data.spm_edits import spellings
 from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
 from tx.models import build_model, param_shapes
 from tx.nn.types import Params
+from tx.storage.workdir import Workdir
+from tx.training.preparation import Run
+from tx.translation.loading import read_model
+
+
+def parents_params(source: Workdir, run: Run) -> Params:
+    """The weights from which a run that fine-tunes starts."""
+    _, vocabulary, params = read_model(source, None)
+    if adapted_vocabulary(run.corpus, vocabulary) != run.vocabulary:
+        raise UserError(f"{source.name} has changed since this run began. Start anew.")
+    return with_rows_for(run.vocabulary, vocabulary, params, run.config)
 
 
 def with_rows_for(

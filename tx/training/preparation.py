@@ -23,12 +23,12 @@ from tx.data.prepared import Corpus, read_corpus
 from tx.data.tokenised import TokenisedPairs, corpus_vocabulary, tokenise
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError, WorkdirError
-from tx.models import parameter_counts
 from tx.nn.types import Batch
-from tx.runtime.messages import quote, say, warn
+from tx.runtime.messages import say, warn
 from tx.storage.workdir import Origin, Workdir
+from tx.training.adaptation import fitted_to, report_changes
 from tx.training.fine_tuning import inherited, source_of
-from tx.training.recipe import fitted_fine_tuning, fitted_schedule, fitted_settings, total_steps
+from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.translation.chosen_metrics import check_scoring
 from tx.translation.provenance import Provenance, describe_pairs, of_corpus
@@ -36,7 +36,6 @@ from tx.translation.training_sources import warn_if_backwards
 
 # It is given the settings with the vocabulary's true size, and a batch of each likely shape.
 OnShapes = Callable[[Config, Vocabulary, list[Batch]], object]
-_SHOWN = 40  # Of the characters that a vocabulary gains.
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,8 @@ def new_run(
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
     if source:
         vocabulary = adapted_vocabulary(corpus, parent := source.read_vocabulary())
-        _report_changes(parent, vocabulary)
-        taken_over |= _fitted_to(source, asked, vocabulary) if corpus_format > 3 else {}
+        report_changes(parent, vocabulary)
+        taken_over |= fitted_to(source, asked, vocabulary) if corpus_format > 3 else {}
         config = request.override(taken_over).config
     else:
         vocabulary = corpus_vocabulary(corpus, may_shrink)
@@ -198,31 +197,6 @@ def _read_again(config: Config, corpus_format: int) -> Corpus:
     except UserError as error:
         advice = "Resuming reads the run's corpus. If it has moved, give its `data.*` paths anew."
         raise UserError(f"{error}\n{advice}") from None
-
-
-def _fitted_to(source: Workdir, asked: Config, vocabulary: Vocabulary) -> dict[str, Any]:
-    new = vocabulary.pieces_beyond(source.read_vocabulary())
-    gains_subwords = any(len(piece) > 1 and piece not in vocabulary.reserved for piece in new)
-    recipe = fitted_fine_tuning(asked, parameter_counts(source.read_config())[0], gains_subwords)
-    if recipe:
-        say(f"To suit the model: {', '.join(f'`{name}`={x:g}' for name, x in recipe.items())}.")
-    return recipe | {"train.new_rows": len(new)}
-
-
-def _report_changes(parent: Vocabulary, vocabulary: Vocabulary) -> None:
-    new = vocabulary.pieces_beyond(parent)
-    if (kept := vocabulary.size - len(new)) < parent.size:
-        say(f"The vocabulary keeps {kept:,} of its {parent.size:,} pieces.")
-    tokens = [piece for piece in new if piece in vocabulary.reserved]
-    characters = [piece for piece in new if len(piece) == 1]
-    gains = [" ".join(tokens)] * bool(tokens)
-    if characters:
-        more = " …" * (len(characters) > _SHOWN)
-        gains.append(f"{len(characters):,} characters ({' '.join(characters[:_SHOWN])}{more})")
-    if subwords := len(new) - len(tokens) - len(characters):
-        gains.append(f"{subwords:,} subwords")
-    if gains:
-        quote(f"The vocabulary gains {', '.join(gains)}.")
 
 
 def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:

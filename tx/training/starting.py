@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 
-from tx.data.adapted_vocabulary import adapted_vocabulary
 from tx.data.word_vectors import start_from_vectors
 from tx.errors import UserError
 from tx.models import Model, init_params
@@ -15,12 +14,11 @@ from tx.runtime.memory import aligned, where_there_is_room
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
 from tx.training.fine_tuning import source_of
-from tx.training.inherited_rows import with_rows_for
+from tx.training.inherited_rows import parents_params
 from tx.training.layout import Layout
 from tx.training.optimizers import chosen_optimizer
 from tx.training.preparation import Run
 from tx.training.state import State
-from tx.translation.loading import read_model
 
 _LARGE = 2**26  # Bytes. Such an array finds no gap in what reading has freed.
 
@@ -64,10 +62,7 @@ def restored_state(shapes: State, workdir: Workdir, step: int, is_part: bool) ->
 def _first_params(model: Model, run: Run, layout: Layout) -> Params:
     config = run.config
     if pretrained := source_of(config):
-        _, vocabulary, params = read_model(pretrained, None)
-        if adapted_vocabulary(run.corpus, vocabulary) != run.vocabulary:
-            raise UserError(f"{pretrained.name} has changed since this run began. Start anew.")
-        return with_rows_for(run.vocabulary, vocabulary, params, config)
+        return parents_params(pretrained, run)
     with where_there_is_room(layout.model_shapes, layout.peers.devices):
         params = jax.device_get(init_params(model, jax.random.key(config.train.seed)))
     if source := config.model.word_vectors:

@@ -4,9 +4,11 @@ from tx.config import Config, Request
 from tx.config.request import as_request
 from tx.data.vocabulary import Vocabulary
 from tx.errors import UserError
-from tx.nn.types import Batch
+from tx.nn.types import Batch, Params
 from tx.runtime.devices import local_devices
 from tx.training.announcements import report_corpus
+from tx.training.fine_tuning import source_of
+from tx.training.inherited_rows import parents_params
 from tx.training.preparation import Run, new_run
 from tx.translation.provenance import remember
 
@@ -33,7 +35,7 @@ class TrainingData:
         self.vocabulary: Vocabulary = run.vocabulary
         self.valid = list(run.corpus.valid)
         self.steps_per_epoch, self.total_steps = run.batches.steps_per_epoch, run.total_steps
-        self._batches = run.batches
+        self._run = run
 
     def batch(self, step: int) -> Batch:
         """Returns the batch of a step, as a `tx.nn.Batch` of NumPy arrays.
@@ -46,7 +48,13 @@ class TrainingData:
         """
         if step < 0:
             raise UserError(f"Steps count from 0, so there is no batch {step}.")
-        return self._batches.at(int(step) + 1)
+        return self._run.batches.at(int(step) + 1)
+
+    def pretrained_params(self) -> Params:
+        """Returns the weights of the model in `train.init_from`, with rows for `vocabulary`."""
+        if not (source := source_of(self.config)):
+            raise UserError("Without `train.init_from`, take the weights of `tx.init_params`.")
+        return parents_params(source, self._run)
 
 
 def prepare(config: Config | Request) -> TrainingData:

@@ -1,0 +1,43 @@
+"""What follows from the vocabulary of a run that fine-tunes: its settings, and what it says."""
+
+from typing import Any
+
+from tx.config import Config
+from tx.config.language_codes import in_english
+from tx.data.spm_edits import pieces_of
+from tx.data.vocabulary import Vocabulary
+from tx.models import parameter_counts
+from tx.runtime.messages import quote, say
+from tx.storage.workdir import Workdir
+from tx.training.recipe import fitted_fine_tuning
+
+_SHOWN = 40  # Of the characters that a vocabulary gains.
+
+
+def fitted_to(source: Workdir, asked: Config, vocabulary: Vocabulary) -> dict[str, Any]:
+    new = vocabulary.pieces_beyond(parent := source.read_vocabulary())
+    learnt = set(new).difference(vocabulary.reserved, *map(pieces_of, parent.tokenisers))
+    gains_subwords = any(len(piece) > 1 for piece in learnt)
+    recipe = fitted_fine_tuning(asked, parameter_counts(source.read_config())[0], gains_subwords)
+    if recipe:
+        say(f"To suit the model: {', '.join(f'`{name}`={x:g}' for name, x in recipe.items())}.")
+    return recipe | {"train.new_rows": len(new)}
+
+
+def report_changes(parent: Vocabulary, vocabulary: Vocabulary) -> None:
+    new = vocabulary.pieces_beyond(parent)
+    if (kept := vocabulary.size - len(new)) < parent.size:
+        say(f"The vocabulary keeps {kept:,} of its {parent.size:,} pieces.")
+    names = {
+        x: f"{x} ({in_english(code)})" for code, x in vocabulary.language_tokens.items() if x in new
+    }
+    tokens = [names.get(piece, piece) for piece in new if piece in vocabulary.reserved]
+    characters = [piece for piece in new if len(piece) == 1]
+    gains = [" ".join(tokens)] * bool(tokens)
+    if characters:
+        more = " …" * (len(characters) > _SHOWN)
+        gains.append(f"{len(characters):,} characters ({' '.join(characters[:_SHOWN])}{more})")
+    if subwords := len(new) - len(tokens) - len(characters):
+        gains.append(f"{subwords:,} subwords")
+    if gains:
+        quote(f"The vocabulary gains {', '.join(gains)}.")
