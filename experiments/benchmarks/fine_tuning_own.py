@@ -18,7 +18,7 @@ WORKDIR = flags.DEFINE_string("workdir", "runs/fine_tuning_own", "A folder for t
 TASKS = flags.DEFINE_list("tasks", "czech,cased", "Which to run.")
 RECIPES = flags.DEFINE_list(
     "recipes",
-    "0:3e-4:3,0:3e-3:3,0:1e-2:3,0:3e-3:10,0:1e-2:10,16:1e-2:10,16:3e-2:10",
+    "0:3e-4:3,0:3e-3:3,0:1e-2:3,0:3e-3:10,0:1e-2:10,16:3e-3:10,16:1e-2:10",
     "Each is LoRA's rank or 0, the rate, and the epochs.",
 )
 

@@ -1,8 +1,9 @@
 """English → Czech from 4,000 pairs of Multi30k: t5-small with and without growth, and no t5-small.
 
-All scores are on the validation pairs. It resumes.
+Scores are those of each run's best validation, which is greedy. It resumes.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,14 @@ import tx
 
 DATA = flags.DEFINE_string("data", "../shared/data", "It holds multi30k/tok/, with the Czech.")
 WORKDIR = flags.DEFINE_string("workdir", "runs/new_language", "A folder for the runs.")
-RATE = flags.DEFINE_float("rate", None, "Of fine-tuning. Unset: the recipe's.")
+RATE = flags.DEFINE_float("rate", 1e-3, "Of fine-tuning: the default where there are new subwords.")
 ARMS = flags.DEFINE_list("arms", "nothing,auto,scratch", "Values of data.grow, or scratch.")
 
 LETTERS = "áčďéěíňóřšťúůýž"
 SCRATCH = {
     "model.dropout": 0.3,
     "optimizer": {"learning_rate": 0.007, "weight_decay": 0.3},
-    "train": {"steps": 2000, "batch_tokens": 1024, "eval_every": 500, "checkpoint_every": 500},
+    "train": {"steps": 1500, "batch_tokens": 1024, "eval_every": 500, "checkpoint_every": 500},
 }
 
 
@@ -42,9 +43,8 @@ def trained(arm: str) -> Path:
         tx.import_model("google-t5/t5-small", parent, direction, task="translate English to Czech:")
     train = {"init_from": parent, "eval_every": 10_000}  # Only the end is validated.
     request = request.override({"train": train, "data.grow": arm})
-    request = request.override({"optimizer.learning_rate": RATE.value} if RATE.value else {})
-    rate = request.config.optimizer.learning_rate
-    tx.train(request, run := Path(WORKDIR.value, f"{arm}-{rate:g}"), devices=1)
+    request = request.override({"optimizer.learning_rate": RATE.value})
+    tx.train(request, run := Path(WORKDIR.value, f"{arm}-{RATE.value:g}"), devices=1)
     return run
 
 
@@ -54,11 +54,15 @@ def main(_: list[str]) -> None:
     print(f"{'| --- ' * 6}|")
     targets = [target for _, target in tx.prepare(tx.preset("tiny").override(corpus(10))).valid]
     for arm, run in runs.items():
-        vocabulary, scores = tx.load(run).vocabulary, tx.evaluate(run, split="valid", beam=1)
+        log = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        best = max(log, key=lambda line: line.get("valid_chrf", -1))
+        vocabulary = tx.load(run).vocabulary
         tokens = sum(map(len, vocabulary.encode(targets, "target"))) / len(targets)
         lost = [x for x in LETTERS if vocabulary.decode(vocabulary.encode(x, "target")) != x]
         cells = f"{vocabulary.size:,}", f"{tokens:.1f}", "".join(lost) or "none"
-        print(f"| {arm} | {' | '.join(cells)} | {scores['bleu']:.2f} | {scores['chrf']:.2f} |")
+        print(
+            f"| {arm} | {' | '.join(cells)} | {best['valid_bleu']:.2f} | {best['valid_chrf']:.2f} |"
+        )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import tx
 from tests.runs import checksum, small
 from tx.storage.workdir import Workdir
 from tx.sweeps.folder import SweepFolder
-from tx.training.inherited_rows import with_rows_for
 from tx.training.preparation import prepare_run
 from tx.training.resuming import resumed_config
 
@@ -40,7 +39,7 @@ def test_new_rows_are_learnt_where_the_old_are_frozen(train, devices, trained, t
     tuned = tx.train(config, run := tmp_path / "run", devices=devices)
     assert tuned.vocabulary.pieces_beyond(parent.vocabulary) == [*"0123456789ṣẹọ"]
     assert tuned.translate("I am 7.") == "ọṣẹ"
-    first = with_rows_for(tuned.vocabulary, parent.vocabulary, parent.params.unfreeze(), config)
+    first = tx.prepare(config).pretrained_params()
     is_changed = (tuned.params["embedding"] != first["embedding"]).any(axis=1)
     assert np.flatnonzero(is_changed).tolist() == list(
         range(parent.vocabulary.size, len(is_changed))

@@ -185,7 +185,8 @@ def _own_tokens(samples: Sequence[_Sample], parent: Vocabulary) -> list[float]:
     seen = [x for sample in samples for i, x in enumerate(sample.sentences) if i % _FOLDS]
     if all(len(sample.sentences) < _FEWEST_SENTENCES for sample in samples):
         return [math.inf] * len(samples)
-    most = parent.size + 256 * ("<0x00>" not in parent.pieces)  # tx's own have the bytes too.
+    theirs = {piece for model in parent.tokenisers for piece in spm_edits.pieces_of(model)}
+    most = len(theirs) + 256 * ("<0x00>" not in theirs)  # tx's own have the bytes too.
     own, _ = learn_vocabulary(seen, min(suited_size(seen), most)).tokenisers
     return [
         _tokens(own, sample.unseen) if len(sample.sentences) >= _FEWEST_SENTENCES else math.inf

@@ -20,9 +20,12 @@ def parsed(model: bytes) -> Any:
 
 
 def keeping_as_written(model: bytes, characters: Iterable[str]) -> bytes:
-    """With a normaliser that leaves these alone. NFKC's would make ʰ an h, and ， a comma."""
+    """With a normaliser that leaves these alone. NFKC's would make ʰ an h, and ² a 2.
+
+    Punctuation and spaces stay as the model has always read and written them.
+    """
     normalise = SentencePieceNormalizer(model_proto=model).normalize
-    visible = (x for x in characters if not x.isspace() and unicodedata.category(x) != "Cc")
+    visible = (x for x in characters if not unicodedata.category(x).startswith(("P", "Z", "Cc")))
     if not (kept := {x for x in visible if x != SPACE_MARK and x not in normalise(x)}):
         return model
     rules = [x for x in SentencePieceNormalizer(model_proto=model).decompile() if x[0] not in kept]

@@ -53,7 +53,7 @@ class TrainingData:
     def pretrained_params(self) -> Params:
         """Returns the weights of the model in `train.init_from`, with rows for `vocabulary`."""
         if not (source := source_of(self.config)):
-            raise UserError("Without `train.init_from`, take the weights of `tx.init_params`.")
+            raise UserError("There are no pretrained weights without `train.init_from`.")
         return parents_params(source, self._run)
 
 
