@@ -50,6 +50,8 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/decoding_tools.py
 	$(BENCH)/decoding_t5.py
 	$(BENCH)/nllb.py
+	$(BENCH)/lora.py
+	$(BENCH)/new_language.py
 
 # It installs nothing. It takes the JAX that $(PYTHON) has, or else the one in $(VENV).
 accelerator:
