@@ -257,6 +257,7 @@ def test_a_marian_model_is_fine_tuned_and_goes_out_again(marian, tmp_path):
 def test_an_imported_model_gains_both_directions_and_a_tag_and_goes_out_again(marian, tmp_path):
     before = tx.import_model(marian[0], tmp_path / "imported", ZH)
     data = {"train": ["demo:valid", "demo:test@tag=bt"], "valid_size": 4, "both_directions": True}
+    data["grow"] = "nothing"
     train = {"init_from": tmp_path / "imported", "steps": 2, "precision": "float32"}
     config = tx.preset().override({"data": data, "train": train, "decode.max_length": 30})
     ours = tx.train(config, tmp_path / "tuned", devices=1)
@@ -298,7 +299,8 @@ def test_fine_tuning_t5_beside_its_source(t5, tmp_path, cli):
     flags = f"--train.init_from={tmp_path / 't5'}", f"--data.train={pairs}"
     assert cli("corpus", *flags)[1].startswith('["I am a student.", "我是学生。"]')
     train = {"init_from": tmp_path / "t5", "steps": 1, "precision": "float32"}
-    config = tx.preset().override({"train": train, "data": {"train": pairs, "valid": pairs}})
+    data = {"train": pairs, "valid": pairs, "grow": "nothing"}
+    config = tx.preset().override({"train": train, "data": data})
     with pytest.warns(tx.TxWarning, match="1 of 3 training pairs hold characters"):
         tx.sweep(config, tmp_path / "sweep", seeds=2, devices=1)
     _, tuned = tx.compare([tmp_path / "t5", tmp_path / "sweep"], pairs, devices=1).systems

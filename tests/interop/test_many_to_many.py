@@ -243,7 +243,7 @@ def test_fine_tuning_trains_on_what_transformers_would_and_keeps_the_languages(
     data = {"train": (pairs := write_pairs(tmp_path, "en", "zh")), "valid": pairs}
     train = {"init_from": run, "steps": 2, "precision": "float32"}
     config = tx.preset().override({"data": data, "train": train, "decode.max_length": 32})
-    config = config.override({"data.both_directions": True})
+    config = config.override({"data.both_directions": True, "data.grow": "nothing"})
     batch, trained_on = tx.prepare(config).batch(0), set()
     for row, segment in {(r, batch.source.segments[r, c]) for r, c in np.argwhere(batch.source[1])}:
         source = batch.source.ids[row][batch.source.segments[row] == segment]

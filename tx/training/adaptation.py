@@ -36,8 +36,9 @@ def report_changes(parent: Vocabulary, vocabulary: Vocabulary) -> None:
     gains = [" ".join(tokens)] * bool(tokens)
     if characters:
         more = " …" * (len(characters) > _SHOWN)
-        gains.append(f"{len(characters):,} characters ({' '.join(characters[:_SHOWN])}{more})")
+        noun = "character" + "s" * (len(characters) > 1)
+        gains.append(f"{len(characters):,} {noun} ({' '.join(characters[:_SHOWN])}{more})")
     if subwords := len(new) - len(tokens) - len(characters):
-        gains.append(f"{subwords:,} subwords")
+        gains.append(f"{subwords:,} subword" + "s" * (subwords > 1))
     if gains:
         quote(f"The vocabulary gains {', '.join(gains)}.")
