@@ -1,11 +1,13 @@
 """What a run tells of its future: how long it will take, and whether it should go on."""
 
 import shlex
+import threading
 from types import SimpleNamespace
 
 import pytest
 
 from tests.runs import logged, train_flags
+from tx.runtime import compilation
 from tx.storage.progress import Progress
 from tx.training import display, unfinished
 from tx.training.unfinished import still_improving_since
@@ -44,10 +46,18 @@ def test_the_command_that_is_given_goes_on(cli, tmp_path, monkeypatch):
 def test_the_expected_time_leaves_out_compiling_and_validating(monkeypatch, capsys):
     clock = SimpleNamespace(now=0.0, step=0)
     monkeypatch.setattr(display, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(display, "is_compiling", lambda: clock.step <= 30)
+    monkeypatch.setattr(compilation, "time", display.time)
+    monkeypatch.setattr(compilation, "_last_end", -1.0)
+    may_end, has_ended = threading.Event(), threading.Event()
+    slow = compilation.compile_in_background(SimpleNamespace(compile=lambda _: may_end.wait(9)), ())
+    slow.add_done_callback(lambda _: has_ended.set())
     shown = display.RunDisplay(Progress(), 6060)
     for clock.step in range(1, 100):
         clock.now += 3 if clock.step <= 30 else 0.1
+        if clock.step == 30:  # This one waits for the rest of the compilation.
+            clock.now += 20
+            may_end.set()
+            assert has_ended.wait(9)
         shown.step(Progress(clock.step))
         if clock.step == 40:
             clock.now += 60

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import math
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -18,6 +20,7 @@ from tx.runtime.process import shared
 _MOST_BYTES = 2 * 10**9
 _CORES_A_COMPILATION = 2  # About as many as XLA keeps busy.
 _under_way: set[Future[jax.stages.Compiled]] = set()
+_last_end = -math.inf  # Of a compilation in the background, by `time.monotonic`.
 
 
 @contextlib.contextmanager
@@ -64,14 +67,20 @@ def compile_in_background(
 ) -> Future[jax.stages.Compiled]:
     thread = ThreadPoolExecutor(1)
     _under_way.add(compiled := thread.submit(lowered.compile, dict(options)))
-    compiled.add_done_callback(_under_way.discard)
+    compiled.add_done_callback(_note_end)
     thread.shutdown(wait=False)
     return compiled
 
 
-def is_compiling() -> bool:
-    """Whether a compilation in the background is taking cores from other work."""
-    return bool(_under_way)
+def _note_end(compiled: Future[jax.stages.Compiled]) -> None:
+    global _last_end
+    _last_end = time.monotonic()
+    _under_way.discard(compiled)
+
+
+def has_compiled_since(moment: float) -> bool:
+    """Whether other work may have waited for a compilation since then, by `time.monotonic`."""
+    return bool(_under_way) or _last_end > moment
 
 
 def tracing_options() -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tqdm.auto import tqdm
 
-from tx.runtime.compilation import is_compiling
+from tx.runtime.compilation import has_compiled_since
 from tx.runtime.messages import may_show_bar, quote, say
 from tx.storage.progress import Progress
 from tx.training.figures import Figures, describe_validation
@@ -48,7 +48,7 @@ class RunDisplay:
         """Once, as soon as some steps have had the machine to themselves."""
         if not self._timed_since:
             return
-        if is_compiling():
+        if has_compiled_since(self._timed_since[1]):
             self._timed_since = self._latest
         (progress, now), (first, then) = self._latest, self._timed_since
         steps, left = progress.step - first.step, self._total_steps - progress.step
