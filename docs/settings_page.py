@@ -17,8 +17,8 @@ Each setting is a flag (`--model.heads=4`), a key of a TOML file given with `--c
 result, as TOML that `--config` reads.
 
 The defaults below are the paper's, and make up the `base` preset. With no `--preset`, tx starts
-from `tiny`: see [the presets](#presets). Under `tiny` and `lstm`, the length, warm-up and
-vocabulary follow a [small corpus](guide.md#small-corpora).
+from `auto`: see [the presets](#presets). It begins as `tiny`, and then
+[follows the size of the corpus](guide.md#the-default-recipe).
 
 ## What counts as given
 

@@ -18,11 +18,6 @@ RATE = flags.DEFINE_float("rate", 1e-3, "Of fine-tuning: the default where there
 ARMS = flags.DEFINE_list("arms", "nothing,auto,scratch", "Values of data.grow, or scratch.")
 
 LETTERS = "áčďéěíňóřšťúůýž"
-SCRATCH = {
-    "model.dropout": 0.3,
-    "optimizer": {"learning_rate": 0.007, "weight_decay": 0.3},
-    "train": {"steps": 1500, "batch_tokens": 1024, "eval_every": 500, "checkpoint_every": 500},
-}
 
 
 def corpus(pairs: int) -> dict[str, Any]:
@@ -34,9 +29,9 @@ def corpus(pairs: int) -> dict[str, Any]:
 
 
 def trained(arm: str) -> Path:
-    request = tx.Request.from_preset("tiny").override(corpus(4000))
+    request = tx.Request.from_preset().override(corpus(4000))
     if arm == "scratch":
-        tx.train(request.override(SCRATCH), run := Path(WORKDIR.value, arm))
+        tx.train(request, run := Path(WORKDIR.value, arm))
         return run
     if not (parent := Path(WORKDIR.value, "t5-small")).exists():
         direction = {"data.source": "en", "data.target": "cs"}
@@ -52,7 +47,7 @@ def main(_: list[str]) -> None:
     runs = {arm: trained(arm) for arm in ARMS.value}
     print(f"{machine()}\n\n| | pieces | tokens a target | cannot write | BLEU | chrF |")
     print(f"{'| --- ' * 6}|")
-    targets = [target for _, target in tx.prepare(tx.preset("tiny").override(corpus(10))).valid]
+    targets = [target for _, target in tx.prepare(tx.preset().override(corpus(10))).valid]
     for arm, run in runs.items():
         log = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
         best = max(log, key=lambda line: line.get("valid_chrf", -1))

@@ -104,7 +104,10 @@ def test_the_vocabulary_has_the_balance_of_the_batches():
 
     def greek_pieces(options="", **settings):
         corpus = read("latin.tsv", f"greek.tsv{options}", vocab_size=500, **settings)
-        return sum("α" <= piece[-1] <= "θ" for piece in corpus_vocabulary(corpus).pieces)
+        return sum(
+            "α" <= piece[-1] <= "θ"
+            for piece in corpus_vocabulary(corpus, corpus.data.vocab_size).pieces
+        )
 
     assert greek_pieces() < 40 and 90 < greek_pieces(temperature=100) < 150
     assert 90 < greek_pieces("@weight=10") < 150 < greek_pieces("@weight=1000")

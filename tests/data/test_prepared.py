@@ -102,7 +102,7 @@ def test_holding_out_everything_is_refused(table):
 def test_a_corpus_is_tokenised_once_wherever_it_lies(table, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
     corpus = corpus_of(table)
-    vocabulary = corpus_vocabulary(corpus)
+    vocabulary = corpus_vocabulary(corpus, corpus.data.vocab_size)
     pairs = tokenise(corpus, vocabulary)
     rows = np.split(pairs.ids, np.cumsum(pairs.lengths)[:-1])
     texts = [vocabulary.decode_target(row.tolist()) for row in rows]
@@ -110,17 +110,21 @@ def test_a_corpus_is_tokenised_once_wherever_it_lies(table, tmp_path, monkeypatc
     assert "Tokenising" in capsys.readouterr().err
 
     moved = corpus_of(table.rename(tmp_path / "moved.txt"))
-    assert isinstance(tokenise(moved, corpus_vocabulary(moved)).ids, np.memmap)
+    assert isinstance(
+        tokenise(moved, corpus_vocabulary(moved, moved.data.vocab_size)).ids, np.memmap
+    )
     assert capsys.readouterr().err == ""
 
 
 def test_a_cache_that_was_cut_short_is_made_again(table, tmp_path, monkeypatch):
     monkeypatch.setenv("TX_CACHE", str(tmp_path / "cache"))
     corpus = corpus_of(table)
-    whole = tokenise(corpus, corpus_vocabulary(corpus)).lengths
+    whole = tokenise(corpus, corpus_vocabulary(corpus, corpus.data.vocab_size)).lengths
     (path,) = tmp_path.glob("cache/corpora/*/lengths")
     os.truncate(path, 80)
-    np.testing.assert_array_equal(tokenise(corpus, corpus_vocabulary(corpus)).lengths, whole)
+    np.testing.assert_array_equal(
+        tokenise(corpus, corpus_vocabulary(corpus, corpus.data.vocab_size)).lengths, whole
+    )
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(table):
@@ -139,7 +143,7 @@ from tx.data.prepared import *
 from tx.data.tokenised import *
 corpus = read_corpus(DataConfig(train=({str(table)!r},)))
 print(flush=True), sys.stdin.read()
-print(tokenise(corpus, corpus_vocabulary(corpus)).ids.sum())
+print(tokenise(corpus, corpus_vocabulary(corpus, corpus.data.vocab_size)).ids.sum())
 """
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     env = os.environ | {"TX_CACHE": str(tmp_path / "cache")}

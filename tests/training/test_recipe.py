@@ -25,7 +25,7 @@ def test_a_small_corpus_gets_enough_steps_and_a_vocabulary_of_its_size(prepared,
     draw = random.Random(0)
     words = ["".join(draw.choices("abcdefghijklmnop", k=7)) for _ in range(5000)]
     pairs = [[" ".join(draw.choices(words, k=8)) for _ in "ab"] for _ in range(1500)]
-    config = tx.preset().override({"data.train": write(tmp_path / "a.tsv", pairs)})
+    config = tx.preset("tiny").override({"data.train": write(tmp_path / "a.tsv", pairs)})
     run = prepared(config)
     assert (run.total_steps, run.config.optimizer.warmup_steps) == (2500, 200)
     assert 1500 < run.vocabulary.size < 2500

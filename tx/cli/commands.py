@@ -106,6 +106,7 @@ def _export(values: Values) -> None:
 def _config(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.training.fine_tuning import inherited
+    from tx.training.recipe import left_to_size
 
     request = resolve(values)
     config = request.override(inherited(request)).config
@@ -114,6 +115,8 @@ def _config(values: Values) -> None:
         print(json.dumps({"config": config.to_dict(), "parameters": parameters}))
         return
     print(f"# parameters: {parameters:,} ({parameters / 1e6:.1f} M)")
+    if sized := sorted(left_to_size(config)):
+        print(f"# A run fits these to its corpus, unless you change them: {', '.join(sized)}")
     for section, fields in config.to_dict().items():  # As TOML, which --config reads back.
         print(f"\n[{section}]")
         for name, value in fields.items():

@@ -87,9 +87,9 @@ def preset(name: str = DEFAULT_PRESET) -> Config:
     """Returns the settings of a named recipe.
 
     Args:
-        name: "demo" learns a toy corpus in a minute. "tiny" suits up to 200,000 pairs, and "lstm"
-            is its recurrent baseline. "multi30k" is tuned for that corpus. "base" and "big" are
-            the paper's.
+        name: "auto" follows the size of the corpus. "demo" learns a toy corpus in a minute. "tiny"
+            suits up to 200,000 pairs, and "lstm" is its recurrent baseline. "multi30k" is tuned
+            for that corpus. "base" and "big" are the paper's.
 
     Example:
         >>> config = tx.preset("tiny").override({"data.train": "train.en,train.de"})

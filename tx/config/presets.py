@@ -2,8 +2,10 @@
 
 from typing import Any
 
-DEFAULT_PRESET = "tiny"
-# The default recipe serves any corpus, so a new run fits these to the one that it has.
+from tx.config.sizes import BY_SIZE, SIZED
+
+DEFAULT_PRESET = "auto"
+# Under `tiny` and `lstm`, a new run fits these to a small corpus. Under `auto`, it fits `SIZED`.
 FITTED = "train.epochs", "optimizer.warmup_steps", "data.vocab_size"
 
 _TINY = {
@@ -47,6 +49,7 @@ def _built_in(corpus: str, source: str, target: str) -> dict[str, Any]:
 
 # To move a value here, first see `_given_at_first` in training/resuming.py.
 PRESETS: dict[str, dict[str, Any]] = {
+    "auto": _TINY | {"train.provisional": ("preset", BY_SIZE, *SIZED, "data.max_length")},
     "demo": _built_in("demo", "en", "zh")
     | {
         "data.vocab_size": 640,

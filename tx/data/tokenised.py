@@ -36,13 +36,13 @@ class TokenisedPairs:
     key: object = None  # What they are known by, if they lie in the cache.
 
 
-def corpus_vocabulary(corpus: Corpus, may_shrink: bool = False) -> Vocabulary:
+def corpus_vocabulary(corpus: Corpus, most: int, may_shrink: bool = False) -> Vocabulary:
     """The vocabulary of the training pairs, or of a sample of a large corpus.
 
     Each corpus counts as much as in the batches. With `may_shrink`, a small one gets fewer pieces
-    than `data.vocab_size`.
+    than `most`.
     """
-    most, tokens = corpus.data.vocab_size, reserved_tokens(corpus, len(corpus.directions) > 1)
+    tokens = reserved_tokens(corpus, len(corpus.directions) > 1)
     own_rates = rates(corpus.parts, corpus.sizes, corpus.data.temperature)
 
     def build(folder: Path) -> None:

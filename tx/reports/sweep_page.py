@@ -16,6 +16,7 @@ from tx.sweeps.folder import SweepFolder
 from tx.sweeps.plan import Plan, wanted
 from tx.sweeps.results import Point, Sweep, tally
 from tx.sweeps.space import Range, parse_space
+from tx.training.recipe import left_to_size
 
 _MOST_DRAWN = 40  # Points, from the best.
 
@@ -110,10 +111,14 @@ def _effect(sweep: Sweep, name: str, dimension: Range | list | None) -> charts.C
 
 
 def _shared_settings(sweep: Sweep) -> dict[str, Any]:
-    """Trials that fine-tune have their source's shape, which each one's own page shows."""
+    """Trials that fine-tune have their source's shape, and others may follow the corpus.
+
+    Each one's own page shows those settings.
+    """
+    sized = left_to_size(sweep.config)
     inherits = sweep.config.train.init_from or "train.init_from" in sweep.varied
     return {
         name: x
         for name, x in flatten(sweep.config).items()
-        if not (inherits and known_settings()[name].inherited == "always")
+        if name not in sized and not (inherits and known_settings()[name].inherited == "always")
     }

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from tx.config import flatten
 from tx.config.setting import shown
 from tx.errors import UserError, needing_plugins
 from tx.pictures import tables
@@ -11,7 +10,7 @@ from tx.storage.files import local_path, read_json, reading, write_json, write_w
 from tx.storage.outputs import entry_names, output_path
 from tx.storage.workdir import SWEEP_FILE, Workdir
 from tx.sweeps.record import Record, basis_request
-from tx.sweeps.results import ENDED, Sweep, Trial
+from tx.sweeps.results import ENDED, Sweep, Trial, shared_values
 from tx.sweeps.space import parse_space
 
 
@@ -69,7 +68,7 @@ class SweepFolder:
 
 def _csv_rows(sweep: Sweep) -> tables.Rows:
     """One row for each trial that has ended."""
-    figures, base = [f"valid_{name}" for name in sweep.figures], flatten(sweep.config)
+    figures, base = [f"valid_{name}" for name in sweep.figures], shared_values(sweep.config)
     rows = [["trial", "state", *sweep.varied, "seed", *figures, "seconds", "reason"]]
     for trial in (trial for trial in sweep.trials if trial.state in ENDED):
         values = [shown(trial.settings.get(name, base[name])) for name in sweep.varied]

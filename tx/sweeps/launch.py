@@ -22,6 +22,7 @@ from tx.sweeps.space import Range, Space, as_json, asked_space, parse_space
 from tx.sweeps.store import Store
 from tx.sweeps.workers import run_all
 from tx.training.fine_tuning import with_inherited_languages
+from tx.training.recipe import left_to_size
 from tx.training.restating import asked_again, binding_values
 from tx.training.resuming import check_same_corpus
 
@@ -124,7 +125,9 @@ def sweep(
     checks.check_validation(plan)
     checks.warn_of_unlike_scores(plan)
     for name in (name for name in before["space"] if name not in plan.space):
-        warn(f"{name} is no longer varied. New trials have {shown(flatten(plan.config)[name])}.")
+        usual = shown(flatten(plan.config)[name])
+        usual = "the value that suits the corpus" if name in left_to_size(plan.config) else usual
+        warn(f"{name} is no longer varied. New trials have {usual}.")
     if dry_run:
         return _dry_run(plan, folder, earlier, retry_failed)
     if launch["in_database"] != before["in_database"] or launch["study"] != before["study"]:

@@ -17,7 +17,7 @@ from tx.config.registry import is_shared, part_named, plugins_for
 from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
 from tx.evaluation.metrics import BUILT_IN, merit
-from tx.sweeps.results import ENDED, Point, Settings, Sweep, Trial, key
+from tx.sweeps.results import ENDED, Point, Settings, Sweep, Trial, key, shared_values
 from tx.sweeps.space import Range, Space
 from tx.training.recipe import fitted_settings
 
@@ -203,7 +203,7 @@ def _departures(plan: Plan, values: Settings) -> Settings:
 
 
 def is_inside(plan: Plan, settings: Settings) -> bool:
-    values = flatten(plan.config) | settings
+    values = shared_values(plan.config) | settings
     return (
         settings.keys() <= plan.space.keys()
         and all(values[name] in listed for name, listed in plan.lists.items())

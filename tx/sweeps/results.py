@@ -17,6 +17,7 @@ from tx.data.corpus import CORPUS_FORMAT
 from tx.errors import UserError
 from tx.evaluation.metrics import merit, title
 from tx.pictures import tables
+from tx.training.recipe import left_to_size
 
 FIGURES = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss"}  # Measured whatever the objective.
 ENDED = "complete", "failed", "pruned"
@@ -189,7 +190,7 @@ class Sweep:
         return Point(self._varied(trials[0]), trials, mean, spread)
 
     def _varied(self, trial: Trial) -> Settings:
-        values = flatten(self.config) | trial.settings
+        values = shared_values(self.config) | trial.settings
         return {name: values[name] for name in self.varied}
 
     def _cells(self, trial: Trial) -> list[str]:
@@ -213,6 +214,11 @@ def tally(point: Point) -> str:
     """Such as "2 complete, 1 failed"."""
     states = [trial.state for trial in point.trials]
     return ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
+
+
+def shared_values(config: Config) -> Settings:
+    """What a trial has where it does not vary. One that is left to the corpus is unset."""
+    return flatten(config) | dict.fromkeys(left_to_size(config))
 
 
 def point_request(base: Request, varied: Iterable[str], departures: Settings) -> Request:

@@ -1,17 +1,30 @@
-"""What follows from the vocabulary of a run that fine-tunes: its settings, and what it says."""
+"""What a new run adapts to its corpus or to its parent model, and what it says of that."""
 
 from typing import Any
 
-from tx.config import Config
+from tx.config import Config, flatten
 from tx.config.language_codes import in_english
+from tx.config.sizes import Size, span
 from tx.data.spm_edits import pieces_of
 from tx.data.vocabulary import Vocabulary
 from tx.models import parameter_counts
 from tx.runtime.messages import quote, say
 from tx.storage.workdir import Workdir
-from tx.training.recipe import fitted_fine_tuning
+from tx.training.recipe import fitted_fine_tuning, left_to_size
 
 _SHOWN = 40  # Of the characters that a vocabulary gains.
+_BASICS = (
+    *("data.vocab_size", "model.dropout", "optimizer.warmup_steps"),
+    *("train.steps", "train.epochs", "train.batch_tokens"),
+)
+
+
+def report_recipe(asked: Config, size: Size, settled: Config) -> None:
+    """The values that the corpus chose, as they would be given."""
+    values, left = flatten(settled), left_to_size(asked)
+    shown = (name for name in values if name in left and (name in _BASICS or name in size.settings))
+    if chosen := [f"`{name}`={values[name]:g}" for name in shown if values[name] is not None]:
+        say(f"The recipe for {span(size)}: {', '.join(chosen)}.")
 
 
 def fitted_to(source: Workdir, asked: Config, vocabulary: Vocabulary) -> dict[str, Any]:

@@ -26,9 +26,16 @@ from tx.errors import UserError, WorkdirError
 from tx.nn.types import Batch
 from tx.runtime.messages import say, warn
 from tx.storage.workdir import Origin, Workdir
-from tx.training.adaptation import fitted_to, report_changes
+from tx.training.adaptation import fitted_to, report_changes, report_recipe
 from tx.training.fine_tuning import inherited, source_of
-from tx.training.recipe import fitted_schedule, fitted_settings, total_steps
+from tx.training.recipe import (
+    fitted_schedule,
+    fitted_settings,
+    fitted_to_size,
+    left_to_size,
+    recipe_size,
+    total_steps,
+)
 from tx.training.resuming import check_same_corpus, resumed_config
 from tx.translation.chosen_metrics import check_scoring
 from tx.translation.provenance import Provenance, describe_pairs, of_corpus
@@ -120,22 +127,28 @@ def new_run(
     corpus = read_corpus(config.override(named if corpus_format > 2 else {}).data, corpus_format)
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
+    size = recipe_size(asked, sum(corpus.sizes))
+    taken_over |= fitted_to_size(asked, size)
     if source:
         vocabulary = adapted_vocabulary(corpus, parent := source.read_vocabulary())
         report_changes(parent, vocabulary)
         taken_over |= fitted_to(source, asked, vocabulary) if corpus_format > 3 else {}
         config = request.override(taken_over).config
     else:
-        vocabulary = corpus_vocabulary(corpus, may_shrink)
+        config = request.override(taken_over).config
+        vocabulary = corpus_vocabulary(corpus, config.data.vocab_size, may_shrink)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
     batches = _batches(config, corpus, pairs, vocabulary)
-    settled = taken_over | named | _settled_by_corpus(request, corpus, vocabulary)
-    settled |= fitted_schedule(asked, batches.steps_per_epoch) if adapts and not source else {}
+    settled = taken_over | named | _settled_by_corpus(request, config.data, vocabulary)
+    settled |= (
+        fitted_schedule(asked, size, batches.steps_per_epoch) if adapts and not source else {}
+    )
     if adapts and "data.max_length" in request.given and "decode.max_length" not in request.given:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
     config = request.override(settled | {"train.provisional": ()}).config
+    report_recipe(asked, size, config)
     own = (name for name in settled if not source or known_settings()[name].inherited == "never")
     provenance = of_corpus(config, corpus, pairs)
     origin = provenance.origin
@@ -199,10 +212,10 @@ def _read_again(config: Config, corpus_format: int) -> Corpus:
         raise UserError(f"{error}\n{advice}") from None
 
 
-def _settled_by_corpus(asked: Request, corpus: Corpus, vocabulary: Vocabulary) -> dict[str, Any]:
-    data = corpus.data
+def _settled_by_corpus(asked: Request, data: DataConfig, vocabulary: Vocabulary) -> dict[str, Any]:
     settled: dict[str, Any] = {"data.vocab_size": vocabulary.size}
-    if not asked.config.train.init_from and vocabulary.size != data.vocab_size:
+    is_open = asked.config.train.init_from or "data.vocab_size" in left_to_size(asked.config)
+    if not is_open and vocabulary.size != data.vocab_size:
         say(
             f"To fit the corpus, the vocabulary has {vocabulary.size:,} pieces, "
             f"not {data.vocab_size:,}."

@@ -6,6 +6,7 @@ from tx.config import Config, Request, flatten, known_settings, parse_settings
 from tx.config.changes import PROVISIONAL, unlike_preset
 from tx.config.config import dotted, from_values
 from tx.config.presets import FITTED_TO_MODEL, PRESETS
+from tx.config.sizes import SIZED
 from tx.errors import UserError
 from tx.storage.workdir import Origin
 from tx.training.restating import asked_again, binding_values
@@ -19,9 +20,11 @@ def resumed_config(stored: Config, origin: Origin, asked: Config | Request) -> C
     now, at_first, changes = flatten(stored), flatten(first_asked), {}
     for name, value in binding_values(request, first.preset).items():
         setting, is_given = known_settings()[name], name in request.given
-        # What tx has fitted to the model answers for a value that was left alone, and for no other.
+        # What tx has fitted answers for a value that was left alone, and for no other.
         is_fitted = stored.train.init_from and name in FITTED_TO_MODEL
-        is_news = is_fitted and is_given and name not in first.given
+        is_sized = first.preset == "auto" and not stored.train.init_from and name in SIZED
+        is_news = (is_fitted and is_given) or (is_sized and (is_given or request.preset != "auto"))
+        is_news = is_news and name not in first.given
         if value == now[name] or (value == at_first[name] and not is_news):
             continue
         if stored.train.init_from and setting.inherited != "never" and not is_given:
