@@ -24,7 +24,8 @@ from `auto`: see [the presets](#presets). It begins as `tiny`, and then
 
 A preset's values give way where yours do not: to a workdir's when a run [resumes](runs.md), and to
 the recipe and the model when it [fine-tunes](pretrained.md#fine-tuning). On the command line, a
-setting is yours if a flag or the `--config` file gives it.
+setting is yours if a flag or the `--config` file gives it, unless that file also lists it in
+`train.provisional`, as one from `tx config` does.
 
 In Python a `Config` is plain data, so its values have to tell. A setting is yours if it differs
 from the nearest preset, and all of a trained run's `translator.config` is yours. To insist on a

@@ -116,7 +116,8 @@ def _config(values: Values) -> None:
         return
     print(f"# parameters: {parameters:,} ({parameters / 1e6:.1f} M)")
     if sized := sorted(left_to_size(config)):
-        print(f"# A run fits these to its corpus, unless you change them: {', '.join(sized)}")
+        print(f"# A run fits these to its corpus, which changes that count: {', '.join(sized)}")
+        print("# To keep one at the value below, take it out of train.provisional.")
     for section, fields in config.to_dict().items():  # As TOML, which --config reads back.
         print(f"\n[{section}]")
         for name, value in fields.items():

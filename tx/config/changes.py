@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from tx.config.presets import DEFAULT_PRESET, FINE_TUNING, FITTED_TO_MODEL, LORA, PRESETS
+from tx.config.presets import FINE_TUNING, FITTED_TO_MODEL, LORA, PRESETS
 from tx.config.registry import chosen_defaults, known_settings
 from tx.config.sections import SETTINGS
+from tx.config.sizes import BY_SIZE
 
 Values = dict[str, Any]
 
@@ -61,7 +62,10 @@ def nearest_preset(values: Values) -> str | None:
     """The preset from which these values depart least. A run's stored settings have none."""
     if "preset" not in values[PROVISIONAL]:
         return None
-    return min([DEFAULT_PRESET, *PRESETS], key=lambda name: len(unlike_preset(values, name)))
+    if BY_SIZE in values[PROVISIONAL]:
+        return "auto"
+    fixed = dict.fromkeys(name for name in ("tiny", *PRESETS) if name != "auto")
+    return min(fixed, key=lambda name: len(unlike_preset(values, name)))
 
 
 def presumably_given(values: Values) -> set[str]:

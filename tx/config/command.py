@@ -7,6 +7,7 @@ from tx.config.config import Config, dotted, flatten, preset
 from tx.config.registry import known_settings, plugins_for
 from tx.config.request import Request
 from tx.config.setting import shown
+from tx.config.sizes import SIZED
 
 
 def train_command(request: Request, workdir: Path) -> str:
@@ -15,7 +16,9 @@ def train_command(request: Request, workdir: Path) -> str:
     wanted, start = flatten(config), preset(name)
     del wanted["train.provisional"]  # It follows from the flags that are given.
     # Left out, these would follow the corpus or the model that is fine-tuned.
-    kept = sorted(given & {*start.train.provisional, "train.steps", "decode.max_length"})
+    following = {*start.train.provisional, "train.steps", "decode.max_length"}
+    still_open = set(SIZED).intersection(config.train.provisional)  # A printed config gives these.
+    kept = sorted(given & following - still_open)
     if config.train.init_from:
         kept += [n for n in sorted(given) if known_settings()[n].inherited != "never"]
     changes = {k: v for k, v in wanted.items() if v != flatten(start)[k]}

@@ -566,7 +566,8 @@ class TrainConfig:
         ("preset", "data.max_length"),
         "The settings that a new run may still fit to its corpus, or take from the model that it "
         "fine-tunes. tx keeps this list: one that you give leaves it, and in a workdir it is "
-        "empty. With preset on it, a preset's own values give way to a workdir's. With size on it, they follow the number of pairs.",
+        "empty. With preset on it, a preset's own values give way to a workdir's. With size on it, "
+        "they follow the number of pairs.",
         shapes_step=False,
     )
 

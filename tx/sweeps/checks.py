@@ -8,9 +8,11 @@ from tx.runtime.messages import warn
 from tx.sweeps.plan import MOST_TRIALS, Plan
 from tx.sweeps.results import FIGURES
 from tx.training.fine_tuning import source_of
+from tx.training.recipe import left_to_size
 from tx.translation.chosen_metrics import check_metric_or_loss, check_scoring, chosen_metrics
 
 MOST_AT_ONCE = 256  # Workers, devices, or trials in a step.
+_CORPUS_SIZE = "data.train", "data.max_pairs", "data.clean", "data.both_directions"
 
 
 def check_counts(**counts: int | None) -> None:
@@ -81,6 +83,11 @@ def warn_of_unlike_scores(plan: Plan) -> None:
     for name in plan.space:
         if name in unlike:
             warn(f"{name} changes what validation measures, so the ranking may mislead.")
+        if name in _CORPUS_SIZE and left_to_size(plan.config):
+            warn(
+                f"The default recipe follows the number of pairs, so it may change with {name}. "
+                "To hold it fixed, give `preset`=tiny."
+            )
         if name in ("decode.max_length", "decode.extra_length", "decode.split"):
             warn(
                 f"Points that differ only in {name} share a model, whose checkpoint is chosen "

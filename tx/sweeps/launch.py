@@ -234,6 +234,11 @@ def _plan(basis: Basis, launch: Launch, asked: Request, objective: str | None) -
     }
     if given.get("decode.batch_size", 0) is None:  # Any size will do, such as an older default.
         del given["decode.batch_size"]
+    for name in sorted(left_to_size(base.config) - left_to_size(asked.config) - space.keys()):
+        raise UserError(
+            f"This sweep leaves `{name}` to the size of its corpus, under `preset`=auto. To choose "
+            "it, use `vary`, or give a new `workdir`."
+        )
     changes = {k: v for k, v in given.items() if v != now[k] and k not in space}
     for name, value in changes.items():
         if name not in places or not basis["corpus"]:

@@ -2,21 +2,29 @@
 
 from typing import Any
 
-from tx.config import Config, flatten
+from tx.config import Config, Request, flatten
 from tx.config.language_codes import in_english
 from tx.config.sizes import Size, span
 from tx.data.spm_edits import pieces_of
 from tx.data.vocabulary import Vocabulary
+from tx.errors import UserError
 from tx.models import parameter_counts
 from tx.runtime.messages import quote, say
 from tx.storage.workdir import Workdir
-from tx.training.recipe import fitted_fine_tuning, left_to_size
+from tx.training.recipe import fitted_fine_tuning, fitted_to_size, left_to_size
 
 _SHOWN = 40  # Of the characters that a vocabulary gains.
 _BASICS = (
     *("data.vocab_size", "model.dropout", "optimizer.warmup_steps"),
     *("train.steps", "train.epochs", "train.batch_tokens"),
 )
+
+
+def sized_config(request: Request, size: Size) -> Config:
+    try:
+        return request.override(fitted_to_size(request.config, size)).config
+    except UserError as error:
+        raise UserError(f"With the recipe for {span(size)}: {error}") from None
 
 
 def report_recipe(asked: Config, size: Size, settled: Config) -> None:

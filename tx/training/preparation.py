@@ -26,7 +26,7 @@ from tx.errors import UserError, WorkdirError
 from tx.nn.types import Batch
 from tx.runtime.messages import say, warn
 from tx.storage.workdir import Origin, Workdir
-from tx.training.adaptation import fitted_to, report_changes, report_recipe
+from tx.training.adaptation import fitted_to, report_changes, report_recipe, sized_config
 from tx.training.fine_tuning import inherited, source_of
 from tx.training.recipe import (
     fitted_schedule,
@@ -135,7 +135,7 @@ def new_run(
         taken_over |= fitted_to(source, asked, vocabulary) if corpus_format > 3 else {}
         config = request.override(taken_over).config
     else:
-        config = request.override(taken_over).config
+        config = sized_config(request, size)
         vocabulary = corpus_vocabulary(corpus, config.data.vocab_size, may_shrink)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:

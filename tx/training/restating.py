@@ -37,7 +37,8 @@ def asked_again(config: Config | Request, first: Request) -> Request:
 def binding_values(asked: Request, first_preset: str | None) -> Values:
     """All but the values of the preset that the work began with, which may have moved since."""
     values, implied = flatten(asked.config), {}
-    if first_preset and first_preset == asked.preset:
+    goes_on = (first_preset, asked.preset) == ("tiny", "auto")  # Both have been the default.
+    if first_preset and (first_preset == asked.preset or goes_on):
         implied = preset_values(first_preset, values)
     return {
         name: value

@@ -20,11 +20,7 @@ def resumed_config(stored: Config, origin: Origin, asked: Config | Request) -> C
     now, at_first, changes = flatten(stored), flatten(first_asked), {}
     for name, value in binding_values(request, first.preset).items():
         setting, is_given = known_settings()[name], name in request.given
-        # What tx has fitted answers for a value that was left alone, and for no other.
-        is_fitted = stored.train.init_from and name in FITTED_TO_MODEL
-        is_sized = first.preset == "auto" and not stored.train.init_from and name in SIZED
-        is_news = (is_fitted and is_given) or (is_sized and (is_given or request.preset != "auto"))
-        is_news = is_news and name not in first.given
+        is_news = _insists_on(name, request, first, bool(stored.train.init_from))
         if value == now[name] or (value == at_first[name] and not is_news):
             continue
         if stored.train.init_from and setting.inherited != "never" and not is_given:
@@ -37,6 +33,16 @@ def resumed_config(stored: Config, origin: Origin, asked: Config | Request) -> C
             )
         changes[name] = value
     return stored.override(changes)
+
+
+def _insists_on(name: str, request: Request, first: Request, fine_tunes: bool) -> bool:
+    """Whether a setting that was left for tx to fit is now to have the very value in `request`."""
+    if name in first.given:
+        return False
+    if fine_tunes:
+        return name in FITTED_TO_MODEL and name in request.given
+    was_sized = first.preset == "auto" and name in SIZED
+    return was_sized and (name in request.given or request.preset != "auto")
 
 
 def _given_at_first(origin: Origin, first: Config) -> Iterable[str]:
