@@ -47,7 +47,7 @@ def main(_: list[str]) -> None:
     runs = {arm: trained(arm) for arm in ARMS.value}
     print(f"{machine()}\n\n| | pieces | tokens a target | cannot write | BLEU | chrF |")
     print(f"{'| --- ' * 6}|")
-    targets = [target for _, target in tx.prepare(tx.preset().override(corpus(10))).valid]
+    targets = [target for _, target in tx.prepare(tx.preset("tiny").override(corpus(10))).valid]
     for arm, run in runs.items():
         log = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
         best = max(log, key=lambda line: line.get("valid_chrf", -1))
