@@ -14,7 +14,8 @@ import tx
 
 DATA = flags.DEFINE_string("data", "../shared/data", "It holds multi30k/tok/, with the Czech.")
 WORKDIR = flags.DEFINE_string("workdir", "runs/new_language", "A folder for the runs.")
-RATE = flags.DEFINE_float("rate", 1e-3, "Of fine-tuning: the default where there are new subwords.")
+RATE = flags.DEFINE_float("rate", 3e-3, "Of fine-tuning: the default where there are new subwords.")
+BATCH = flags.DEFINE_integer("batch_tokens", 512, "Of fine-tuning, likewise.")
 ARMS = flags.DEFINE_list("arms", "nothing,auto,scratch", "Values of data.grow, or scratch.")
 
 LETTERS = "áčďéěíňóřšťúůýž"
@@ -38,8 +39,10 @@ def trained(arm: str) -> Path:
         tx.import_model("google-t5/t5-small", parent, direction, task="translate English to Czech:")
     train = {"init_from": parent, "eval_every": 10_000}  # Only the end is validated.
     request = request.override({"train": train, "data.grow": arm})
-    request = request.override({"optimizer.learning_rate": RATE.value})
-    tx.train(request, run := Path(WORKDIR.value, f"{arm}-{RATE.value:g}"), devices=1)
+    request = request.override(
+        {"optimizer.learning_rate": RATE.value, "train.batch_tokens": BATCH.value}
+    )
+    tx.train(request, run := Path(WORKDIR.value, f"{arm}-{RATE.value:g}-{BATCH.value}"), devices=1)
     return run
 
 

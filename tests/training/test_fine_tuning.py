@@ -76,19 +76,21 @@ def test_a_given_setting_beats_the_recipe_in_either_order():
 @pytest.mark.parametrize(
     ("parameters", "gains_subwords", "given", "expected"),
     [
-        (2e6, False, {}, (3e-3, 10)),
-        (2e6, False, {"optimizer.learning_rate": 3e-4, "train.epochs": 3}, (3e-4, 3)),
-        (2e6, False, {"train.steps": 5}, (3e-3, None)),
-        (2e6, True, {"train.lora": 4}, (LORA["optimizer.learning_rate"], 10)),
-        (60e6, False, {}, (3e-4, 3)),
-        (60e6, True, {}, (1e-3, 3)),
-        (600e6, True, {}, (3e-4, 3)),
+        (2e6, False, {}, (3e-3, 10, 1024)),
+        (2e6, False, {"optimizer.learning_rate": 3e-4, "train.epochs": 3}, (3e-4, 3, 1024)),
+        (2e6, False, {"train.steps": 5}, (3e-3, None, 1024)),
+        (2e6, True, {"train.lora": 4}, (LORA["optimizer.learning_rate"], 10, 1024)),
+        (60e6, False, {}, (3e-4, 3, 1024)),
+        (60e6, True, {}, (3e-3, 3, 512)),
+        (60e6, True, {"train.batch_tokens": 1024}, (3e-3, 3, 1024)),
+        (600e6, True, {}, (3e-4, 3, 1024)),
     ],
 )
 def test_the_recipe_follows_the_model_unless_given(parameters, gains_subwords, given, expected):
     asked = tx.preset().override({"train.init_from": "a"} | given)
     config = asked.override(fitted_fine_tuning(asked, parameters, gains_subwords))
-    assert (config.optimizer.learning_rate, config.train.epochs) == expected
+    train = config.train
+    assert (config.optimizer.learning_rate, train.epochs, train.batch_tokens) == expected
 
 
 def test_a_sweep_keeps_apart_a_rate_that_is_given_and_one_that_is_fitted(trained, tmp_path):

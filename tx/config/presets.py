@@ -131,4 +131,4 @@ FINE_TUNING = {
 # And what takes the place of those under `train.lora`.
 LORA = {"optimizer.learning_rate": 3e-3}
 # A run that fine-tunes fits these to its model, unless they are given: see training/recipe.py.
-FITTED_TO_MODEL = "optimizer.learning_rate", "train.epochs"
+FITTED_TO_MODEL = "optimizer.learning_rate", "train.epochs", "train.batch_tokens"

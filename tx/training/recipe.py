@@ -45,8 +45,8 @@ def fitted_fine_tuning(asked: Config, parameters: int, gains_subwords: bool) -> 
     changes: dict[str, Any] = {}
     if parameters < _SMALL:
         changes = {"optimizer.learning_rate": 3e-3, "train.epochs": 10.0}
-    elif parameters < _LARGE and gains_subwords:
-        changes = {"optimizer.learning_rate": 1e-3}
+    elif parameters < _LARGE and gains_subwords and not asked.train.lora:
+        changes = {"optimizer.learning_rate": 3e-3, "train.batch_tokens": 512}
     left = fitted_settings(asked) - ({"optimizer.learning_rate"} if asked.train.lora else set())
     return {name: value for name, value in changes.items() if name in left}
 
