@@ -67,7 +67,7 @@ def test_only_the_largest_corpora_get_fewer_than_twelve_epochs(pairs, steps):
     asked, size = tx.preset(), size_for(pairs)
     sized = asked.override(fitted_to_size(asked, size))
     steps_per_epoch = int(pairs * 28 / sized.train.batch_tokens)
-    train = sized.override(fitted_schedule(asked, size, steps_per_epoch)).train
+    train = sized.override(fitted_schedule(asked, sized, size, steps_per_epoch)).train
     assert (train.steps, train.epochs) == (steps, None if steps else 12)
 
 

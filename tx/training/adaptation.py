@@ -11,7 +11,7 @@ from tx.errors import UserError
 from tx.models import parameter_counts
 from tx.runtime.messages import quote, say
 from tx.storage.workdir import Workdir
-from tx.training.recipe import fitted_fine_tuning, fitted_to_size, left_to_size
+from tx.training.recipe import fitted_fine_tuning, left_to_size
 
 _SHOWN = 40  # Of the characters that a vocabulary gains.
 _BASICS = (
@@ -20,9 +20,9 @@ _BASICS = (
 )
 
 
-def sized_config(request: Request, size: Size) -> Config:
+def sized_config(request: Request, size: Size, fitted: dict[str, Any]) -> Config:
     try:
-        return request.override(fitted_to_size(request.config, size)).config
+        return request.override(fitted).config
     except UserError as error:
         raise UserError(f"With the recipe for {span(size)}: {error}") from None
 

@@ -128,23 +128,22 @@ def new_run(
     adapts = corpus_format != 1  # A further trial of a format 1 sweep must be like the others.
     may_shrink = adapts and "data.vocab_size" in fitted_settings(asked)
     size = recipe_size(asked, sum(corpus.sizes))
-    taken_over |= fitted_to_size(asked, size)
     if source:
         vocabulary = adapted_vocabulary(corpus, parent := source.read_vocabulary())
         report_changes(parent, vocabulary)
         taken_over |= fitted_to(source, asked, vocabulary) if corpus_format > 3 else {}
         config = request.override(taken_over).config
     else:
-        config = sized_config(request, size)
+        taken_over |= fitted_to_size(asked, size)
+        config = sized_config(request, size, taken_over)
         vocabulary = corpus_vocabulary(corpus, config.data.vocab_size, may_shrink)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
     batches = _batches(config, corpus, pairs, vocabulary)
     settled = taken_over | named | _settled_by_corpus(request, config.data, vocabulary)
-    settled |= (
-        fitted_schedule(asked, size, batches.steps_per_epoch) if adapts and not source else {}
-    )
+    if adapts and not source:
+        settled |= fitted_schedule(asked, config, size, batches.steps_per_epoch)
     if adapts and "data.max_length" in request.given and "decode.max_length" not in request.given:
         settled["decode.max_length"] = max(config.data.max_length, config.decode.max_length)
     config = request.override(settled | {"train.provisional": ()}).config

@@ -55,11 +55,12 @@ def total_steps(config: Config, steps_per_epoch: int) -> int:
     return config.train.steps or math.ceil((config.train.epochs or 0) * steps_per_epoch)
 
 
-def fitted_schedule(asked: Config, size: Size, steps_per_epoch: int) -> dict[str, Any]:
-    """The settings to change after `fitted_to_size`, so that a run is neither short nor endless."""
+def fitted_schedule(
+    asked: Config, sized: Config, size: Size, steps_per_epoch: int
+) -> dict[str, Any]:
+    """The settings to change in `sized`, so that a run is neither short nor endless."""
     changes: dict[str, Any] = {}
-    sized, fitted = asked.override(fitted_to_size(asked, size)), fitted_settings(asked)
-    steps = total_steps(sized, steps_per_epoch)
+    steps, fitted = total_steps(sized, steps_per_epoch), fitted_settings(asked)
     if not size.least_steps <= steps <= size.most_steps and "train.steps" in fitted:
         steps = int(min(max(steps, size.least_steps), size.most_steps))
         changes = {"train.steps": steps, "train.epochs": None}
