@@ -21,6 +21,7 @@ from tx.training.step_inputs import Step
 
 RANK = 2
 PLAIN = {"model.dropout": 0, "train.label_smoothing": 0, "optimizer.clip_norm": 0}
+GROWN = {"train.new_rows": 3}
 slow = pytest.mark.slow
 
 
@@ -60,6 +61,8 @@ def parts(registry):
 
 def written_out(params, adapters):
     whole, factors = flatten_dict(params), flatten_dict(adapters)
+    if (rows := factors.pop(("embedding", "rows"), None)) is not None:
+        whole["embedding",] = jnp.asarray(whole["embedding",]).at[-len(rows) :].add(rows)
     for name in {name[:-2] for name in factors}:
         change = factors[*name, "down", "kernel"] @ factors[*name, "up", "kernel"]
         whole[name] = whole[name] + 32 / RANK * change.reshape(whole[name].shape)
@@ -69,7 +72,8 @@ def written_out(params, adapters):
 @pytest.mark.parametrize(
     ("changes", "devices"),
     [
-        ({"train.accumulation": 2}, 1),
+        ({"train.accumulation": 2} | GROWN, 1),
+        pytest.param({"train.objective": "halved"} | GROWN, 2, marks=slow),
         pytest.param({"train.shard": "weights", "model.encoder_layers": 2}, 3, marks=slow),
         pytest.param({"train.shard": "nothing", "train.rematerialise": "layers"}, 2, marks=slow),
         pytest.param({"model.arch": "lstm", "model.norm_position": "post"}, 1, marks=slow),
@@ -116,8 +120,9 @@ def products_with_a_weights_shape(changes, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"train.lora": RANK}, set()),
-        ({"train.freeze": "embedding"}, {"22x22", "22x26", "26x22"}),
+        ({"train.lora": RANK} | GROWN, set()),
+        pytest.param({"train.lora": RANK, "train.consistency": 1} | GROWN, set(), marks=slow),
+        ({"train.freeze": "embedding"} | GROWN, {"22x22", "22x26", "26x22"}),
         pytest.param({"train.freeze": "encoder,decoder"}, {"22x37"}, marks=slow),
         pytest.param({"train.lora": RANK, "train.rematerialise": "layers"}, set(), marks=slow),
         pytest.param({"train.lora": RANK, "train.objective": "plain"}, set(), marks=slow),
@@ -126,6 +131,13 @@ def products_with_a_weights_shape(changes, monkeypatch):
 )
 def test_no_frozen_weight_gets_a_gradient_or_a_merged_copy(changes, expected, monkeypatch):
     assert products_with_a_weights_shape(changes, monkeypatch) == expected
+
+
+def test_a_step_holds_no_copy_of_a_grown_embedding():
+    config = small({"train.lora": RANK, "data.vocab_size": 4096, "model.d_model": 256} | GROWN)
+    row = jax.tree.map(lambda x: x[:1], BATCH)
+    sizes = step_for(config, None, local_devices(1)).ready_for(row).program.result()
+    assert sizes.memory_analysis().temp_size_in_bytes < 4 * 4096 * 256
 
 
 def test_every_matrix_is_adapted_but_tables_and_frozen_parts():

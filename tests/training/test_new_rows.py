@@ -1,6 +1,7 @@
 """Fine-tuning on text for which the vocabulary grows."""
 
 import dataclasses
+import json
 import shutil
 
 import numpy as np
@@ -44,6 +45,9 @@ def test_new_rows_are_learnt_where_the_old_are_frozen(train, devices, trained, t
     assert np.flatnonzero(is_changed).tolist() == list(
         range(parent.vocabulary.size, len(is_changed))
     )
+    *_, validated = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    merged = tx.evaluate(run, checkpoint="last", devices=1, beam=1)  # Validation merges nothing.
+    assert validated["valid_loss"] == pytest.approx(merged["loss"], abs=1e-4)
     last = checksum(tx.load(run, checkpoint="last", devices=1).params)
     shutil.rmtree(run / "checkpoints" / "30")
     tx.train(config, run, devices=devices)

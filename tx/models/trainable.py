@@ -10,25 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from tx.config.sections import TrainConfig
 from tx.nn.types import Params
-from tx.runtime.low_rank import LowRankSum, is_sum
+from tx.runtime.low_rank import GrownTable, LowRankSum, Sum, is_sum
 from tx.runtime.memory import aligned
 
 
 class Parts(NamedTuple):
     trained: Params
     frozen: Params
-
-
-class _Grown(NamedTuple):
-    table: Float[Array, "vocabulary ..."]
-    change: Float[Array, "new_rows ..."]
 
 
 def split_shapes(shapes: Params, train: TrainConfig) -> Parts:
@@ -53,27 +47,17 @@ def split(params: Params, train: TrainConfig) -> Parts:
 
 
 def joined(trained: Params, frozen: Params) -> Params:
-    """The whole weights, with a `LowRankSum` for each adapted matrix. Nothing is computed."""
+    """The whole weights, with a `Sum` for each that is in both parts. Nothing is computed."""
 
-    def adapted(w: Any, own: Params) -> LowRankSum | _Grown:
-        return _Grown(w, own["rows"]) if "rows" in own else LowRankSum(w, *_factors(own))
+    def adapted(w: Any, own: Params) -> Sum:
+        return GrownTable(w, own["rows"]) if "rows" in own else LowRankSum(w, *_factors(own))
 
     return _combined(trained, frozen, adapted)
 
 
-def with_new_rows(weights: Params) -> Params:
-    """What `joined` gave, with each grown table as an array."""
-
-    def formed(x: Any) -> Any:
-        is_grown = isinstance(x, _Grown)
-        return jnp.asarray(x.table).at[-len(x.change) :].add(x.change) if is_grown else x
-
-    return jax.tree.map(formed, weights, is_leaf=_is_adapter)
-
-
 def merged(trained: Params, frozen: Params) -> Params:
     """The whole weights in NumPy. Only the adapted matrices are new arrays."""
-    return jax.tree.map(_formed, joined(trained, frozen), is_leaf=_is_adapter)
+    return jax.tree.map(_formed, joined(trained, frozen), is_leaf=is_sum)
 
 
 def merged_mean(each: Sequence[Params], frozen: Params) -> Params:
@@ -113,10 +97,6 @@ def _split(
     return Parts(unflatten_dict(adapters), dict(whole))
 
 
-def _is_adapter(x: Any) -> bool:
-    return is_sum(x) or isinstance(x, _Grown)
-
-
 def _factors(adapter: Params) -> tuple[Any, Any]:
     return adapter["down"]["kernel"], adapter["up"]["kernel"]
 
@@ -141,10 +121,11 @@ def _combined(trained: Any, frozen: Any, adapt: Callable[[Any, Params], Any]) ->
 
 
 def _formed(x: Any) -> Float[np.ndarray, "..."]:
-    if isinstance(x, _Grown):
-        old, new = np.split(x.table, [-len(x.change)])
+    if isinstance(x, GrownTable):
+        old, new = np.split(x.base, [x.old_rows])
         return aligned(np.concatenate([old, new + x.change]))
-    if not is_sum(x):
+    if not isinstance(x, LowRankSum):
         return x
     change = (np.float32(x.scale) * x.down) @ x.up
-    return aligned(x.base + change.reshape(x.base.shape).astype(x.base.dtype, copy=False))
+    base = np.asarray(x.base)
+    return aligned(base + change.reshape(base.shape).astype(base.dtype, copy=False))

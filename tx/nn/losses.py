@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,9 @@ from tx.nn.linear import matmul
 from tx.nn.types import Embedding, Hidden
 from tx.runtime.chunks import in_chunks
 from tx.runtime.layout import transposed
+from tx.runtime.low_rank import GrownTable, terms_of
 
+Table: TypeAlias = Embedding | GrownTable
 TokenLoss = Callable[[Array, Array], Array]  # Of logits and labels, such as `cross_entropy`.
 
 
@@ -22,7 +24,15 @@ def output_logits(
     x: Float[Array, "... d_model"], embedding: Embedding, dtype: DTypeLike = jnp.float32
 ) -> Float[Array, "... vocabulary"]:
     """logits = x Eᵀ: the embedding matrix transposed, with no bias."""
-    return matmul(x, embedding.T, dtype)
+    return _logits(x, terms_of(embedding, GrownTable) or embedding, dtype)
+
+
+def _logits(x: Array, table: Table, dtype: DTypeLike) -> Float[Array, "... vocabulary"]:
+    if not isinstance(table, GrownTable):
+        return matmul(x, table.T, dtype)
+    change = matmul(x, table.change.T, dtype)
+    before = [(0, 0)] * (x.ndim - 1) + [(table.old_rows, 0)]
+    return matmul(x, table.base.T, dtype) + jnp.pad(change, before)
 
 
 def cross_entropy(
@@ -68,8 +78,8 @@ def output_loss(
     gets them as float32. The weights count as constants: no derivative passes through them.
     """
 
-    def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
-        return token_loss(output_logits(x, embedding, dtype).astype(jnp.float32), labels)
+    def loss(x: Array, table: Table, labels: Array) -> Array:
+        return token_loss(_logits(x, table, dtype).astype(jnp.float32), labels)
 
     return _weighted_sum(loss, x.astype(dtype), embedding, labels, weights, chunk)
 
@@ -86,8 +96,8 @@ def r_drop_loss(
 ) -> Scalar:
     """The mean `output_loss` of two passes, plus `consistency` · their KL (Liang et al., 2021)."""
 
-    def loss(x: Array, embedding: Embedding, labels: Array) -> Array:
-        a, b = output_logits(x.swapaxes(0, 1), embedding, dtype).astype(jnp.float32)
+    def loss(x: Array, table: Table, labels: Array) -> Array:
+        a, b = _logits(x.swapaxes(0, 1), table, dtype).astype(jnp.float32)
         mean = (token_loss(a, labels) + token_loss(b, labels)) / 2
         return mean + consistency * symmetric_kl(a, b)
 
@@ -105,41 +115,43 @@ def _weighted_sum(
 ) -> Scalar:
     """Σ weights · loss(x, embedding, labels), `chunk` tokens at a time."""
 
-    def total(x: Array, embedding: Embedding, labels: Array, weights: Array) -> Scalar:
-        return jnp.sum(weights * loss(x, embedding, labels))
+    def total(x: Array, table: Table, labels: Array, weights: Array) -> Scalar:
+        return jnp.sum(weights * loss(x, table, labels))
 
     x, labels, weights = (a.reshape(labels.size, *a.shape[2:]) for a in (x, labels, weights))
-    return _sum_over_chunks(total, chunk, x, embedding, (labels, weights))
+    table = terms_of(embedding, GrownTable) or embedding
+    return _sum_over_chunks(total, chunk, len(embedding), x, table, (labels, weights))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _sum_over_chunks(
-    loss: Callable[..., Scalar], chunk: int | None, x: Array, embedding: Embedding, targets: Any
+    loss: Callable[..., Scalar], chunk: int | None, rows: int, x: Array, table: Table, targets: Any
 ) -> Scalar:
     def total(chunks: Any) -> Scalar:
-        return jax.lax.map(lambda chunk: loss(chunk[0], embedding, *chunk[1]), chunks).sum()
+        return jax.lax.map(lambda chunk: loss(chunk[0], table, *chunk[1]), chunks).sum()
 
-    return _on_chunks(total, x, targets, chunk, len(embedding))
+    return _on_chunks(total, x, targets, chunk, rows)
 
 
 @_sum_over_chunks.defjvp
 def _sum_and_derivative(
-    loss: Callable[..., Scalar], chunk: int | None, primals: Any, tangents: Any
+    loss: Callable[..., Scalar], chunk: int | None, rows: int, primals: Any, tangents: Any
 ) -> tuple[Scalar, Scalar]:
     """Takes each chunk's gradient at once, so that logits are neither kept nor computed twice."""
-    (x, embedding, targets), (x_tangent, embedding_tangent, _) = primals, tangents
+    (x, table, targets), (x_tangent, table_tangent, _) = primals, tangents
 
-    def add(total: Embedding, chunk: Any) -> tuple[Embedding, Any]:
-        value, (dx, d_embedding) = jax.value_and_grad(loss, (0, 1))(chunk[0], embedding, *chunk[1])
-        return total + transposed(d_embedding.T), (value, dx)  # Its product gives it as Eᵀ.
+    def add(total: Table, chunk: Any) -> tuple[Table, Any]:
+        value, (dx, d_table) = jax.value_and_grad(loss, (0, 1))(chunk[0], table, *chunk[1])
+        # Its product gives it as Eᵀ.
+        return jax.tree.map(lambda a, d: a + transposed(d.T), total, d_table), (value, dx)
 
-    def total(chunks: Any) -> tuple[Scalar, Array, Embedding]:
-        d_embedding, (values, dx) = jax.lax.scan(add, jnp.zeros_like(embedding), chunks)
-        return values.sum(), jax.lax.collapse(dx, 0, 2)[: len(x)], d_embedding
+    def total(chunks: Any) -> tuple[Scalar, Array, Table]:
+        d_table, (values, dx) = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, table), chunks)
+        return values.sum(), jax.lax.collapse(dx, 0, 2)[: len(x)], d_table
 
-    value, dx, d_embedding = _on_chunks(total, x, targets, chunk, len(embedding))
-    terms = dx * x_tangent, d_embedding * embedding_tangent
-    return value, jnp.add(*(jnp.sum(term, dtype=value.dtype) for term in terms))
+    value, dx, d_table = _on_chunks(total, x, targets, chunk, rows)
+    terms = jax.tree.leaves(jax.tree.map(jnp.multiply, (dx, d_table), (x_tangent, table_tangent)))
+    return value, reduce(jnp.add, (jnp.sum(term, dtype=value.dtype) for term in terms))
 
 
 def _on_chunks(

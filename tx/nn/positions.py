@@ -4,11 +4,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tx.nn.types import Embedding, Hidden
+from tx.runtime.low_rank import rows_of
 
 
 def embed(ids: Int[Array, "batch length"], embedding: Embedding) -> Hidden:
     """E[id] · √d_model, to which the position's encoding is added."""
-    return jnp.asarray(embedding)[ids].astype(jnp.float32) * embedding.shape[-1] ** 0.5
+    return rows_of(embedding, ids).astype(jnp.float32) * embedding.shape[-1] ** 0.5
 
 
 def sinusoids(positions: Int[Array, "..."], d_model: int) -> Float[Array, "... d_model"]:

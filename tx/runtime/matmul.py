@@ -18,7 +18,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from tx.runtime.layout import row_major, transposed
-from tx.runtime.low_rank import terms_of
+from tx.runtime.low_rank import LowRankSum, terms_of
 
 _PRODUCT = Primitive("tx_product")
 
@@ -36,7 +36,7 @@ def product(
             matrices, and a CPU multiplies them in float32.
         result: The type to which the sums are rounded.
     """
-    if terms := terms_of(b):
+    if terms := terms_of(b, LowRankSum):
         narrow = terms.scale * product(a, terms.down, dtype)
         return product(a, terms.base, dtype, result) + product(narrow, terms.up, dtype, result)
     a, b = jnp.asarray(a), jnp.asarray(b)

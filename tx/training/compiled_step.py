@@ -222,7 +222,7 @@ def step_for(
     config: Config, vocabulary: Vocabulary, devices: Devices, varied: Collection[str] = ()
 ) -> CompiledStep:
     """The step of a run, in the form that suits the devices. A sweep has `varied` some settings."""
-    precision = matmul_precision(config.train.precision, devices)
+    precision = matmul_precision(config.train.precision, devices, bool(config.train.lora))
     model = build_model(
         config,
         dtype=jnp.dtype(precision),

@@ -12,7 +12,7 @@ import numpy as np
 
 from tx.errors import UserError, WorkdirError
 from tx.evaluation.metrics import merit
-from tx.models.trainable import merged
+from tx.models.trainable import Parts, joined, merged
 from tx.nn.types import Params
 from tx.runtime import hardware
 from tx.runtime.allocator import release_freed_memory
@@ -163,7 +163,7 @@ class Loop:
 
         def weights() -> Params:
             from_leader(_SEND_WEIGHTS)
-            return jax.tree.map(lambda x: np.require(x, requirements="W"), self._weights())
+            return jax.tree.map(lambda x: np.require(x, requirements="W"), merged(*self._parts()))
 
         outcome = _FAILED
         try:
@@ -175,15 +175,15 @@ class Loop:
 
     def _follow_leader(self) -> bool:
         while (message := from_leader(None)) == _SEND_WEIGHTS:
-            self._weights()
+            self._parts()
         if message == _FAILED:
             self.has_callback_failed = True
             raise UserError("A callback has failed on host 0.")
         return message == _STOP
 
-    def _weights(self) -> Params:
-        """The model's: whole, on the host, and with LoRA's merged. All hosts must call it."""
-        return merged(self.layout.fetch_weights(self.place.state()), self.place.frozen())
+    def _parts(self) -> Parts:
+        """The model's weights: whole, and on the host. All hosts must call it."""
+        return Parts(self.layout.fetch_weights(self.place.state()), self.place.frozen())
 
     def _save(self) -> None:
         self.recorder.wait()  # At most one copy of the state lies on the host.
@@ -205,8 +205,8 @@ class Loop:
         if 3 * size_in_bytes(self.layout.whole_shapes) > hardware.memory():
             self.recorder.wait()  # The host has no room for weights beside the state being saved.
         if self.config.train.lora:
-            release_freed_memory()  # The merged weights take the place of a step's activations.
-        validation, figures, samples = yield self._scoring(self._weights())
+            release_freed_memory()  # Its arrays would not fit the gaps that a step's have left.
+        validation, figures, samples = yield self._scoring(joined(*self._parts()))
         if self.config.train.lora:
             release_freed_memory()
         self._check_finite("validation loss", math.isfinite(validation.loss))
@@ -233,7 +233,7 @@ class Loop:
         progress = progress.without(self._lost_steps(progress))
         steps = progress.averaged_steps
         # Without a best, its checkpoint was lost, and the last one stands in.
-        best = progress.best or (yield self._scoring(self._weights()))[0]
+        best = progress.best or (yield self._scoring(joined(*self._parts())))[0]
         choice, chosen = "best", best
         if len(steps) > 1:
             weights = None  # Only the leader validates.

@@ -18,7 +18,7 @@ from tx.config.parts import Choice
 from tx.data.vocabulary import Vocabulary
 from tx.models import Model, with_values
 from tx.models.module import is_switched_off
-from tx.models.trainable import joined, with_new_rows
+from tx.models.trainable import joined
 from tx.nn.types import Batch, Params
 from tx.runtime import low_rank
 from tx.runtime.peers import ALONE, Peers
@@ -165,7 +165,7 @@ def _gradients(
     @peers.with_whole_weights
     def loss(whole: Params, batch: Batch, rows: Int[Array, " batch"]) -> tuple[Scalar, Figures]:
         seeds = nn.row_seeds(step_key, rows)
-        with low_rank.summed(with_new_rows(whole)) as params:
+        with low_rank.summed(whole) as params:
             return summed_loss(objective, spec.model, params, batch, seeds, all_tokens)
 
     @functools.partial(jax.value_and_grad, has_aux=True)

@@ -18,7 +18,7 @@ from tx.models.forward import forward
 from tx.models.linen_dropout import linen_dropout
 from tx.models.model import AttentionMaps
 from tx.nn.types import Batch, Params, Tokens
-from tx.runtime import parallel
+from tx.runtime import low_rank, parallel
 from tx.runtime.batching import Plan, Size
 from tx.runtime.devices import Devices
 
@@ -35,7 +35,12 @@ def compiled(
             model.clone(blueprint=dataclasses.replace(model.blueprint, dtype=jnp.dtype(precision)))
             for model in models
         )
-    return parallel.spread(functools.partial(program, models, *options), devices, exact=exact)
+
+    def run(weights: Params, *rows: Any) -> Any:
+        with low_rank.summed(weights) as params:  # Validation leaves LoRA's changes unmerged.
+            return program(models, *options, params, *rows)
+
+    return parallel.spread(run, devices, exact=exact)
 
 
 def search(

@@ -9,6 +9,7 @@ import numpy as np
 from tx.errors import UserError
 from tx.models import Model, param_shapes
 from tx.nn.types import Params
+from tx.runtime.low_rank import is_sum
 from tx.storage.orbax_arrays import leaves_by_name
 
 _REMEDY = "Give the config that these weights were made for."
@@ -20,6 +21,8 @@ def fitted(params: Any, model: Model) -> Params:
     They are copies, unless nothing could change them: a training loop may reuse its buffers.
     """
     shapes = param_shapes(model)
+    if any(map(is_sum, jax.tree.leaves(params, is_sum))):  # A run's own, while it validates.
+        return params
     given, wanted = leaves_by_name(params, "/"), leaves_by_name(shapes, "/")
     if given.keys() == {f"params/{name}" for name in wanted}:
         raise UserError('`params` is all of Flax\'s variables. Give variables["params"].')
