@@ -55,6 +55,13 @@ def test_ids_logits_and_greedy_translations(pairs, tmp_path, capsys):
     assert same >= 0.99 * len(sources)
 
 
+def test_it_is_fine_tuned_with_the_recipe_for_t5(tmp_path):
+    tx.import_model("google-t5/t5-small", tmp_path, DIRECTION)
+    data = {"data.train": "demo:valid", "data.grow": "nothing", "train.init_from": tmp_path}
+    config = tx.prepare(tx.preset().override(data | {"train.lora": 4})).config
+    assert (config.optimizer.learning_rate, config.train.batch_tokens) == (5e-3, 512)
+
+
 def test_ids_and_logits_of_flan(pairs, tmp_path):
     name = "google/flan-t5-small"
     ours = tx.import_model(name, tmp_path / "run", DIRECTION)

@@ -9,7 +9,7 @@ from tests.runs import SMALL, checksum, files, logged, outcome
 from tx.config.command import train_command
 from tx.config.presets import LORA
 from tx.storage.workdir import Workdir
-from tx.training.recipe import fitted_fine_tuning
+from tx.training.recipe import Parent, fitted_fine_tuning
 
 OTHER_CORPUS = {"data.train": "demo:valid", "data.valid_size": 6, "train.precision": "float32"}
 SHORT = {"steps": 8, "batch_tokens": 256, "eval_every": 4, "checkpoint_every": 4, "log_every": 1}
@@ -73,22 +73,29 @@ def test_a_given_setting_beats_the_recipe_in_either_order():
     assert one.optimizer.warmup_steps == 10 and one.train.epochs is None
 
 
+OWN, MARIAN, T5, MT5 = map(Parent, (2e6, 77e6, 60e6, 300e6), (False, False, True, True))
+
+
 @pytest.mark.parametrize(
-    ("parameters", "gains_subwords", "given", "expected"),
+    ("parent", "gains_subwords", "given", "expected"),
     [
-        (2e6, False, {}, (3e-3, 10, 1024)),
-        (2e6, False, {"optimizer.learning_rate": 3e-4, "train.epochs": 3}, (3e-4, 3, 1024)),
-        (2e6, False, {"train.steps": 5}, (3e-3, None, 1024)),
-        (2e6, True, {"train.lora": 4}, (LORA["optimizer.learning_rate"], 10, 1024)),
-        (60e6, False, {}, (3e-4, 3, 1024)),
-        (60e6, True, {}, (3e-3, 3, 512)),
-        (60e6, True, {"train.batch_tokens": 1024}, (3e-3, 3, 1024)),
-        (600e6, True, {}, (3e-4, 3, 1024)),
+        (OWN, False, {}, (3e-3, 10, 1024)),
+        (OWN, False, {"optimizer.learning_rate": 3e-4, "train.epochs": 3}, (3e-4, 3, 1024)),
+        (OWN, False, {"train.steps": 5}, (3e-3, None, 1024)),
+        (OWN, True, {"train.lora": 4}, (LORA["optimizer.learning_rate"], 10, 1024)),
+        (MARIAN, False, {}, (3e-4, 3, 1024)),
+        (MARIAN, True, {}, (3e-3, 3, 512)),
+        (MARIAN, True, {"train.batch_tokens": 1024}, (3e-3, 3, 1024)),
+        (T5, False, {}, (1e-3, 3, 1024)),
+        (T5, False, {"train.lora": 4}, (5e-3, 3, 512)),
+        (T5, False, {"train.lora": 4, "optimizer.learning_rate": 0.1}, (0.1, 3, 512)),
+        (MARIAN, False, {"train.lora": 4}, (3e-3, 3, 1024)),
+        (MT5, True, {}, (3e-4, 3, 1024)),
     ],
 )
-def test_the_recipe_follows_the_model_unless_given(parameters, gains_subwords, given, expected):
+def test_the_recipe_follows_the_model_unless_given(parent, gains_subwords, given, expected):
     asked = tx.preset().override({"train.init_from": "a"} | given)
-    config = asked.override(fitted_fine_tuning(asked, parameters, gains_subwords))
+    config = asked.override(fitted_fine_tuning(asked, parent, gains_subwords))
     train = config.train
     assert (config.optimizer.learning_rate, train.epochs, train.batch_tokens) == expected
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,6 +76,11 @@ def test_a_batch_size_that_an_earlier_release_stored_unasked_is_unset():
     del stored["decode"]["precision"]
     assert tx.config.from_stored(stored).decode.batch_size is None
     assert tx.config.from_stored(stored, ["decode.batch_size"]).decode.batch_size == 48
+
+
+def test_a_cpu_reads_fewer_pairs_at_once_with_a_larger_vocabulary():
+    each = (replace(on("cpu", None), vocab_size=size) for size in (6144, 32_000, 256_000))
+    assert [sizes.pairs(1000, 32) for sizes in each] == [48, 9, 6]
 
 
 def test_a_batch_size_that_an_earlier_release_was_given_stays(tmp_path):

@@ -435,7 +435,9 @@ class TrainConfig:
         shapes_step=False,
     )
     precision: Literal["auto", "float32", "bfloat16"] = field(
-        "auto", "Type of the matmuls' inputs in training. auto is bfloat16 where that is faster."
+        "auto",
+        "Type of the matmuls' inputs in training. auto is bfloat16 where that is faster, but not "
+        "for LoRA on a CPU.",
     )
     rematerialise: Literal["nothing", "layers"] = field(
         "nothing",

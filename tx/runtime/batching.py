@@ -22,6 +22,7 @@ _CPU_SLOTS = 48
 _CPU_GROUP_TOKENS = 96  # The encoder is slow on fewer.
 _WIDE_MODEL = 256  # From this d_model on, a CPU's steps cost more than compiling further shapes.
 _CPU_ROWS = 192  # From this many rows on, a CPU's matmuls are near their full rate.
+_CPU_LOGITS = 10**7  # Of the pairs that a CPU reads at once. More only take memory.
 
 _MOST_HYPOTHESES = 4096  # On an accelerator. Its matmuls gain nothing from more rows.
 _MOST_TOKENS = 16_384  # Of the pairs that an accelerator reads at once.
@@ -121,8 +122,10 @@ class Batching:
 
     def pairs(self, sentences: int, width: int) -> int:
         """How many pairs of this width a device reads at once."""
-        is_free = not (self._is_cpu or self.decode.batch_size)
-        most = max(_MOST_TOKENS // width, 1) if is_free else self._of_width(width)
+        most = self._of_width(width)
+        if not self.decode.batch_size:
+            on_cpu = min(most, max(_CPU_LOGITS // self.vocab_size, _CPU_ROWS) // width)
+            most = max(on_cpu if self._is_cpu else _MOST_TOKENS // width, 1)
         return self._batch(self._share(sentences), most, self._pair_bytes(width))
 
     def _most_slots(self, width: int, packs: bool) -> int:

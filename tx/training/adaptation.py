@@ -11,7 +11,7 @@ from tx.errors import UserError
 from tx.models import parameter_counts
 from tx.runtime.messages import quote, say
 from tx.storage.workdir import Workdir
-from tx.training.recipe import fitted_fine_tuning, left_to_size
+from tx.training.recipe import Parent, fitted_fine_tuning, left_to_size
 
 _SHOWN = 40  # Of the characters that a vocabulary gains.
 _BASICS = (
@@ -39,7 +39,9 @@ def fitted_to(source: Workdir, asked: Config, vocabulary: Vocabulary) -> dict[st
     new = vocabulary.pieces_beyond(parent := source.read_vocabulary())
     learnt = set(new).difference(vocabulary.reserved, *map(pieces_of, parent.tokenisers))
     gains_subwords = any(len(piece) > 1 for piece in learnt)
-    recipe = fitted_fine_tuning(asked, parameter_counts(source.read_config())[0], gains_subwords)
+    config = source.read_config()
+    is_t5 = (config.model.positions, config.model.attention_scale) == ("relative", "one")
+    recipe = fitted_fine_tuning(asked, Parent(parameter_counts(config)[0], is_t5), gains_subwords)
     if recipe:
         say(f"To suit the model: {', '.join(f'`{name}`={x:g}' for name, x in recipe.items())}.")
     return recipe | {"train.new_rows": len(new)}

@@ -1,7 +1,7 @@
 """The default recipes, fitted to the size of the corpus or to the model that is fine-tuned."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from tx.config import Config, dotted, flatten
 from tx.config.changes import preset_values
@@ -10,6 +10,13 @@ from tx.config.sizes import AS_TINY, BY_SIZE, SIZED, Size, size_for
 
 _WARM_UP = 0.1  # The largest share of a run.
 _SMALL, _LARGE = 20e6, 100e6  # Parameters.
+
+
+class Parent(NamedTuple):
+    """What decides the recipe for fine-tuning a model."""
+
+    parameters: int
+    is_t5: bool
 
 
 def follows_size(asked: Config) -> bool:
@@ -40,14 +47,17 @@ def fitted_to_size(asked: Config, size: Size) -> dict[str, Any]:
     return {name: value for name, value in size.settings.items() if name in left}
 
 
-def fitted_fine_tuning(asked: Config, parameters: int, gains_subwords: bool) -> dict[str, Any]:
+def fitted_fine_tuning(asked: Config, parent: Parent, gains_subwords: bool) -> dict[str, Any]:
     """The settings to change. A small model, or a language new to it, needs more than a nudge."""
+    rate, batch, is_lora = "optimizer.learning_rate", "train.batch_tokens", asked.train.lora
     changes: dict[str, Any] = {}
-    if parameters < _SMALL:
-        changes = {"optimizer.learning_rate": 3e-3, "train.epochs": 10.0}
-    elif parameters < _LARGE and gains_subwords and not asked.train.lora:
-        changes = {"optimizer.learning_rate": 3e-3, "train.batch_tokens": 512}
-    left = fitted_settings(asked) - ({"optimizer.learning_rate"} if asked.train.lora else set())
+    if parent.parameters < _SMALL:
+        changes = {"train.epochs": 10.0} | ({} if is_lora else {rate: 3e-3})
+    elif parent.parameters < _LARGE and gains_subwords and not is_lora:
+        changes = {rate: 3e-3, batch: 512}
+    elif parent.parameters < _LARGE and parent.is_t5:
+        changes = {rate: 5e-3, batch: 512} if is_lora else {rate: 1e-3}
+    left = fitted_settings(asked)
     return {name: value for name, value in changes.items() if name in left}
 
 
