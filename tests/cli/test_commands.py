@@ -11,6 +11,7 @@ import pytest
 import tx
 from tests.runs import start
 from tx.cli.commands import COMMANDS
+from tx.training import launch
 
 INPUTS = Path(__file__).parents[1] / "data" / "inputs"
 
@@ -159,7 +160,7 @@ def test_evaluate_prints_what_the_function_returns(trained, cli):
 
 def test_a_run_is_named_after_its_corpus_unless_a_workdir_is_given(cli, monkeypatch):
     folders = []
-    monkeypatch.setattr(tx, "train", lambda config, workdir, **_: folders.append(workdir))
+    monkeypatch.setattr(launch, "train_to_end", lambda _, folder, __: folders.append(folder.name))
     flags = "--data.train=../tatoeba/cmn.txt", "--data.source=zh", "--data.target=en"
     assert cli("train", *flags)[0] == cli("train", *flags, "--workdir=mine")[0] == 0
     assert folders == ["runs/cmn-zh-en", "mine"]
