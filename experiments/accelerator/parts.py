@@ -22,7 +22,7 @@ from unittest import mock
 
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = HERE.parent / "benchmarks"
-MULTI30K_STEPS = 5664  # What the preset's 24 epochs come to.
+MULTI30K_STEPS = 3776  # What the preset's 16 epochs come to.
 LIBRARIES = "tx jax jaxlib flax optax orbax-checkpoint numpy torch ctranslate2"
 # The quick form's runs all have this shape and recipe, so that they share their compilations.
 QUICK = {
@@ -38,6 +38,7 @@ QUICK = {
     "optimizer.weight_decay": 0.0,
     "train.steps": 40,
     "train.batch_tokens": 128,
+    "train.consistency": 0.0,
     "train.average_last": 1,
     "train.ema_decay": 0.0,
     "decode.beam": 1,
@@ -205,7 +206,7 @@ class Parts:
             self.scratch / "multi30k", "--preset=multi30k", *as_flags(settings)
         )
         if is_real and scores["bleu"] < 39:
-            sys.exit("On a CPU, three seeds reach 40.1 to 40.8 BLEU.")
+            sys.exit("That is under 39 BLEU. docs/performance.md has what a CPU reaches.")
 
     def decoding(self) -> None:
         for name in "multi30k", "demo":  # The first may have failed, or have been left out.

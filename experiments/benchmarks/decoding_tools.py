@@ -11,13 +11,13 @@ from translators import timed
 
 import tx
 
-WORKDIR = flags.DEFINE_string("workdir", "runs/multi30k", "The folder of the seeds' runs.")
+RUNS = flags.DEFINE_string("runs", "runs/multi30k/seed*", "A pattern for the seeds' runs.")
 SPLIT = flags.DEFINE_enum("split", "test", ["valid", "test"], "The pairs to score.")
 TEMPERATURE = flags.DEFINE_float("temperature", 0.5, "Of the samples.")
 
 
 def main(_: list[str]) -> None:
-    runs = sorted(Path(WORKDIR.value).glob("seed*"))
+    runs = sorted((pattern := Path(RUNS.value)).parent.glob(pattern.name))
     lines = (runs[0] / f"{SPLIT.value}.jsonl").read_bytes().splitlines()
     sources, targets = map(list, zip(*map(json.loads, lines), strict=True))
     one, ensemble = tx.load(runs[0]).translate, tx.load(runs).translate

@@ -16,7 +16,8 @@ from measuring import machine, run_python
 
 # One shape of batch, so that an operation's name means one thing.
 FLAGS = (
-    "--preset=multi30k",
+    "--preset=tiny",
+    "--data.train=multi30k-tok:train",
     "--data.max_length=32",
     "--train.steps=8",
     "--data.valid=",

@@ -88,7 +88,8 @@ def products() -> Iterator[str]:
     from tx.runtime import parallel
     from tx.training import compiled_step
 
-    data = tx.prepare(tx.preset("multi30k").override({"train.precision": "bfloat16"}))
+    settings = {"data.train": "multi30k-tok:train", "train.precision": "bfloat16"}
+    data = tx.prepare(tx.preset("tiny").override(settings))
     config = data.config.override({"train.accumulation": 1})
     step = compiled_step.step_for(config, data.vocabulary, tx.devices()[:1])
 

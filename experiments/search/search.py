@@ -2,7 +2,8 @@
 
     python experiments/search/search.py r_drop r_drop:1    # An arm, and its seed 1.
 
-Each result joins results.jsonl, and all of them are printed. Only validation pairs are scored.
+Each result joins results.jsonl, and all are printed. An arm that is there is not trained again.
+Its minutes are by the clock, and the machine may be busy. Only validation pairs are scored.
 """
 
 import json
@@ -43,7 +44,6 @@ def table(results: list[dict[str, Any]]) -> str:
 
 
 def main(argv: list[str]) -> None:
-    tx.load_plugin(HERE / "ideas.py")
     arms, path = tomllib.loads((HERE / "arms.toml").read_text()), Path(RESULTS.value)
     asked = [(name, int(seed or 0)) for name, _, seed in (x.partition(":") for x in argv[1:])]
     if unknown := [name for name, _ in asked if name not in arms]:

@@ -25,6 +25,7 @@ SMALL = {
     },
     "optimizer": {"learning_rate": 0.015, "warmup_steps": 80, "weight_decay": 0.1},
     "train": {"steps": 800, "batch_tokens": 1024, "ema_decay": 0, "average_last": 1},
+    "train.consistency": 0,
     "train.log_every": 20,
     "train.eval_every": 800,
     "train.checkpoint_every": 800,

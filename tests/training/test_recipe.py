@@ -39,7 +39,7 @@ def test_a_small_corpus_gets_enough_steps_and_a_vocabulary_of_its_size(prepared,
 def test_other_presets_and_given_warm_ups_stay(prepared):
     assert (
         prepared(tx.preset("multi30k").override(FEW | {"data.target": "zh"})).config.train.epochs
-        == 24
+        == 16
     )
     config = tx.preset().override(FEW | {"train.steps": 30, "optimizer.warmup_steps": 200})
     assert prepared(config).config.optimizer.warmup_steps == 200

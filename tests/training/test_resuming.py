@@ -13,6 +13,7 @@ from tx.config import presets
 from tx.data.readers.demo import demo_pairs
 from tx.storage import checkpoints
 from tx.storage.workdir import Workdir
+from tx.training.resuming import resumed_config
 
 
 @pytest.fixture
@@ -45,6 +46,19 @@ def test_a_preset_that_has_changed_since_is_no_conflict(trained, unfinished, mon
     monkeypatch.setitem(presets.PRESETS["demo"], "optimizer.weight_decay", 0.7)
     tx.train(small(), unfinished, devices=1)
     assert outcome(unfinished) == outcome(trained)
+
+
+@pytest.mark.parametrize("recorded", [{}, {"given": ["train.seed"]}])
+def test_a_run_of_an_earlier_multi30k_keeps_its_recipe(recorded):
+    today = tx.preset("multi30k").override({"train.seed": 1})
+    earlier = {
+        "model": {"d_model": 128, "d_ff": 256, "dropout": 0.22},
+        "optimizer.weight_decay": 0.2,
+        "train": {"epochs": 24, "consistency": 0, "provisional": ()},
+    }
+    stored, origin = today.override(earlier), {"preset": "multi30k", "asked": {}} | recorded
+    for asked in today, tx.Request.from_preset("multi30k"):
+        assert resumed_config(stored, origin, asked) == stored
 
 
 @pytest.mark.parametrize(

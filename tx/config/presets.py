@@ -47,7 +47,7 @@ def _built_in(corpus: str, source: str, target: str) -> dict[str, Any]:
     }
 
 
-# To move a value here, first see `_given_at_first` in training/resuming.py.
+# To move a value here, first see `_EARLIER_VALUES` in training/resuming.py.
 PRESETS: dict[str, dict[str, Any]] = {
     "auto": _TINY | {"train.provisional": ("preset", BY_SIZE, *SIZED, "data.max_length")},
     "demo": _built_in("demo", "en", "zh")
@@ -78,10 +78,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "multi30k": _TINY
     | _built_in("multi30k-tok", "en", "de")
     | {
-        "model.dropout": 0.22,
+        "model.d_model": 160,
+        "model.d_ff": 384,
+        "model.dropout": 0.15,
         "optimizer.learning_rate": 0.007,
-        "optimizer.weight_decay": 0.2,
-        "train.epochs": 24.0,
+        "optimizer.weight_decay": 0.3,
+        "train.epochs": 16.0,
+        "train.consistency": 1.5,
         "train.eval_every": 600,
         "train.checkpoint_every": 600,
         "decode.length_penalty": 1.8,
@@ -121,6 +124,7 @@ FINE_TUNING = {
     "train.steps": None,
     "train.epochs": 3.0,
     "train.batch_tokens": 1024,
+    "train.consistency": 0.0,
     "train.log_every": 10,
     "train.eval_every": 100,
     "train.checkpoint_every": 100,

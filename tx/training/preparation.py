@@ -197,7 +197,8 @@ def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
 
 def _warn_of_idle_settings(request: Request) -> None:
     values, usual = flatten(request.config), preset_values(request.preset or "base")
-    usual |= {"optimizer.weight_decay": 0.0}  # Even a preset's would seem to have been applied.
+    # Even a preset's would seem to have been applied.
+    usual |= {"optimizer.weight_decay": 0.0, "train.consistency": 0.0}
     for name, reason in idle_settings(request.config).items():
         if values[name] != usual[name]:
             warn(f"`{name}` has no effect {reason}.")

@@ -11,6 +11,18 @@ from tx.errors import UserError
 from tx.storage.workdir import Origin
 from tx.training.restating import asked_again, binding_values
 
+# Of the presets' values in the releases that did not record what was given, those that have moved.
+_EARLIER_VALUES = {
+    "multi30k": {
+        "model.d_model": 128,
+        "model.d_ff": 256,
+        "model.dropout": 0.22,
+        "optimizer.weight_decay": 0.2,
+        "train.epochs": 24.0,
+        "train.consistency": 0.0,
+    }
+}
+
 
 def resumed_config(stored: Config, origin: Origin, asked: Config | Request) -> Config:
     """The workdir's settings, with those changes in `asked` that a run can take."""
@@ -46,14 +58,16 @@ def _insists_on(name: str, request: Request, first: Request, fine_tunes: bool) -
 
 
 def _given_at_first(origin: Origin, first: Config) -> Iterable[str]:
-    """Earlier releases did not record it. Their presets' values are today's, but for decoding."""
+    """Earlier releases did not record it, so it is what departs from the preset as it was then."""
     if "given" in origin or origin["preset"] not in PRESETS:
         return origin.get("given", ())
     declared, fine_tunes = known_settings(), bool(first.train.init_from)
     values = dotted(first) | {PROVISIONAL: tuple(declared)}
+    earlier = _EARLIER_VALUES.get(preset := origin["preset"] or "", {})
+    moved = {name for name, value in earlier.items() if values[name] != value}
     return (
         name
-        for name in unlike_preset(values, origin["preset"] or "")
+        for name in unlike_preset(values, preset) - earlier.keys() | moved
         if not name.startswith("decode.")
         and not (fine_tunes and declared[name].inherited != "never")
     )
