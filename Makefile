@@ -45,9 +45,10 @@ bench: $(VENV)/installed-dev
 	$(BENCH)/start_up.py
 	$(BENCH)/sweep_speed.py
 	$(BENCH)/multi30k.py
-	$(BENCH)/decoding.py
-	$(BENCH)/precisions.py runs/multi30k/seed0 3
-	$(BENCH)/decoding_tools.py
+	$(BIN)/python experiments/search/search.py plain plain_float32:1 plain_float32:2
+	$(BENCH)/decoding.py --workdir=runs/recipe/plain-0
+	$(BENCH)/precisions.py runs/recipe/plain-0 3
+	$(BENCH)/decoding_tools.py --runs='runs/recipe/plain_float32-[12]'
 	$(BENCH)/decoding_t5.py
 	$(BENCH)/nllb.py
 	$(BENCH)/lora.py

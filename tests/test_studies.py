@@ -1,13 +1,15 @@
 """The quick mode of each study, and of each experiment of docs/low_resource.md."""
 
 import ast
+import json
 import re
 from pathlib import Path
 
 import pytest
 
 import tx
-from tests.runs import files, start
+from tests.runs import SMALL, files, start
+from tx.storage.workdir import Workdir
 
 FOLDER = Path(__file__).parents[1] / "experiments" / "studies"
 STUDIES = sorted(path for path in FOLDER.glob("*.py") if "app.run" in path.read_text())
@@ -58,3 +60,21 @@ def test_it_uses_only_the_public_api(path):
             assert node.attr in tx.__all__
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert not re.search(r"from tx\b|\btx\.", ast.unparse(node))
+
+
+@pytest.mark.slow
+def test_the_search_trains_an_arm_on_its_parents_settings_once(tmp_path, capfd):
+    lines = (f"{name} = {json.dumps(x)}" for name, x in SMALL.items() if x is not None)
+    arms, workdir = tmp_path / "arms.toml", tmp_path / "runs"
+    arms.write_text(
+        '[toy]\ndata.train = "demo:train"\ndata.target = "zh"\n'
+        + "\n".join(lines)
+        + '\n[short]\non = "toy"\ntrain.steps = 8'
+    )
+    flags = f"--arms={arms}", f"--workdir={workdir}", "short:1", "short:1"
+    process = start(*flags, program=[FOLDER.with_name("search") / "search.py"])
+    messages = process.communicate()[1]
+    assert process.returncode == 0, messages
+    assert capfd.readouterr().out.count("| short | 1 |") == 1
+    config = Workdir(workdir / "short-1").read_config()
+    assert (config.model.d_model, config.train.steps, config.train.seed) == (16, 8, 1)

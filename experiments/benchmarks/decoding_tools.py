@@ -18,6 +18,8 @@ TEMPERATURE = flags.DEFINE_float("temperature", 0.5, "Of the samples.")
 
 def main(_: list[str]) -> None:
     runs = sorted((pattern := Path(RUNS.value)).parent.glob(pattern.name))
+    if len(runs) < 2:
+        raise app.UsageError(f"An ensemble needs two runs, and {pattern} matches {len(runs)}.")
     lines = (runs[0] / f"{SPLIT.value}.jsonl").read_bytes().splitlines()
     sources, targets = map(list, zip(*map(json.loads, lines), strict=True))
     one, ensemble = tx.load(runs[0]).translate, tx.load(runs).translate

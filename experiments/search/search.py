@@ -2,8 +2,8 @@
 
     python experiments/search/search.py r_drop r_drop:1    # An arm, and its seed 1.
 
-Each result joins results.jsonl, and all are printed. An arm that is there is not trained again.
-Its minutes are by the clock, and the machine may be busy. Only validation pairs are scored.
+Each result joins the workdir's results.jsonl, and all are printed. The one beside this file has
+those that the docs give. Its minutes are by the clock. Only validation pairs are scored.
 """
 
 import json
@@ -17,8 +17,8 @@ import tx
 from tx.runtime.hardware import core_count
 
 HERE = Path(__file__).parent
-WORKDIR = flags.DEFINE_string("workdir", "runs/search", "A folder for the runs.")
-RESULTS = flags.DEFINE_string("results", str(HERE / "results.jsonl"), "A line for each run.")
+WORKDIR = flags.DEFINE_string("workdir", "runs/recipe", "A folder for the runs.")
+ARMS = flags.DEFINE_string("arms", str(HERE / "arms.toml"), "The arms' settings.")
 
 
 def settings(arms: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -44,7 +44,7 @@ def table(results: list[dict[str, Any]]) -> str:
 
 
 def main(argv: list[str]) -> None:
-    arms, path = tomllib.loads((HERE / "arms.toml").read_text()), Path(RESULTS.value)
+    arms, path = tomllib.loads(Path(ARMS.value).read_text()), Path(WORKDIR.value, "results.jsonl")
     asked = [(name, int(seed or 0)) for name, _, seed in (x.partition(":") for x in argv[1:])]
     if unknown := [name for name, _ in asked if name not in arms]:
         raise app.UsageError(f"There is no arm {unknown[0]}. Choose from {', '.join(arms)}.")

@@ -9,6 +9,7 @@ import pytest
 import tx
 from tx.config import Config
 from tx.config.presets import PRESETS
+from tx.config.request import as_request
 
 
 def test_base_is_the_defaults():
@@ -31,6 +32,16 @@ def test_steps_and_epochs_clear_each_other():
     by_epochs = tx.preset("base").override({"train.epochs": 2})
     assert by_epochs.train.steps is None
     assert by_epochs.override({"train.steps": 5}).train.epochs is None
+
+
+def test_another_objective_clears_a_presets_r_drop_but_not_the_users():
+    likelihood = {"train.objective": "likelihood"}
+    for start in tx.preset("multi30k"), tx.Request.from_preset("multi30k"):
+        assert as_request(start.override(likelihood)).config.train.consistency == 0
+        kept = start.override({"train.objective": "r_drop"})
+        assert as_request(kept).config.train.consistency == 1.5
+        with pytest.raises(tx.UserError, match="Drop one"):
+            start.override({"train.consistency": 2}).override(likelihood)
 
 
 def test_a_corpus_clears_a_presets_held_out_pairs_but_not_the_users():

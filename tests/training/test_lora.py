@@ -140,6 +140,15 @@ def test_a_step_holds_no_copy_of_a_grown_embedding():
     assert sizes.memory_analysis().temp_size_in_bytes < 4 * 4096 * 256
 
 
+def test_a_cpu_with_fast_bfloat16_keeps_to_float32(monkeypatch):
+    def dtype(changes):
+        return step_for(small({"train.precision": "auto"} | changes), None, cpu).spec.model.dtype
+
+    monkeypatch.setattr("tx.runtime.precision._has_fast_bfloat16", lambda _: True)
+    cpu = jax.devices("cpu")[:1]
+    assert (dtype({}), dtype({"train.lora": RANK})) == (jnp.bfloat16, jnp.float32)
+
+
 def test_every_matrix_is_adapted_but_tables_and_frozen_parts():
     changes = {"model.positions": "learned", "model.tie_output": False, "train.freeze": "encoder"}
     config = small(changes | {"train.lora": RANK, "optimizer.name": "adam", "train.ema_decay": 0})

@@ -30,6 +30,8 @@ def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
         implied["train.epochs"] = None
     if changes.get("train.epochs"):
         implied["train.steps"] = None
+    if changes.get("train.objective") not in (None, "r_drop") and "train.consistency" not in given:
+        implied["train.consistency"] = 0.0
     if "data.train" in changes:
         implied |= {name: None for name in _HELD_OUT if name not in given}
     settled = _with_both_lengths(changes)

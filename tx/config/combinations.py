@@ -31,7 +31,7 @@ def check_together(config: "Config") -> None:
         raise UserError("`train.objective`=r_drop needs a `train.consistency` above 0.")
     if train.objective == "likelihood" and train.consistency:
         raise UserError(
-            "`train.consistency` is R-Drop's. Drop it, or `train.objective`=likelihood."
+            "`train.consistency` is R-Drop's, and `train.objective`=likelihood has none. Drop one."
         )
     if decode.top_p > 1:
         raise UserError(f"`decode.top_p` is a probability, so at most 1, not {decode.top_p}.")

@@ -69,7 +69,8 @@ class Config:
         """Returns a copy with other values, and with what follows from them.
 
         `train.steps` and `train.epochs` clear each other, another `data.train` clears a preset's
-        held-out pairs, and `train.init_from` brings the recipe for fine-tuning.
+        held-out pairs, another `train.objective` clears its R-Drop, and `train.init_from` brings
+        the recipe for fine-tuning.
 
         Args:
             settings: Values under dotted names, as in {"model.heads": 2}, or nested by section,

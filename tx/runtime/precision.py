@@ -7,11 +7,11 @@ from tx.runtime.devices import Devices, on_this_host
 from tx.runtime.hosts import from_leader
 
 
-def matmul_precision(precision: str, devices: Devices, is_mostly_frozen: bool = False) -> str:
+def matmul_precision(precision: str, devices: Devices, has_lora: bool = False) -> str:
     """The type that `train.precision` means on these devices. All hosts must call it."""
     if precision != "auto":
         return precision
-    if is_mostly_frozen and devices[0].platform == "cpu":
+    if has_lora and devices[0].platform == "cpu":
         return "float32"  # A CPU would hold a rounded copy of each matrix, and its transpose.
     return from_leader("bfloat16" if _has_fast_bfloat16(on_this_host(devices)[0]) else "float32")
 
