@@ -24,7 +24,7 @@ def in_yoruba(folder, parent, **train):
         "data": data,
         "train": TRAIN | {"init_from": parent, "precision": "float32"} | train,
     }
-    return tx.preset().override(settings | {"optimizer.learning_rate": 0.1, "decode.beam": 1})
+    return tx.preset().override(settings | {"optimizer.learning_rate": 0.05, "decode.beam": 1})
 
 
 @pytest.mark.parametrize(
