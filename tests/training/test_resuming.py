@@ -42,6 +42,12 @@ def test_the_workdir_alone_is_enough_to_resume(trained, unfinished, cli):
     assert (first["step"], second["step"], second["versions"]["jax"]) == (0, 30, jax.__version__)
 
 
+def test_a_run_can_be_finished_without_loading_it(trained, unfinished, monkeypatch):
+    monkeypatch.delattr("tx.training.launch.load_with")
+    assert tx.train(small(), unfinished, devices=1, load=False) is None
+    assert outcome(unfinished) == outcome(trained)
+
+
 def test_a_preset_that_has_changed_since_is_no_conflict(trained, unfinished, monkeypatch):
     monkeypatch.setitem(presets.PRESETS["demo"], "optimizer.weight_decay", 0.7)
     tx.train(small(), unfinished, devices=1)

@@ -40,7 +40,6 @@ _HOSTS = [
 def _train(values: Values) -> None:
     from tx.cli.settings import resolve
     from tx.storage.workdir import Workdir
-    from tx.training.launch import Options, train_to_end
 
     workdir = Workdir(values["workdir"] if "workdir" in values else _usual_workdir(values))
     stored = Request.in_full(workdir.read_config()) if workdir.holds_run() else None
@@ -49,7 +48,8 @@ def _train(values: Values) -> None:
     if not values.get("distributed") and 0 < address.count(None) < 3:
         raise UserError("--coordinator, --process_count and --process_index go together.")
     hosts = tx.Hosts(*address) if values.get("distributed") or None not in address else None
-    train_to_end(request, workdir, Options(values.get("devices"), hosts, values.get("profile")))
+    devices, profile = values.get("devices"), values.get("profile")
+    tx.train(request, workdir.name, devices=devices, hosts=hosts, profile=profile, load=False)
 
 
 def _usual_workdir(values: Values) -> str:

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -74,6 +74,28 @@ class _Start:
     began: float  # When a run without breaks would have begun, by `time.monotonic`.
 
 
+@overload
+def train(
+    config: Config | Request,
+    workdir: str | os.PathLike[str],
+    *,
+    callbacks: Sequence[Callback] = ...,
+    devices: int | None = ...,
+    hosts: Hosts | None = ...,
+    profile: str | os.PathLike[str] | None = ...,
+    load: Literal[True] = ...,
+) -> Translator: ...
+@overload
+def train(
+    config: Config | Request,
+    workdir: str | os.PathLike[str],
+    *,
+    callbacks: Sequence[Callback] = ...,
+    devices: int | None = ...,
+    hosts: Hosts | None = ...,
+    profile: str | os.PathLike[str] | None = ...,
+    load: Literal[False],
+) -> None: ...
 def train(
     config: Config | Request,
     workdir: str | os.PathLike[str],
@@ -82,7 +104,8 @@ def train(
     devices: int | None = None,
     hosts: Hosts | None = None,
     profile: str | os.PathLike[str] | None = None,
-) -> Translator:
+    load: bool = True,
+) -> Translator | None:
     """Trains a model in a folder, or resumes the run that is there.
 
     The run can be stopped or killed at any moment. The same call then goes on from its last
@@ -97,9 +120,10 @@ def train(
         devices: How many of this machine's devices to use. By default, all of them.
         hosts: A `tx.Hosts`, to train on several machines.
         profile: A folder for a profiler's trace of a few steps.
+        load: Whether to load the result, which for a large model takes time and memory.
 
     Returns:
-        A `tx.Translator` with the weights that did best on validation.
+        A `tx.Translator` with the weights that did best on validation, or None without `load`.
 
     Example:
         >>> translator = tx.train(tx.preset("demo"), "runs/demo")
@@ -111,7 +135,7 @@ def train(
     check_callbacks(callbacks)
     folder = Workdir(workdir)
     run = train_to_end(config, folder, Options(devices, hosts, profile, callbacks))
-    return load_with(run.config.decode, folder, None, devices)
+    return load_with(run.config.decode, folder, None, devices) if load else None
 
 
 def train_to_end(config: Config | Request, folder: Workdir, options: Options) -> Run:
