@@ -3,7 +3,7 @@
     python experiments/search/search.py r_drop r_drop:1    # An arm, and its seed 1.
 
 Each result joins the workdir's results.jsonl, and all are printed. The one beside this file has
-those that the docs give. Its minutes are by the clock. Only validation pairs are scored.
+some of the docs' runs. Its minutes are by the clock. Only validation pairs are scored.
 """
 
 import json
