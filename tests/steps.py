@@ -14,7 +14,7 @@ from tx.training.step import Hyperparameters, StepSpec, train_step
 
 # Rows with several sentences and with padding, and fewer tokens in the sources than in the targets.
 BATCH = packed(sentences(0, [3, 7, 4, 9, 5, 6, 28, 2]), sentences(1, [8, 12, 5, 3, 17, 4, 29, 6]))
-HYPER = Hyperparameters(np.int32(0), np.int32(1), np.float32(0.01), np.float32(0.1), np.float32(1))
+HYPER = Hyperparameters(np.int32(0), np.int32(1), *np.float32([0.01, 0.1, 1, 0]))
 
 
 def model_and_params(changes=None, **execution):

@@ -185,6 +185,17 @@ def test_sown_losses_count_however_an_objective_runs_the_model_but_a_teachers_do
     assert_close(one_step(changes | {"train.objective": "by_apply"}), one_step(changes), 1e-4)
 
 
+def test_an_objective_is_told_how_far_the_run_has_come(tmp_path):
+    def clock(model, params, batch, seeds, progress):
+        return jnp.full(batch.labels.shape, progress)
+
+    tx.register("objective", "clock", clock)
+    changes = {"train.objective": "clock", "train.steps": 4, "train.log_every": 1}
+    tx.train(small(changes), tmp_path, devices=1)
+    losses = [line["loss"] for line in logged(tmp_path) if "loss" in line]
+    assert losses == pytest.approx([0, 0.25, 0.5, 0.75])
+
+
 class Twisted(tx.TransformerLayer):
     """Two self-attentions, one of them called twice, and a sublayer beside another."""
 

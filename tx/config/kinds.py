@@ -37,7 +37,9 @@ KINDS = {
     ),
     "schedule": Kind("optimizer.schedule", ("step", "total_steps", "warmup_steps")),
     "objective": Kind(
-        "train.objective", ("model", "params", "batch", "seeds"), ("token_loss", "vocabulary")
+        "train.objective",
+        ("model", "params", "batch", "seeds"),
+        ("token_loss", "vocabulary", "progress"),
     ),
     "loss": Kind("train.loss", ("logits", "labels", "smoothing")),
     "metric": Kind(

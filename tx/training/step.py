@@ -84,6 +84,7 @@ class Hyperparameters(NamedTuple):
     learning_rate: Any
     weight_decay: Any
     ema_rate: Any
+    progress: Any  # The share of the run's steps that come before this one.
     settings: Mapping[str, Any] = {}  # By dotted name. They replace the `StepSpec`'s.
 
 
@@ -158,6 +159,7 @@ def _gradients(
         spec.objective,
         token_loss=functools.partial(loss_of_each_token, spec.loss, smoothing),
         vocabulary=spec.vocabulary,
+        progress=hyper.progress,
     )
     own_tokens = count_tokens(micro_batches)
     all_tokens = peers.sum(own_tokens)  # Only a model that sows needs these in advance.

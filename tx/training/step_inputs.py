@@ -35,6 +35,7 @@ def hyperparameters(
         np.float32(learning_rate(config, step, total_steps)),
         np.float32(config.optimizer.weight_decay),
         np.float32(ema_rate(config.train.ema_decay, step)),
+        np.float32((step - 1) / total_steps),
         {name: np.float32(value) for name, value in (arguments or {}).items()},
     )
 
