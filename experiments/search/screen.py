@@ -1,6 +1,6 @@
 """Tries the ideas in ideas/ on Multi30k, with a sweep for each screen of screens.toml. It resumes.
 
-    python experiments/search/screen.py optimizer noise
+    python experiments/search/screen.py quick optimizer
 
 It is meant for an accelerator, where a screen's trials train together. Each trial's scores on
 validation join the workdir's screens.jsonl. The one beside this file has those in the docs.
@@ -25,7 +25,8 @@ SECTIONS = "data", "model", "optimizer", "train", "decode", "custom"
 def shared_config(screens: dict[str, Any], name: str) -> tx.Config:
     """A screen has the settings of the one that it is `on`, and then its own."""
     own = screens[name]
-    below = shared_config(screens, own["on"]) if "on" in own else tx.preset("multi30k")
+    preset = tx.preset(own.get("preset", "multi30k"))
+    below = shared_config(screens, own["on"]) if "on" in own else preset
     return below.override({section: own[section] for section in SECTIONS if section in own})
 
 

@@ -80,6 +80,8 @@ TRAINING = {
     "train.precision": "bfloat16",
     "train.label_smoothing": 0.0,
     "train.consistency": 1.0,
+    "train.token_dropout": 0.2,
+    "train.both_ways": 0.5,
     "train.freeze": "encoder",
     "train.seed": 1,
     "train.log_every": 5,

@@ -19,7 +19,7 @@ from tx.translation.inference import Inference
 
 PAPER = {"model.norm_position": "post", "optimizer.name": "adam"}
 MIXTURES = {
-    "paper": PAPER | {"train.consistency": 1},
+    "paper": PAPER | {"train.consistency": 1, "train.token_dropout": 0.1, "train.both_ways": 0.5},
     "modern": {
         "model": {"positions": "rotary", "heads": 4, "kv_heads": 2, "d_k": 6},
         "model.norm": "rms",

@@ -18,6 +18,8 @@ OTHERS = {
     "model.dropout": 0.0,
     "train.label_smoothing": 0.3,
     "train.consistency": 2.0,
+    "train.token_dropout": 0.3,
+    "train.both_ways": 0.5,
     "optimizer.beta1": 0.5,
     "optimizer.beta2": 0.7,
     "optimizer.epsilon": 0.1,

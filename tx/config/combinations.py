@@ -33,6 +33,10 @@ def check_together(config: "Config") -> None:
         raise UserError(
             "`train.consistency` is R-Drop's, and `train.objective`=likelihood has none. Drop one."
         )
+    if train.both_ways and train.init_from:
+        raise UserError(
+            "`train.both_ways` starts a new model, and `train.init_from` has one. Drop one."
+        )
     if decode.top_p > 1:
         raise UserError(f"`decode.top_p` is a probability, so at most 1, not {decode.top_p}.")
     if decode.mbr and (decode.nbest or 1) > decode.mbr:

@@ -90,7 +90,8 @@ def preset(name: str = DEFAULT_PRESET) -> Config:
     Args:
         name: "auto" follows the size of the corpus. "demo" learns a toy corpus in a minute. "tiny"
             suits up to 200,000 pairs, and "lstm" is its recurrent baseline. "multi30k" is tuned
-            for that corpus. "base" and "big" are the paper's.
+            for that corpus, and "multi30k-long" trains longer for more. "base" and "big" are the
+            paper's.
 
     Example:
         >>> config = tx.preset("tiny").override({"data.train": "train.en,train.de"})

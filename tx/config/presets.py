@@ -47,6 +47,24 @@ def _built_in(corpus: str, source: str, target: str) -> dict[str, Any]:
     }
 
 
+_MULTI30K = (
+    _TINY
+    | _built_in("multi30k-tok", "en", "de")
+    | {
+        "model.d_model": 160,
+        "model.d_ff": 384,
+        "model.dropout": 0.15,
+        "optimizer.learning_rate": 0.007,
+        "optimizer.weight_decay": 0.3,
+        "train.epochs": 16.0,
+        "train.consistency": 1.5,
+        "train.eval_every": 600,
+        "train.checkpoint_every": 600,
+        "decode.length_penalty": 1.8,
+        "decode.extra_length": 10,
+    }
+)
+
 # To move a value here, first see `_EARLIER_VALUES` in training/resuming.py.
 PRESETS: dict[str, dict[str, Any]] = {
     "auto": _TINY | {"train.provisional": ("preset", BY_SIZE, *SIZED, "data.max_length")},
@@ -75,20 +93,19 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decode.extra_length": None,
     },
     "tiny": _TINY | _FOR_ANY_CORPUS,
-    "multi30k": _TINY
-    | _built_in("multi30k-tok", "en", "de")
+    "multi30k": _MULTI30K,
+    "multi30k-long": _MULTI30K
     | {
-        "model.d_model": 160,
-        "model.d_ff": 384,
-        "model.dropout": 0.15,
-        "optimizer.learning_rate": 0.007,
-        "optimizer.weight_decay": 0.3,
-        "train.epochs": 16.0,
-        "train.consistency": 1.5,
-        "train.eval_every": 600,
-        "train.checkpoint_every": 600,
-        "decode.length_penalty": 1.8,
-        "decode.extra_length": 10,
+        "model.d_model": 224,
+        "model.d_ff": 448,
+        "model.dropout": 0.2,
+        "optimizer.learning_rate": 0.006,
+        "optimizer.weight_decay": 0.35,
+        "train.epochs": 30.0,
+        "train.token_dropout": 0.05,
+        "train.both_ways": 0.5,
+        "train.eval_every": 1200,
+        "train.ema_decay": 0.998,
     },
     "lstm": _TINY
     | _FOR_ANY_CORPUS
@@ -125,6 +142,8 @@ FINE_TUNING = {
     "train.epochs": 3.0,
     "train.batch_tokens": 1024,
     "train.consistency": 0.0,
+    "train.token_dropout": 0.0,
+    "train.both_ways": 0.0,
     "train.log_every": 10,
     "train.eval_every": 100,
     "train.checkpoint_every": 100,

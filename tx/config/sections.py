@@ -491,6 +491,23 @@ class TrainConfig:
         low=0,
         is_step_argument=True,
     )
+    token_dropout: float = field(
+        0.0,
+        "Share of the tokens that the encoder and the decoder read as blanks in training. Under "
+        "R-Drop, each pass has its own blanks.",
+        idle=_under_a_plugins_objective,
+        low=0,
+        below=1,
+        is_step_argument=True,
+    )
+    both_ways: float = field(
+        0.0,
+        "Share of the run, at its start, in which half of the pairs train from target to source. "
+        "The model then serves the one direction, unlike with data.both_directions.",
+        low=0,
+        below=1,
+        is_step_argument=True,
+    )
     init_from: str | None = field(
         None,
         "Fine-tune the model in this workdir, trained or imported. It sets the shape and the "

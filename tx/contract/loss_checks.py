@@ -72,7 +72,8 @@ def the_objective_and_what_is_sown_ignore_padding(subject: Subject) -> None:
         metrics, learner.step(Batch(source, target, filled(target, labels))), "the ids in"
     )
     if "objective" in subject.plugins or len(metrics.figures) > 1:
-        quiet = Learner(learner.config.override({"model.dropout": 0}), learner.lexicon)
+        no_noise = dict.fromkeys(["model.dropout", "train.token_dropout", "train.both_ways"], 0)
+        quiet = Learner(learner.config.override(no_noise), learner.lexicon)
         # Noise of a plug-in's own may follow the batch's shape, and then nothing can be compared.
         if is_same(metrics := quiet.losses(batch), quiet.losses(batch, seed=1)):
             longer = jax.tree.map(lambda x: np.pad(x, [(0, 1), (0, 8)]), batch)

@@ -16,6 +16,7 @@ from tx.models import Model
 from tx.models.forward import Sown, forward, listening_to
 from tx.nn.losses import TokenLoss
 from tx.nn.types import Batch, Params, Seeds
+from tx.training.augmentation import with_blanks
 
 Figures = dict[str, Scalar]
 
@@ -30,10 +31,15 @@ Objective = Callable[[Model, Params, Batch, Seeds | None], Float[Array, "batch l
 
 
 def likelihood(
-    model: Model, params: Params, batch: Batch, seeds: Seeds | None, token_loss: TokenLoss
+    model: Model,
+    params: Params,
+    batch: Batch,
+    seeds: Seeds | None,
+    token_loss: TokenLoss,
+    token_dropout: float,
 ) -> Summed:
     """The paper's objective: the loss of each token, given those before it and the source."""
-    x, embedding = forward(model, params, batch, seeds).factors
+    x, embedding = forward(model, params, with_blanks(batch, token_dropout, seeds), seeds).factors
     return Summed(nn.output_loss(x, embedding, *_targets(batch), token_loss, model.dtype))
 
 
@@ -44,10 +50,12 @@ def r_drop(
     seeds: Seeds,
     token_loss: TokenLoss,
     consistency: float,
+    token_dropout: float,
 ) -> Summed:
     """Two passes under different dropout, which are also to agree (Liang et al., 2021)."""
     twice = jax.tree.map(lambda rows: jnp.concatenate([rows, rows]), batch)
-    x, embedding = forward(model, params, twice, jnp.concatenate([seeds, ~seeds])).factors
+    seeds = jnp.concatenate([seeds, ~seeds])
+    x, embedding = forward(model, params, with_blanks(twice, token_dropout, seeds), seeds).factors
     x = jnp.stack(jnp.split(x, 2), axis=2)
     return Summed(
         nn.r_drop_loss(x, embedding, *_targets(batch), consistency, token_loss, model.dtype)
@@ -83,7 +91,7 @@ def loss(
     """
     seeds = None if key is None else nn.row_seeds(key, len(batch.labels))
     token_loss = functools.partial(nn.cross_entropy, smoothing=smoothing)
-    objective = functools.partial(likelihood, token_loss=token_loss)
+    objective = functools.partial(likelihood, token_loss=token_loss, token_dropout=0.0)
     tokens = count_tokens(batch)
     return summed_loss(objective, model, params, batch, seeds, tokens)[0] / jnp.maximum(
         tokens["target"], 1

@@ -137,6 +137,7 @@ def new_run(
         taken_over |= fitted_to_size(asked, size)
         config = sized_config(request, size, taken_over)
         vocabulary = corpus_vocabulary(corpus, config.data.vocab_size, may_shrink)
+        _check_sides_can_swap(config, vocabulary)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
@@ -195,10 +196,18 @@ def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
         )
 
 
+def _check_sides_can_swap(config: Config, vocabulary: Vocabulary) -> None:
+    if config.train.both_ways and vocabulary.reserved:
+        raise UserError(
+            "`train.both_ways` would teach the model to write the tokens that mark these corpora's "
+            f"sources: {' '.join(vocabulary.reserved)}. Give `train.both_ways`=0."
+        )
+
+
 def _warn_of_idle_settings(request: Request) -> None:
     values, usual = flatten(request.config), preset_values(request.preset or "base")
     # Even a preset's would seem to have been applied.
-    usual |= {"optimizer.weight_decay": 0.0, "train.consistency": 0.0}
+    usual |= {"optimizer.weight_decay": 0.0, "train.consistency": 0.0, "train.token_dropout": 0.0}
     for name, reason in idle_settings(request.config).items():
         if values[name] != usual[name]:
             warn(f"`{name}` has no effect {reason}.")

@@ -22,6 +22,7 @@ from tx.models.trainable import joined
 from tx.nn.types import Batch, Params
 from tx.runtime import low_rank
 from tx.runtime.peers import ALONE, Peers
+from tx.training.augmentation import with_reversed_rows
 from tx.training.figures import check_names
 from tx.training.objectives import Figures, count_tokens, loss_of_each_token, summed_loss
 from tx.training.optimizers import built, chosen_optimizer
@@ -161,6 +162,11 @@ def _gradients(
         vocabulary=spec.vocabulary,
         progress=hyper.progress,
     )
+    if not is_switched_off(both_ways := spec.settings["train.both_ways"]):
+        rate = 0.5 * (hyper.progress < both_ways)
+        micro_batches = jax.vmap(
+            lambda batch, rows: with_reversed_rows(batch, rate, nn.row_seeds(step_key, rows))
+        )(micro_batches, rows)
     own_tokens = count_tokens(micro_batches)
     all_tokens = peers.sum(own_tokens)  # Only a model that sows needs these in advance.
 
