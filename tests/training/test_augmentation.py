@@ -6,7 +6,7 @@ import pytest
 
 import tx
 from tests.runs import small
-from tests.steps import HYPER, assert_close, model_and_params, step_function
+from tests.steps import BATCH, HYPER, assert_close, model_and_params, step_function
 from tx.data.batches import teacher_forcing
 from tx.nn.types import Tokens
 from tx.training.augmentation import with_blanks, with_reversed_rows
@@ -68,14 +68,15 @@ def test_r_drops_two_passes_have_their_own_blanks():
     assert same[0] == pytest.approx(same[1], abs=1e-2) and different[1] > different[0] + 1
 
 
-def test_pairs_are_reversed_only_at_the_start_of_a_run():
+def test_half_of_the_rows_are_reversed_and_only_at_the_start_of_a_run():
     config, model, params = model_and_params({"model.dropout": 0})
     plain = jax.jit(step_function(config, model))(params)[1]
     step = jax.jit(step_function(config.override({"train.both_ways": 0.4}), model))
-    hypers = [HYPER._replace(step=np.int32(n), progress=np.float32(0.39)) for n in range(1, 6)]
-    counts = {int(step(params, hyper)[1].tokens) for hyper in hypers}
-    assert len(counts) > 1
-    for hyper in hypers:
+    hypers = [HYPER._replace(step=np.int32(n), progress=np.float32(0.39)) for n in range(200)]
+    counts = [int(step(params, hyper)[1].tokens) for hyper in hypers]
+    forwards, backwards = (np.sum(side.segments > 0) for side in (BATCH.target, BATCH.source))
+    assert (forwards - np.mean(counts)) / (forwards - backwards) == pytest.approx(0.5, abs=0.08)
+    for hyper in hypers[:5]:
         assert_close(step(params, hyper._replace(progress=np.float32(0.4)))[1], plain, 1e-4)
 
 
@@ -84,8 +85,24 @@ def test_sources_that_name_a_language_are_not_reversed():
         tx.prepare(small({"train.both_ways": 0.5, "data.both_directions": True}))
 
 
-def test_fine_tuning_drops_the_presets_augmentation_and_refuses_to_reverse():
+def test_a_tag_after_a_language_is_not_blanked():
+    both = small({"train.token_dropout": 0.1, "data.both_directions": True})
+    assert tx.prepare(both).vocabulary.languages
+    with pytest.raises(tx.UserError, match="token_dropout.*tag"):
+        tx.prepare(both.override({"data.train": ["demo:train", "demo:test@tag=bt"]}))
+
+
+def test_a_plugins_objective_gets_reversed_rows_only_if_they_are_asked_for(registry):
+    tx.register("objective", "unaware", lambda model, params, batch, seeds: 0.0 * batch.labels)
+    long, own = tx.preset("multi30k-long"), {"train.objective": "unaware"}
+    assert long.override(own).train.both_ways == 0
+    assert long.override({"train.both_ways": 0.3}).override(own).train.both_ways == 0.3
+    assert long.override({"train.objective": "likelihood"}).train.both_ways == 0.5
+
+
+@pytest.mark.parametrize("name", ["both_ways", "token_dropout"])
+def test_fine_tuning_drops_the_presets_augmentation_and_refuses_any_other(name):
     tuning = tx.preset("multi30k-long").override({"train.init_from": "parent"})
-    assert tuning.train.both_ways == tuning.train.token_dropout == 0
-    with pytest.raises(tx.UserError, match="both_ways.*init_from"):
-        tuning.override({"train.both_ways": 0.5})
+    assert getattr(tuning.train, name) == 0
+    with pytest.raises(tx.UserError, match=f"{name}.*init_from"):
+        tuning.override({f"train.{name}": 0.5})

@@ -32,6 +32,9 @@ def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
         implied["train.steps"] = None
     if changes.get("train.objective") not in (None, "r_drop") and "train.consistency" not in given:
         implied["train.consistency"] = 0.0
+    is_plugins = changes.get("train.objective") not in (None, "likelihood", "r_drop")
+    if is_plugins and "train.both_ways" not in given:  # A teacher, say, knows one direction.
+        implied["train.both_ways"] = 0.0
     if "data.train" in changes:
         implied |= {name: None for name in _HELD_OUT if name not in given}
     settled = _with_both_lengths(changes)

@@ -33,10 +33,12 @@ def check_together(config: "Config") -> None:
         raise UserError(
             "`train.consistency` is R-Drop's, and `train.objective`=likelihood has none. Drop one."
         )
-    if train.both_ways and train.init_from:
-        raise UserError(
-            "`train.both_ways` starts a new model, and `train.init_from` has one. Drop one."
-        )
+    for name in "both_ways", "token_dropout":  # An imported model's sides and ids are its own.
+        if getattr(train, name) and train.init_from:
+            raise UserError(
+                f"`train.{name}` is for a new model, not for `train.init_from`. "
+                f"Give `train.{name}`=0."
+            )
     if decode.top_p > 1:
         raise UserError(f"`decode.top_p` is a probability, so at most 1, not {decode.top_p}.")
     if decode.mbr and (decode.nbest or 1) > decode.mbr:

@@ -137,7 +137,7 @@ def new_run(
         taken_over |= fitted_to_size(asked, size)
         config = sized_config(request, size, taken_over)
         vocabulary = corpus_vocabulary(corpus, config.data.vocab_size, may_shrink)
-        _check_sides_can_swap(config, vocabulary)
+        _check_augmentation(config, vocabulary)
     pairs = _tokenised(config, corpus, vocabulary, on_shapes)
     if adapts and "data.max_length" not in request.given:
         _check_few_are_dropped(pairs, config.data.max_length)
@@ -196,11 +196,16 @@ def _check_few_are_dropped(pairs: TokenisedPairs, max_length: int) -> None:
         )
 
 
-def _check_sides_can_swap(config: Config, vocabulary: Vocabulary) -> None:
+def _check_augmentation(config: Config, vocabulary: Vocabulary) -> None:
     if config.train.both_ways and vocabulary.reserved:
         raise UserError(
             "`train.both_ways` would teach the model to write the tokens that mark these corpora's "
             f"sources: {' '.join(vocabulary.reserved)}. Give `train.both_ways`=0."
+        )
+    if config.train.token_dropout and 0 < len(vocabulary.languages) < len(vocabulary.reserved):
+        raise UserError(
+            "`train.token_dropout` would blank a tag that follows a language's token. "
+            "Give `train.token_dropout`=0."
         )
 
 
