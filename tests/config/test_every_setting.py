@@ -100,6 +100,7 @@ ELSEWHERE |= {"model.layer", "model.feed_forward", "train.objective", "train.cal
 ELSEWHERE |= {"train.provisional", "train.log_layers"}  # test_recipe.py and test_logging.py.
 ELSEWHERE |= {"decode.nbest", "train.init_from"}  # test_hypotheses.py and test_fine_tuning.py.
 ELSEWHERE |= {"model.residual"}  # It also changes a Subject's depth: see models/test_variants.py.
+ELSEWHERE |= {"train.clean_end"}  # training/test_augmentation.py.
 ELSEWHERE |= {"decode.precision"}  # translation/test_precision.py.
 ELSEWHERE |= {"train.shard", "train.repeatable"}  # test_sharding.py and test_repeatability.py.
 ELSEWHERE |= {"data.temperature", "data.clean"}  # data/test_mixture.py and test_cleaning.py.

@@ -68,6 +68,19 @@ def test_r_drops_two_passes_have_their_own_blanks():
     assert same[0] == pytest.approx(same[1], abs=1e-2) and different[1] > different[0] + 1
 
 
+def test_a_clean_end_has_no_blanks():
+    config, model, params = model_and_params()
+    blanks = {"train.token_dropout": 0.3}
+    never, always, at_first = (
+        jax.jit(step_function(config.override(changes), model))
+        for changes in ({}, blanks, blanks | {"train.clean_end": 0.25})
+    )
+    assert abs(never(params)[1].loss_sum - always(params)[1].loss_sum) > 0.01
+    for progress, expected in (0.74, always), (0.75, never):
+        hyper = HYPER._replace(progress=np.float32(progress))
+        assert_close(at_first(params, hyper)[1], expected(params, hyper)[1])
+
+
 def test_half_of_the_rows_are_reversed_and_only_at_the_start_of_a_run():
     config, model, params = model_and_params({"model.dropout": 0})
     plain = jax.jit(step_function(config, model))(params)[1]

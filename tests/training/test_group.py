@@ -19,6 +19,7 @@ OTHERS = {
     "train.label_smoothing": 0.3,
     "train.consistency": 2.0,
     "train.token_dropout": 0.3,
+    "train.clean_end": 0.5,
     "train.both_ways": 0.5,
     "optimizer.beta1": 0.5,
     "optimizer.beta2": 0.7,

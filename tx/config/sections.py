@@ -39,6 +39,10 @@ def _under_a_plugins_objective(config: Any) -> str | None:
     return None if is_own else "under an objective that does not ask for it"
 
 
+def _without_token_dropout(config: Any) -> str | None:
+    return None if config.train.token_dropout else "without `train.token_dropout`"
+
+
 def _unless_fine_tuning(config: Any) -> str | None:
     return None if config.train.init_from else "without `train.init_from`"
 
@@ -496,6 +500,14 @@ class TrainConfig:
         "Share of the tokens that the encoder and the decoder read as blanks in training. Under "
         "R-Drop, each pass has its own blanks.",
         idle=_under_a_plugins_objective,
+        low=0,
+        below=1,
+        is_step_argument=True,
+    )
+    clean_end: float = field(
+        0.0,
+        "Share of the run, at its end, that has no token dropout.",
+        idle=_without_token_dropout,
         low=0,
         below=1,
         is_step_argument=True,

@@ -155,6 +155,7 @@ def _gradients(
 ) -> tuple[Scalar, Scalar, Figures, Params]:
     """The summed loss, the count of target tokens, the sown means, and the mean loss's gradient."""
     step_key = jax.random.fold_in(jax.random.key(hyper.seed), hyper.step)
+    spec, micro_batches = _augmented(spec, micro_batches, rows, step_key, hyper.progress)
     smoothing = spec.settings["train.label_smoothing"]
     objective = functools.partial(
         spec.objective,
@@ -162,11 +163,6 @@ def _gradients(
         vocabulary=spec.vocabulary,
         progress=hyper.progress,
     )
-    if not is_switched_off(both_ways := spec.settings["train.both_ways"]):
-        rate = 0.5 * (hyper.progress < both_ways)
-        micro_batches = jax.vmap(
-            lambda batch, rows: with_reversed_rows(batch, rate, nn.row_seeds(step_key, rows))
-        )(micro_batches, rows)
     own_tokens = count_tokens(micro_batches)
     all_tokens = peers.sum(own_tokens)  # Only a model that sows needs these in advance.
 
@@ -196,6 +192,25 @@ def _gradients(
     gradients = peers.sum_and_scatter(gradients)
     sown, gradients = jax.tree.map(lambda x: x / tokens, (sown, gradients))
     return total, tokens, sown, gradients
+
+
+def _augmented(
+    spec: StepSpec,
+    micro_batches: Batch,
+    rows: Int[Array, "micro_batches batch"],
+    key: Array,
+    progress: Scalar,
+) -> tuple[StepSpec, Batch]:
+    """The token dropout and the rows of this stage of the run."""
+    if not is_switched_off(clean_end := spec.settings["train.clean_end"]):
+        blanks = spec.settings["train.token_dropout"] * (progress < 1 - clean_end)
+        spec = spec.with_values({"train.token_dropout": blanks})
+    if not is_switched_off(both_ways := spec.settings["train.both_ways"]):
+        rate = 0.5 * (progress < both_ways)
+        micro_batches = jax.vmap(
+            lambda batch, rows: with_reversed_rows(batch, rate, nn.row_seeds(key, rows))
+        )(micro_batches, rows)
+    return spec, micro_batches
 
 
 def _weakly_typed(x: Scalar) -> Scalar:
