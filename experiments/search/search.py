@@ -48,8 +48,6 @@ def main(argv: list[str]) -> None:
     asked = [(name, int(seed or 0)) for name, _, seed in (x.partition(":") for x in argv[1:])]
     if unknown := [name for name, _ in asked if name not in arms]:
         raise app.UsageError(f"There is no arm {unknown[0]}. Choose from {', '.join(arms)}.")
-    for idea in sorted(HERE.glob("ideas/*.py")):
-        tx.load_plugin(idea)
 
     def recorded() -> list[dict[str, Any]]:
         return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
