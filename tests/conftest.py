@@ -39,7 +39,7 @@ def pytest_runtest_call():
     try:
         return (yield)
     except UserError as error:
-        if has_accelerator_plugin() and re.match(r"`devices`=[2-4], but", error.args[0]):
+        if has_accelerator_plugin() and re.match(r"(--)?devices=[2-4], but", str(error)):
             pytest.skip("needs several devices")
         raise
 

@@ -7,8 +7,10 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 
 import tx
+from tx.runtime.hardware import has_accelerator_plugin
 
 SMALL = {
     "data.vocab_size": 600,
@@ -37,6 +39,12 @@ SMALL = {
     "train.ema_decay": 0.5,
     "decode.beam": 2,
 }
+if has_accelerator_plugin():  # Many tests compare bits.
+    SMALL["train.repeatable"] = True
+
+
+def only_on_a_cpu(reason):
+    return pytest.mark.skipif(has_accelerator_plugin(), reason=reason)
 
 
 def small(changes=None):

@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict
 
 import tx
 from tests.contract.cheap import BagOfWords, check_only
-from tests.runs import small
+from tests.runs import only_on_a_cpu, small
 from tx.config.kinds import KINDS
 from tx.contract.checks import CHECKS
 from tx.decoding import search
@@ -223,6 +223,7 @@ def test_an_optimizers_state_that_tx_does_not_restore_is_found(monkeypatch):
         check_only(monkeypatch, chosen("arch", BagOfWords), "a_resumed")
 
 
+@only_on_a_cpu("needs several devices")
 def test_an_optimizer_that_tx_should_not_have_split_is_found(monkeypatch):
     monkeypatch.setattr(layout, "update_rules", lambda _, x: dict.fromkeys(flatten_dict(x)))
     config = chosen("optimizer", lambda rate: optax.lamb(rate))

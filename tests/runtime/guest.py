@@ -52,8 +52,8 @@ def state():
 
 def fail_to_write():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     arrays = list(jax.device_get(jax.random.normal(jax.random.key(0), (30, 20_000))))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     with pytest.raises(OSError, match="File too large"):
         write_arrays(folder / "arrays", arrays)
     resource.setrlimit(resource.RLIMIT_FSIZE, limits)

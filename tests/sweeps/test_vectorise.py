@@ -11,7 +11,7 @@ import jax
 import pytest
 
 import tx
-from tests.runs import logged, small
+from tests.runs import logged, only_on_a_cpu, small
 from tx.storage import checkpoints
 from tx.storage.progress import Progress
 from tx.storage.workdir import Workdir
@@ -154,6 +154,7 @@ def test_an_accelerator_is_filled_by_default_and_trains_while_a_trial_validates(
     assert_same_losses(tmp_path / "trials/001-seed0", trained)
 
 
+@only_on_a_cpu("an accelerator trains trials together")
 def test_a_cpu_trains_in_turn_by_default_and_so_do_trials_that_have_crashed(
     tmp_path, steps, monkeypatch
 ):

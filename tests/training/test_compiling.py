@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import tx
-from tests.runs import small
+from tests.runs import only_on_a_cpu, small
 from tests.steps import BATCH, model_and_params
 from tx.data import tokenised
 from tx.models import param_shapes
@@ -58,6 +58,7 @@ def test_a_failure_to_compile_is_not_remembered(compilations):
 
 
 @pytest.mark.parametrize(("is_alone", "awaited"), [(True, 1), (False, 2)])
+@only_on_a_cpu("an accelerator always waits for every shape")
 def test_several_hosts_settle_every_shape_before_they_begin(is_alone, awaited, monkeypatch):
     monkeypatch.setattr(compiled_step, "is_alone", lambda: is_alone)
     monkeypatch.setattr(step := new_step(), "ready_for", (seen := []).append)

@@ -8,7 +8,7 @@ import jax
 import pytest
 
 import tx
-from tests.runs import files, logged, outcome, small, start, train_flags
+from tests.runs import files, logged, only_on_a_cpu, outcome, small, start, train_flags
 from tx.config import presets
 from tx.data.readers.demo import demo_pairs
 from tx.storage import checkpoints
@@ -166,6 +166,7 @@ def test_a_log_that_lost_lines_or_was_cut_logs_no_step_twice(trained, unfinished
     assert logged(unfinished) == logged(trained)[2:]
 
 
+@only_on_a_cpu("a GPU's compiler writes files too")
 def test_arrays_that_cannot_be_written_are_named_and_harm_nothing(trained, unfinished):
     """A limit on the size of files makes the real writes fail, as a full disk does."""
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tx
-from tests.runs import checksum, files, logged
+from tests.runs import checksum, files, logged, only_on_a_cpu
 from tx.storage.workdir import Workdir
 from tx.translation import inference
 
@@ -43,6 +43,7 @@ def test_order_batch_size_and_devices_change_no_translation(trained, translator)
     assert tx.load(trained).translate(sources, batch_size=5) == expected
 
 
+@only_on_a_cpu("an accelerator takes other shapes")
 def test_few_shapes_are_compiled_and_none_is_larger_than_the_batch_size(translator, monkeypatch):
     shapes, run = set(), inference.Inference._run
 

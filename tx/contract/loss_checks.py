@@ -67,7 +67,12 @@ def the_objective_and_what_is_sown_ignore_padding(subject: Subject) -> None:
 
     source, target = (side._replace(ids=filled(side, side.ids)) for side in (source, target))
     metrics = learner.step(batch)
-    require(metrics.tokens == np.sum(target.segments > 0), "Padding is counted among the tokens.")
+    sides = (target, source) if learner.config.train.both_ways else (target,)
+    counts = np.array([np.sum(side.segments > 0, axis=1) for side in sides])
+    require(
+        counts.min(axis=0).sum() <= metrics.tokens <= counts.max(axis=0).sum(),
+        "Padding is counted among the tokens.",
+    )
     _require_alike(
         metrics, learner.step(Batch(source, target, filled(target, labels))), "the ids in"
     )
