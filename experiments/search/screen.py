@@ -3,7 +3,7 @@
     python experiments/search/screen.py quick optimizer
 
 It is meant for an accelerator, where a screen's trials train together. Each trial's scores on
-validation join the workdir's screens.jsonl.
+validation join the workdir's screens.jsonl. The one beside this file has those in the docs.
 """
 
 import csv

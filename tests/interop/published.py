@@ -1,5 +1,6 @@
 """Small models with random weights, saved by transformers in the published layouts."""
 
+import copy
 import io
 import json
 
@@ -160,8 +161,8 @@ def assert_same_ids_and_logits(translator, model, their_tokeniser, prefix, pairs
     sources = [prefix + source for source in sources]
     assert ours == (tokenise(sources).input_ids, tokenise(text_target=targets).input_ids)
     inputs = tokenise(sources[-16:], text_target=targets[-16:], padding=True, return_tensors="pt")
-    with torch.no_grad():
-        expected = model(**inputs).logits.numpy()
+    with torch.no_grad():  # In float64, so that only our own rounding counts.
+        expected = copy.deepcopy(model).double()(**inputs).logits.numpy()
     sides = (one_per_row(s[-16:], (len(expected), max(map(len, s[-16:])))) for s in ours)
     source, target, _ = teacher_forcing(*sides, vocabulary.start_id)
     apply = jax.jit(tx.build_model(translator.config).apply)
