@@ -44,7 +44,7 @@ if has_accelerator_plugin():  # Many tests compare bits.
 
 
 def only_on_a_cpu(reason):
-    return pytest.mark.skipif(has_accelerator_plugin(), reason=reason)
+    return pytest.mark.skipif(jax.default_backend() != "cpu", reason=reason)
 
 
 def small(changes=None):

@@ -9,7 +9,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import tx
-from tests.runs import checksum, files, logged, outcome, small
+from tests.runs import checksum, files, logged, only_on_a_cpu, outcome, small
 from tests.steps import assert_close
 from tests.training.test_fine_tuning import fail_at_validation, fine_tuning
 from tx.runtime import parallel
@@ -115,7 +115,7 @@ def test_damage_to_them_is_refused_and_changes_nothing(is_missing, adapted, tmp_
         tx.report(tmp_path / "run", path)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator has its own memory")
+@only_on_a_cpu("an accelerator has its own memory")
 def test_a_cpus_devices_use_the_very_arrays_that_were_read(tmp_path):
     arrays = {"a": {"b": np.arange(999.0, dtype="f")}, "c": np.ones((3, 5), jax.numpy.bfloat16)}
     write_frozen(tmp_path / "file", arrays)

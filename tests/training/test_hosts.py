@@ -7,14 +7,13 @@ import runpy
 import signal
 import socket
 
-import jax
 import pytest
 
 import tx
-from tests.runs import logged, small, start, train_flags
+from tests.runs import logged, only_on_a_cpu, small, start, train_flags
 from tx.storage.workdir import Workdir
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="makes CPU devices")
+pytestmark = only_on_a_cpu("makes CPU devices")
 
 
 @contextlib.contextmanager

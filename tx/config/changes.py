@@ -32,7 +32,8 @@ def changed(values: Values, changes: Values, given: Collection[str]) -> Values:
         implied["train.steps"] = None
     if changes.get("train.objective") not in (None, "r_drop") and "train.consistency" not in given:
         implied["train.consistency"] = 0.0
-    is_plugins = changes.get("train.objective") not in (None, "likelihood", "r_drop")
+    built_in = SETTINGS["train.objective"].choices
+    is_plugins = changes.get("train.objective") not in (None, *built_in)
     if is_plugins and "train.both_ways" not in given:  # A teacher, say, knows one direction.
         implied["train.both_ways"] = 0.0
     if "data.train" in changes:
